@@ -1,0 +1,161 @@
+// Package storage is the contract between a cache and its backend: a snapshot,
+// then whole revisions in order.
+//
+// Keys are those of k8s.io/apiserver's storage.Interface, such as
+// "/pods/default/web". A backend's own prefix is never part of them.
+package storage
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
+	apistorage "k8s.io/apiserver/pkg/storage"
+)
+
+var (
+	// ErrCompacted says that the backend no longer has the history asked for.
+	ErrCompacted = errors.New("the revision has been compacted")
+	// ErrFutureRevision says that the backend has not reached the revision.
+	ErrFutureRevision = errors.New("the revision is in the future")
+)
+
+// CompactedError is an ErrCompacted that says how far the history is gone.
+type CompactedError struct {
+	// Revision is the oldest that a feed can start after.
+	Revision int64
+}
+
+func (e CompactedError) Error() string {
+	return fmt.Sprintf("the revisions before %d have been compacted", e.Revision)
+}
+
+// Unwrap returns ErrCompacted.
+func (CompactedError) Unwrap() error { return ErrCompacted }
+
+// Range is one key or, if Recursive, every key that starts with Key.
+type Range struct {
+	Key       string
+	Recursive bool
+}
+
+// Contains reports whether key lies in the range.
+func (r Range) Contains(key string) bool {
+	if r.Recursive {
+		return strings.HasPrefix(key, r.Key)
+	}
+	return key == r.Key
+}
+
+// Stamp identifies one version of one key.
+type Stamp struct {
+	Key string
+	// Revision is the revision that wrote this version.
+	Revision int64
+	// Checksum covers the stored bytes. After a restore, one key and revision
+	// can stand for different content.
+	Checksum uint32
+}
+
+// Item is a stored value: an object, or the reason why it cannot be read.
+type Item struct {
+	Stamp
+	// Size is the number of bytes stored.
+	Size int
+	// Object belongs to the receiver. It is nil if Err is set.
+	Object runtime.Object
+	// Err names the key.
+	Err error
+	// Retry reads the same bytes again. It is set with an Err that may pass,
+	// such as that of a webhook or a key service.
+	Retry func(context.Context) Item
+}
+
+// Change is what one revision did to one key.
+type Change struct {
+	Key string
+	// Item is the new value, or nil for a deletion.
+	Item *Item
+	// Created says that the key did not exist before.
+	Created bool
+	// Previous is the replaced value, if the feed was asked for those.
+	Previous *Item
+}
+
+// Revision holds every change that one revision made to a range. Without
+// changes it reports progress: nothing up to Number is still to come.
+type Revision struct {
+	Number  int64
+	Changes []Change
+	// Received is when the revision came from the backend.
+	Received time.Time
+}
+
+// Feed delivers revisions in order. It never reconnects: the backend may have
+// been restored in the meantime, and only the consumer can check that.
+type Feed interface {
+	// Revisions is closed when the feed ends.
+	Revisions() <-chan []Revision
+	// Err says why the feed ended. Call it once Revisions is closed.
+	Err() error
+	// RequestProgress asks for a progress report, without blocking. The request
+	// may be lost, and is dropped where the backend cannot be trusted with it.
+	RequestProgress()
+	// Close ends the feed and waits for its goroutines.
+	Close()
+}
+
+// FeedOptions says where a feed starts and what it carries.
+type FeedOptions struct {
+	// After is the last revision that the consumer already has.
+	After int64
+	// Previous asks for Change.Previous. Where a previous value is no longer
+	// there, the feed ends with ErrCompacted.
+	Previous bool
+}
+
+// Source is what a cache fills itself from.
+type Source interface {
+	// Snapshot visits the current items of r in key order, and returns the
+	// revision at which they were read. An error from visit ends it.
+	Snapshot(ctx context.Context, r Range, visit func(Item) error) (int64, error)
+	// Follow opens a feed of r, which lasts no longer than ctx.
+	Follow(ctx context.Context, r Range, opts FeedOptions) (Feed, error)
+	// Stamps visits what r held at a revision, without decoding it. Checksums
+	// cost a transfer of the values, and may be left zero unless asked for.
+	Stamps(ctx context.Context, r Range, revision int64, checksums bool, visit func(Stamp) error) error
+}
+
+// Store has the methods of storage.Interface in k8s.io/apiserver v0.37, with
+// the same meaning. It is spelled out so that it stays as it is when that
+// interface grows.
+type Store interface {
+	Get(context.Context, string, apistorage.GetOptions, runtime.Object) error
+	GetList(context.Context, string, apistorage.ListOptions, runtime.Object) error
+	Watch(context.Context, string, apistorage.ListOptions) (watch.Interface, error)
+
+	Create(ctx context.Context, key string, obj, out runtime.Object, ttl uint64) error
+	GuaranteedUpdate(ctx context.Context, key string, out runtime.Object, ignoreNotFound bool,
+		preconditions *apistorage.Preconditions, update apistorage.UpdateFunc, seed runtime.Object) error
+	Delete(ctx context.Context, key string, out runtime.Object, preconditions *apistorage.Preconditions,
+		validate apistorage.ValidateObjectFunc, seed runtime.Object, opts apistorage.DeleteOptions) error
+
+	GetCurrentResourceVersion(context.Context) (uint64, error)
+	CompactRevision() int64
+	RequestWatchProgress(context.Context) error
+	Stats(context.Context) (apistorage.Stats, error)
+	EnableResourceSizeEstimation(apistorage.KeysFunc) error
+	ReadinessCheck() error
+	Versioner() apistorage.Versioner
+}
+
+// Backend is the authority behind a cache. It takes the writes, and the reads
+// that the cache cannot answer.
+type Backend interface {
+	Store
+	Source
+}
