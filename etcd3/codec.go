@@ -1,0 +1,110 @@
+package etcd3
+
+import (
+	"context"
+	"hash/crc32"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	"k8s.io/apimachinery/pkg/runtime"
+	apirequest "k8s.io/apiserver/pkg/endpoints/request"
+	"k8s.io/apiserver/pkg/storage/etcd3/metrics"
+	"k8s.io/apiserver/pkg/storage/value"
+
+	"github.com/freshet-io/freshet/internal/corrupt"
+	"github.com/freshet-io/freshet/internal/request"
+	"github.com/freshet-io/freshet/storage"
+)
+
+// decoders is how many values one feed or snapshot decodes at once. It exceeds
+// the usual number of cores, as decoding may wait for a webhook or a key service.
+const decoders = 10
+
+// unseal undoes the transformer. stale says that the value should be rewritten.
+func (s *Store) unseal(ctx context.Context, kv *mvccpb.KeyValue) (data []byte, stale bool, err error) {
+	data, stale, err = s.transformer.TransformFromStorage(ctx, kv.Value, value.DefaultContext(kv.Key))
+	if err != nil {
+		return nil, false, &corrupt.ReadError{Step: "transform", Key: string(kv.Key), Err: err}
+	}
+	return data, stale, nil
+}
+
+// decode returns the object in data. That is into, if the codec can use it.
+func (s *Store) decode(ctx context.Context, etcdKey string, data []byte, revision int64, into runtime.Object) (runtime.Object, error) {
+	began := time.Now()
+	obj, _, err := s.codec.Decode(data, nil, into)
+	apirequest.TrackDecodeLatency(ctx, time.Since(began))
+	if err == nil {
+		err = request.Versioner.UpdateObject(obj, uint64(revision))
+	}
+	if err != nil {
+		metrics.RecordDecodeError(s.name)
+		return nil, &corrupt.ReadError{Step: "decode", Key: etcdKey, Err: corrupt.Mark(err)}
+	}
+	return obj, nil
+}
+
+// decodeInto is decode for a caller who sees nothing but out.
+func (s *Store) decodeInto(ctx context.Context, etcdKey string, data []byte, revision int64, out runtime.Object) error {
+	obj, err := s.decode(ctx, etcdKey, data, revision, out)
+	if err != nil || obj == out {
+		return err
+	}
+	return request.Assign(out, obj)
+}
+
+// object reads a stored value into a new object.
+func (s *Store) object(ctx context.Context, kv *mvccpb.KeyValue) (runtime.Object, error) {
+	data, _, err := s.unseal(ctx, kv)
+	if err != nil {
+		return nil, err
+	}
+	return s.decode(ctx, string(kv.Key), data, kv.ModRevision, s.resource.New())
+}
+
+func (s *Store) key(kv *mvccpb.KeyValue) string { return string(kv.Key[len(s.prefix):]) }
+
+func (s *Store) stamp(kv *mvccpb.KeyValue) storage.Stamp {
+	return storage.Stamp{Key: s.key(kv), Revision: kv.ModRevision, Checksum: crc32.ChecksumIEEE(kv.Value)}
+}
+
+func (s *Store) item(ctx context.Context, kv *mvccpb.KeyValue) storage.Item {
+	item := storage.Item{Stamp: s.stamp(kv), Size: len(kv.Value)}
+	if item.Object, item.Err = s.object(ctx, kv); item.Err != nil {
+		item.Retry = func(ctx context.Context) storage.Item { return s.item(ctx, kv) }
+	}
+	return item
+}
+
+// decodeSlots bounds the decoding of one feed or snapshot.
+type decodeSlots chan struct{}
+
+func (s *Store) newDecodeSlots() decodeSlots {
+	if !s.gates.ConcurrentDecode {
+		return make(decodeSlots, 1)
+	}
+	return make(decodeSlots, decoders)
+}
+
+// each calls do for 0 to n-1, on as many goroutines as there are free slots.
+func (slots decodeSlots) each(ctx context.Context, n int, do func(int)) error {
+	var next atomic.Int64
+	work := func() {
+		slots <- struct{}{}
+		defer func() { <-slots }()
+		for i := int(next.Add(1)) - 1; i < n && ctx.Err() == nil; i = int(next.Add(1)) - 1 {
+			do(i)
+		}
+	}
+	var helpers sync.WaitGroup
+	for range min(n, cap(slots)) - 1 {
+		helpers.Go(work)
+	}
+	if n > 0 {
+		work()
+	}
+	helpers.Wait()
+	return ctx.Err()
+}

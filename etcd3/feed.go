@@ -1,0 +1,193 @@
+package etcd3
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"k8s.io/apiserver/pkg/storage/etcd3/metrics"
+
+	"github.com/freshet-io/freshet/internal/etcdconn"
+	"github.com/freshet-io/freshet/storage"
+)
+
+// inFlight is how many of etcd's responses a feed holds before it stops reading.
+const inFlight = 16
+
+// feed turns one etcd watch into whole revisions. etcd never splits a revision
+// across responses, so each response is decoded by a goroutine of its own, which
+// then waits for its turn to deliver.
+type feed struct {
+	store *Store
+	watch *etcdconn.Watch
+	opts  storage.FeedOptions
+	slots decodeSlots
+
+	out      chan []storage.Revision
+	err      error // written before out is closed
+	progress chan struct{}
+	cancel   context.CancelFunc
+	running  sync.WaitGroup
+}
+
+// Follow implements storage.Source.
+func (s *Store) Follow(ctx context.Context, r storage.Range, opts storage.FeedOptions) (storage.Feed, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	w, err := s.openWatch(ctx, r, opts)
+	if err != nil {
+		cancel()
+		return nil, err
+	}
+	f := &feed{
+		store: s, watch: w, opts: opts, slots: s.newDecodeSlots(), cancel: cancel,
+		out: make(chan []storage.Revision), progress: make(chan struct{}, 1),
+	}
+	f.running.Go(func() { f.receive(ctx) })
+	f.running.Go(func() { f.sendProgressRequests(ctx) })
+	return f, nil
+}
+
+func (s *Store) openWatch(ctx context.Context, r storage.Range, opts storage.FeedOptions) (*etcdconn.Watch, error) {
+	create := func(start int64) *pb.WatchCreateRequest {
+		req := &pb.WatchCreateRequest{Key: []byte(s.prefix + r.Key), StartRevision: start, PrevKv: opts.Previous, ProgressNotify: true}
+		if r.Recursive {
+			req.RangeEnd = []byte(clientv3.GetPrefixRangeEnd(s.prefix + r.Key))
+		}
+		return req
+	}
+	w, err := etcdconn.OpenWatch(ctx, s.client.Client, create(opts.After+1))
+	if err != nil || w.Revision <= opts.After || opts.After == 0 {
+		return w, err
+	}
+	// There is history to replay. If that was compacted at exactly its first
+	// revision, old etcd accepts the watch and omits that revision's deletions.
+	// From one revision earlier, it refuses. Starting there always would cost a
+	// watch that has nothing to replay 100 ms.
+	w.Close()
+	return etcdconn.OpenWatch(ctx, s.client.Client, create(opts.After))
+}
+
+func (f *feed) Revisions() <-chan []storage.Revision { return f.out }
+
+func (f *feed) Err() error { return f.err }
+
+func (f *feed) Close() {
+	f.cancel()
+	f.running.Wait()
+}
+
+func (f *feed) RequestProgress() {
+	select {
+	case f.progress <- struct{}{}:
+	default:
+	}
+}
+
+// sendProgressRequests is the only code that sends one to a store's etcd.
+func (f *feed) sendProgressRequests(ctx context.Context) {
+	allowed := f.store.conn.Probe.Gate(f.watch.Member)
+	if !f.opts.Previous {
+		allowed() // a cache's feed: have its member checked before a reader waits for that
+	}
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-f.progress:
+		}
+		if allowed() && f.watch.RequestProgress() != nil {
+			return // the receiver learns why
+		}
+	}
+}
+
+func (f *feed) receive(ctx context.Context) {
+	room := make(chan struct{}, inFlight)
+	turn := make(chan struct{})
+	close(turn)
+	for f.err == nil {
+		var events []*mvccpb.Event
+		var progress int64
+		events, progress, f.err = f.next()
+		if len(events) == 0 && progress == 0 {
+			continue
+		}
+		room <- struct{}{}
+		received, mine, next := time.Now(), turn, make(chan struct{})
+		turn = next
+		go func() {
+			defer func() { <-room; close(next) }()
+			revisions := []storage.Revision{{Number: progress, Received: received}}
+			if len(events) > 0 {
+				revisions = f.decode(ctx, events, received)
+			}
+			// Once one response is dropped, so is every later one.
+			if <-mine; ctx.Err() == nil {
+				select {
+				case f.out <- revisions:
+				case <-ctx.Done():
+				}
+			}
+		}()
+	}
+	<-turn
+	f.watch.Close()
+	close(f.out)
+}
+
+// next returns the wanted events of one response, or the progress that it reports.
+func (f *feed) next() (events []*mvccpb.Event, progress int64, err error) {
+	resp, err := f.watch.Next()
+	if err != nil {
+		return nil, 0, err
+	}
+	if len(resp.Events) == 0 {
+		metrics.RecordEtcdBookmark(f.store.name)
+		return nil, resp.GetHeader().GetRevision(), nil
+	}
+	// The header of a response with events may be ahead of them: it is no progress.
+	events = resp.Events
+	for len(events) > 0 && events[0].Kv.ModRevision <= f.opts.After {
+		events = events[1:]
+	}
+	for _, event := range events {
+		metrics.RecordEtcdEvent(f.store.name)
+		if f.opts.Previous && !created(event) && event.PrevKv == nil {
+			return nil, 0, storage.CompactedError{Revision: event.Kv.ModRevision}
+		}
+	}
+	return events, 0, nil
+}
+
+func created(event *mvccpb.Event) bool {
+	return event.Type == mvccpb.Event_PUT && event.Kv.CreateRevision == event.Kv.ModRevision
+}
+
+// decode returns nil if ctx ends.
+func (f *feed) decode(ctx context.Context, events []*mvccpb.Event, received time.Time) []storage.Revision {
+	changes := make([]storage.Change, len(events))
+	err := f.slots.each(ctx, len(events), func(i int) {
+		event, change := events[i], &changes[i]
+		if event.Type == mvccpb.Event_PUT {
+			change.Item = new(f.store.item(ctx, event.Kv))
+		}
+		if event.PrevKv != nil {
+			change.Previous = new(f.store.item(ctx, event.PrevKv))
+		}
+		change.Key, change.Created = f.store.key(event.Kv), created(event)
+	})
+	if err != nil {
+		return nil
+	}
+	var revisions []storage.Revision
+	for first, i := 0, 0; i < len(events); i++ {
+		if number := events[i].Kv.ModRevision; i+1 == len(events) || events[i+1].Kv.ModRevision != number {
+			revisions = append(revisions, storage.Revision{Number: number, Changes: changes[first : i+1], Received: received})
+			first = i + 1
+		}
+	}
+	return revisions
+}

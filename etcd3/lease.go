@@ -1,0 +1,52 @@
+package etcd3
+
+import (
+	"context"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+	apietcd3 "k8s.io/apiserver/pkg/storage/etcd3"
+	"k8s.io/apiserver/pkg/storage/etcd3/metrics"
+)
+
+// leases lets objects with about the same expiry share a lease. It grants each
+// for a little longer than asked, and reuses it during that slack.
+type leases struct {
+	config apietcd3.LeaseManagerConfig
+
+	turn    chan struct{} // a lock for the rest that a cancelled request stops waiting for
+	id      clientv3.LeaseID
+	expires time.Time
+	objects int64
+}
+
+// get returns a lease that lasts at least ttl seconds, and is not lost.
+func (l *leases) get(ctx context.Context, client clientv3.Lease, ttl int64, lost clientv3.LeaseID) (clientv3.LeaseID, error) {
+	select {
+	case l.turn <- struct{}{}:
+		defer func() { <-l.turn }()
+	case <-ctx.Done():
+		return 0, ctx.Err()
+	}
+	slack := max(0, min(ttl/20, l.config.ReuseDurationSeconds))
+	limit := l.config.MaxObjectCount
+	if limit <= 0 {
+		limit = apietcd3.NewDefaultLeaseManagerConfig().MaxObjectCount
+	}
+	now := time.Now()
+	spare := l.expires.Sub(now).Seconds() - float64(ttl)
+	if l.id != lost && l.objects < limit && spare >= 0 && spare <= float64(slack) {
+		l.objects++
+		return l.id, nil
+	}
+
+	granted, err := client.Grant(ctx, ttl+slack)
+	if err != nil {
+		return 0, err
+	}
+	if l.objects > 0 {
+		metrics.UpdateLeaseObjectCount(l.objects)
+	}
+	l.id, l.expires, l.objects = granted.ID, now.Add(time.Duration(ttl+slack)*time.Second), 1
+	return l.id, nil
+}

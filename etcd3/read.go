@@ -1,0 +1,181 @@
+package etcd3
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"go.etcd.io/etcd/client/v3/kubernetes"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime"
+	apistorage "k8s.io/apiserver/pkg/storage"
+	"k8s.io/apiserver/pkg/storage/etcd3/metrics"
+
+	"github.com/freshet-io/freshet/internal/corrupt"
+	"github.com/freshet-io/freshet/internal/request"
+	"github.com/freshet-io/freshet/storage"
+)
+
+// sizeSample is how many values Stats reads to estimate their mean size.
+const sizeSample = 50
+
+// Get reads one object into out.
+func (s *Store) Get(ctx context.Context, key string, opts apistorage.GetOptions, out runtime.Object) error {
+	etcdKey, err := s.etcdKey(key)
+	if err != nil {
+		return err
+	}
+	age, err := request.ParseAge(opts.ResourceVersion)
+	if err != nil {
+		return apierrors.NewBadRequest("invalid resource version: " + err.Error())
+	}
+	ctx, span := s.trace(ctx, "Get etcd3", key)
+	defer span.End(slowRequest)
+
+	resp, err := s.get(ctx, "get", etcdKey)
+	switch {
+	case err != nil:
+		return err
+	case age.Revision > resp.Revision:
+		return request.TooLarge(age.Revision, resp.Revision)
+	case resp.KV == nil && opts.IgnoreNotFound:
+		return runtime.SetZeroValue(out)
+	case resp.KV == nil:
+		return apistorage.NewKeyNotFoundError(etcdKey, 0)
+	}
+	data, _, err := s.unseal(ctx, resp.KV)
+	if err == nil {
+		err = s.decodeInto(ctx, etcdKey, data, resp.KV.ModRevision, out)
+	}
+	switch {
+	case err == nil:
+		return nil
+	case s.gates.CorruptDeletion && corrupt.Is(err):
+		return apistorage.NewCorruptObjError(etcdKey, err)
+	}
+	return apistorage.NewInternalError(err)
+}
+
+func (s *Store) get(ctx context.Context, verb, etcdKey string) (kubernetes.GetResponse, error) {
+	began := time.Now()
+	resp, err := s.client.Kubernetes.Get(ctx, etcdKey, kubernetes.GetOptions{})
+	s.record(ctx, verb, began, err)
+	return resp, err
+}
+
+// GetCurrentResourceVersion reads etcd's revision, linearizably.
+func (s *Store) GetCurrentResourceVersion(ctx context.Context) (uint64, error) {
+	// No object has this key, and nothing is cheaper to read than a missing one.
+	resp, err := s.get(ctx, "getCurrentResourceVersion", s.prefix+s.resource.Prefix)
+	if err == nil && resp.Revision <= 0 {
+		err = fmt.Errorf("etcd reports revision %d", resp.Revision)
+	}
+	return uint64(resp.Revision), err
+}
+
+// GetList reads the objects at or under key into list.
+func (s *Store) GetList(ctx context.Context, key string, opts apistorage.ListOptions, list runtime.Object) error {
+	req, err := request.ParseList(s.resource.Prefix, key, opts)
+	if err != nil {
+		return err
+	}
+	ctx, span := s.trace(ctx, fmt.Sprintf("List(recursive=%v) etcd3", opts.Recursive), key)
+	defer span.End(slowRequest)
+
+	unreadable := corrupt.List{Resource: s.name, Gather: s.gates.CorruptDeletion}
+	page, err := s.list(ctx, req, opts.Predicate, &unreadable)
+	switch {
+	case errors.Is(err, storage.ErrCompacted):
+		return req.Expired()
+	case errors.Is(err, storage.ErrFutureRevision):
+		current, err := s.GetCurrentResourceVersion(ctx)
+		if err != nil {
+			return err
+		}
+		return request.TooLarge(req.Revision, int64(current))
+	case err != nil:
+		return err
+	}
+	if err := unreadable.Err(); err != nil {
+		if fillErr := req.Fill(list, request.Page{Objects: page.Objects}, opts.Predicate); fillErr != nil {
+			return fillErr
+		}
+		return err
+	}
+	if page.Revision < req.Revision {
+		return request.TooLarge(req.Revision, page.Revision)
+	}
+	return req.Fill(list, page, opts.Predicate)
+}
+
+func (s *Store) list(ctx context.Context, req request.List, pred apistorage.SelectionPredicate, unreadable *corrupt.List) (page request.Page, err error) {
+	q := scan{Range: req.Range, from: req.From, page: max(0, pred.Limit), whole: pred.Limit <= 0}
+	if req.Exact {
+		q.revision = req.Revision
+	}
+	began, fetched, examined := time.Now(), 0, 0
+	defer func() {
+		metrics.RecordStorageListMetrics(s.name, "", fetched, examined, len(page.Objects))
+		metrics.RecordListLatency(s.name, s.streams(q), began)
+	}()
+
+	for c, err := range s.chunks(ctx, q) {
+		if err != nil {
+			return page, err
+		}
+		page.Revision = c.revision
+		fetched += len(c.kvs)
+		for i, kv := range c.kvs {
+			if ctx.Err() != nil {
+				return page, apistorage.NewTimeoutError(string(kv.Key), "request did not complete within requested timeout")
+			}
+			examined++
+			obj, err := s.object(ctx, kv)
+			if err != nil {
+				if !unreadable.Add(err) {
+					return page, nil
+				}
+				continue
+			}
+			if matches, err := pred.Matches(obj); err != nil {
+				return page, &corrupt.ReadError{Step: "match", Key: string(kv.Key), Err: err}
+			} else if !matches {
+				continue
+			}
+			if page.Objects = append(page.Objects, obj); int64(len(page.Objects)) == pred.Limit {
+				if page.Remaining = int64(len(c.kvs)-i-1) + c.after; page.Remaining > 0 {
+					page.LastKey = s.key(kv)
+				}
+				return page, nil
+			}
+		}
+	}
+	return page, nil
+}
+
+// Stats counts the objects, and estimates their size from the first few.
+func (s *Store) Stats(ctx context.Context) (apistorage.Stats, error) {
+	all := s.prefix + strings.TrimSuffix(s.resource.Prefix, "/") + "/"
+	began := time.Now()
+	if !s.reportSizes.Load() {
+		count, err := s.client.Kubernetes.Count(ctx, all, kubernetes.CountOptions{})
+		s.record(ctx, "listWithCount", began, err)
+		return apistorage.Stats{ObjectCount: count}, err
+	}
+	resp, err := s.client.Kubernetes.List(ctx, all, kubernetes.ListOptions{Limit: sizeSample})
+	s.record(ctx, "listWithCount", began, err)
+	var bytes int64
+	for _, kv := range resp.Kvs {
+		bytes += int64(len(kv.Value))
+	}
+	return apistorage.Stats{ObjectCount: resp.Count, EstimatedAverageObjectSizeBytes: bytes / int64(max(1, len(resp.Kvs)))}, err
+}
+
+// EnableResourceSizeEstimation makes Stats report sizes, whatever the feature
+// gate says. The store has no use for the keys.
+func (s *Store) EnableResourceSizeEstimation(apistorage.KeysFunc) error {
+	s.reportSizes.Store(true)
+	return nil
+}

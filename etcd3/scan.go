@@ -1,0 +1,177 @@
+package etcd3
+
+import (
+	"context"
+	"errors"
+	"iter"
+	"time"
+
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.etcd.io/etcd/client/v3/kubernetes"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/freshet-io/freshet/storage"
+)
+
+const (
+	// maxPage is the most keys that a growing page asks for.
+	maxPage = 10000
+	// streamRecheck is how long etcd's "no" to RangeStream is believed.
+	streamRecheck = 10 * time.Minute
+)
+
+// scan is a read of a range at one revision.
+type scan struct {
+	storage.Range
+	from     string // the first key, if not the range's own
+	revision int64  // zero for the current one
+	page     int64  // keys in the first call, doubled for each further one; zero for all
+	whole    bool   // the caller reads to the end, so that a stream wastes nothing
+	keysOnly bool
+}
+
+// chunk is a run of a scan's keys.
+type chunk struct {
+	kvs []*mvccpb.KeyValue
+	// revision is the scan's. In a stream, only the last chunk may have it.
+	revision int64
+	// after counts the keys that follow. A stream leaves it zero.
+	after int64
+}
+
+// chunks runs a scan. An error is its last element.
+func (s *Store) chunks(ctx context.Context, q scan) iter.Seq2[chunk, error] {
+	if q.from == "" {
+		q.from = q.Key
+	}
+	return func(yield func(chunk, error) bool) {
+		if s.streams(q) && s.stream(ctx, q, yield) {
+			return
+		}
+		for {
+			c, err := s.fetch(ctx, q)
+			if !yield(c, historyError(err)) || err != nil || c.after == 0 {
+				return
+			}
+			q.from, q.revision = s.key(c.kvs[len(c.kvs)-1])+"\x00", c.revision
+			q.page = max(q.page, min(2*q.page, maxPage))
+		}
+	}
+}
+
+func (s *Store) fetch(ctx context.Context, q scan) (c chunk, err error) {
+	began, verb := time.Now(), "list"
+	var count int64
+	switch {
+	case !q.Recursive:
+		var resp kubernetes.GetResponse
+		resp, err = s.client.Kubernetes.Get(ctx, s.prefix+q.Key, kubernetes.GetOptions{Revision: q.revision})
+		if verb, c.revision = "get", resp.Revision; resp.KV != nil {
+			c.kvs = []*mvccpb.KeyValue{resp.KV}
+		}
+	case q.keysOnly:
+		var resp *clientv3.GetResponse
+		if resp, err = s.client.KV.Get(ctx, s.prefix+q.from, append(s.rangeOptions(q), clientv3.WithLimit(q.page))...); err == nil {
+			c.kvs, c.revision, count = resp.Kvs, resp.Header.Revision, resp.Count
+		}
+	default:
+		opts := kubernetes.ListOptions{Revision: q.revision, Limit: q.page}
+		if q.from != q.Key {
+			opts.Continue = s.prefix + q.from
+		}
+		var resp kubernetes.ListResponse
+		resp, err = s.client.Kubernetes.List(ctx, s.prefix+q.Key, opts)
+		c.kvs, c.revision, count = resp.Kvs, resp.Revision, resp.Count
+	}
+	s.record(ctx, verb, began, err)
+	if q.revision != 0 {
+		c.revision = q.revision // the header has the current one
+	}
+	c.after = max(0, count-int64(len(c.kvs)))
+	if c.after > 0 && len(c.kvs) == 0 {
+		err = errors.New("etcd returned no keys, yet says that some remain")
+	}
+	return c, err
+}
+
+func (s *Store) rangeOptions(q scan) []clientv3.OpOption {
+	opts := []clientv3.OpOption{clientv3.WithRange(clientv3.GetPrefixRangeEnd(s.prefix + q.Key)), clientv3.WithRev(q.revision)}
+	if q.keysOnly {
+		opts = append(opts, clientv3.WithKeysOnly())
+	}
+	return opts
+}
+
+func (s *Store) streams(q scan) bool {
+	return s.gates.RangeStream && q.Recursive && q.whole && !q.keysOnly && time.Now().Unix() >= s.noStreamUntil.Load()
+}
+
+// stream runs a scan through RangeStream. It reports false, having yielded
+// nothing, if the scan should be paged instead.
+func (s *Store) stream(ctx context.Context, q scan, yield func(chunk, error) bool) bool {
+	began := time.Now()
+	ctx, cancel := context.WithCancel(ctx)
+	responses, err := s.client.GetStream(ctx, s.prefix+q.from, s.rangeOptions(q)...)
+	defer func() {
+		cancel()
+		if responses != nil {
+			for range responses { // the client's goroutine ends only once it is drained
+			}
+		}
+	}()
+	started, revision := false, int64(0)
+	var busy time.Duration // the caller's time, which is not etcd's
+	for err == nil {
+		resp, ok := <-responses
+		if !ok {
+			break
+		}
+		if err = resp.Err(); err != nil {
+			break
+		}
+		if started, revision = true, q.revision; revision == 0 {
+			revision = resp.GetHeader().GetRevision()
+		}
+		handed := time.Now()
+		if !yield(chunk{kvs: resp.GetKvs(), revision: revision}, nil) {
+			return true
+		}
+		busy += time.Since(handed)
+	}
+	if err == nil && revision == 0 {
+		err = errors.New("etcd ended a range stream without a revision")
+	}
+	if code := errorCode(err); !started && (code == codes.Unimplemented || code == codes.Unavailable) {
+		// The client retries a paged read on another member, but not a stream.
+		if code == codes.Unimplemented {
+			s.noStreamUntil.Store(time.Now().Add(streamRecheck).Unix())
+		}
+		return false
+	}
+	s.record(ctx, "listStream", began.Add(busy), err)
+	if err != nil {
+		yield(chunk{}, historyError(err))
+	}
+	return true
+}
+
+func errorCode(err error) codes.Code {
+	if known, ok := errors.AsType[rpctypes.EtcdError](err); ok {
+		return known.Code()
+	}
+	return status.Code(err)
+}
+
+// historyError puts etcd's errors about revisions in the contract's terms.
+func historyError(err error) error {
+	switch {
+	case errors.Is(err, rpctypes.ErrCompacted):
+		return storage.ErrCompacted
+	case errors.Is(err, rpctypes.ErrFutureRev):
+		return storage.ErrFutureRevision
+	}
+	return err
+}

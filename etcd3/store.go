@@ -1,0 +1,172 @@
+// Package etcd3 stores objects in etcd, in the format of k8s.io/apiserver's own
+// store, so that either can read what the other wrote.
+//
+// A Store serves every request from etcd. It is also the storage.Backend of a
+// cache. Most programs get one through package freshet.
+//
+// Unasked, the stores on one transport share: two connections to each endpoint;
+// a short third one every five seconds and after each reconnect, to ask for its
+// version; and a watch on "compact_rev_key", which they also write if
+// CompactionInterval is set.
+package etcd3
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"go.etcd.io/etcd/client/v3/kubernetes"
+	"go.opentelemetry.io/otel/attribute"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/audit"
+	apirequest "k8s.io/apiserver/pkg/endpoints/request"
+	apistorage "k8s.io/apiserver/pkg/storage"
+	"k8s.io/apiserver/pkg/storage/etcd3/metrics"
+	"k8s.io/apiserver/pkg/storage/storagebackend"
+	"k8s.io/apiserver/pkg/storage/value"
+	"k8s.io/apiserver/pkg/storage/value/encrypt/identity"
+	"k8s.io/component-base/tracing"
+
+	"github.com/freshet-io/freshet/feature"
+	"github.com/freshet-io/freshet/internal/corrupt"
+	"github.com/freshet-io/freshet/internal/etcdconn"
+	"github.com/freshet-io/freshet/internal/gates"
+	"github.com/freshet-io/freshet/internal/group"
+	"github.com/freshet-io/freshet/internal/request"
+	"github.com/freshet-io/freshet/storage"
+)
+
+// slowRequest is the duration from which a request's trace is logged.
+const slowRequest = 500 * time.Millisecond
+
+// Resource says what a store holds.
+type Resource struct {
+	// Prefix starts each of its keys, as in "/pods".
+	Prefix string
+	// New returns an empty object.
+	New func() runtime.Object
+}
+
+// Store holds one resource in etcd. It is safe for concurrent use.
+type Store struct {
+	conn        *etcdconn.Conn
+	client      *kubernetes.Client
+	prefix      string // turns a storage key into an etcd key; no trailing slash
+	resource    Resource
+	name        schema.GroupResource
+	codec       runtime.Codec
+	transformer value.Transformer
+	gates       gates.Gates
+	leases      leases
+	watches     *group.Group
+	listeners   group.Set[storage.Feed] // of the watches that want progress
+
+	reportSizes   atomic.Bool
+	noStreamUntil atomic.Int64 // Unix seconds
+}
+
+var _ storage.Backend = (*Store)(nil)
+
+// Open returns a store on the shared connections of config.Transport. It does
+// not wait for etcd. The caller must Close it.
+func Open(config *storagebackend.ConfigForResource, resource Resource) (*Store, error) {
+	s, err := configure(config, resource)
+	if err != nil {
+		return nil, err
+	}
+	conn, err := etcdconn.Acquire(config.Transport, config.CompactionInterval)
+	if err != nil {
+		return nil, err
+	}
+	s.conn, s.client = conn, conn.Client
+	s.transformer = corrupt.Transformer{Transformer: s.transformer}
+	return s, nil
+}
+
+// New returns a store on the caller's client, which Close leaves open. It
+// ignores config.Transport. Unlike Open, it does not take every error of the
+// transformer for a sign of a corrupt object.
+func New(client *kubernetes.Client, config *storagebackend.ConfigForResource, resource Resource) (*Store, error) {
+	s, err := configure(config, resource)
+	if err != nil {
+		return nil, err
+	}
+	if client == nil {
+		return nil, errors.New("an etcd store needs a client")
+	}
+	s.conn, s.client = etcdconn.Borrow(client, config.CompactionInterval), client
+	return s, nil
+}
+
+func configure(config *storagebackend.ConfigForResource, resource Resource) (*Store, error) {
+	switch {
+	case config == nil || config.Codec == nil:
+		return nil, errors.New("an etcd store needs a config with a codec")
+	case config.Type != storagebackend.StorageTypeUnset && config.Type != storagebackend.StorageTypeETCD3:
+		return nil, fmt.Errorf("storage type %q is not supported: use %q", config.Type, storagebackend.StorageTypeETCD3)
+	case resource.New == nil:
+		return nil, errors.New("an etcd store needs a function that makes objects")
+	case len(resource.Prefix) < 2 || resource.Prefix[0] != '/':
+		return nil, fmt.Errorf("resource prefix %q must be a slash followed by a name", resource.Prefix)
+	}
+	metrics.Register()
+	s := &Store{
+		prefix:      strings.TrimSuffix(path.Join("/", config.Prefix), "/"),
+		resource:    resource,
+		name:        config.GroupResource,
+		codec:       config.Codec,
+		transformer: config.Transformer,
+		gates:       gates.Read(),
+		leases:      leases{config: config.LeaseManagerConfig, turn: make(chan struct{}, 1)},
+		watches:     group.New(),
+	}
+	if s.transformer == nil {
+		s.transformer = identity.NewEncryptCheckTransformer()
+	}
+	s.reportSizes.Store(s.gates.Sizes)
+	return s, nil
+}
+
+// Close ends the store's watches and gives up its connections. It is safe twice.
+func (s *Store) Close() {
+	s.watches.Close()
+	s.conn.Release()
+}
+
+// Features tells what this store's etcd can do. The store keeps it current.
+func (s *Store) Features() *feature.Checker { return &s.conn.Probe.Features }
+
+// Versioner returns the mapping between revisions and resource versions.
+func (s *Store) Versioner() apistorage.Versioner { return request.Versioner }
+
+// ReadinessCheck returns nil: a store has nothing to load, and the apiserver
+// checks etcd's health itself.
+func (s *Store) ReadinessCheck() error { return nil }
+
+// CompactRevision returns the last compaction that an apiserver has announced.
+func (s *Store) CompactRevision() int64 { return s.conn.Compactor.Revision() }
+
+// etcdKey checks a single key and puts the prefix before it.
+func (s *Store) etcdKey(key string) (string, error) {
+	r, err := request.ParseRange(s.resource.Prefix, key, false)
+	return s.prefix + r.Key, err
+}
+
+// record accounts for a call to etcd, in the metrics and in the audit log.
+func (s *Store) record(ctx context.Context, verb string, began time.Time, err error) {
+	metrics.RecordEtcdRequest(verb, s.name, err, began)
+	apirequest.TrackStorageLatency(ctx, time.Since(began))
+}
+
+func (s *Store) trace(ctx context.Context, name, key string) (context.Context, *tracing.Span) {
+	return tracing.Start(ctx, name,
+		attribute.String("audit-id", audit.GetAuditIDTruncated(ctx)),
+		attribute.String("key", key),
+		attribute.String("group", s.name.Group),
+		attribute.String("resource", s.name.Resource))
+}

@@ -1,0 +1,230 @@
+package etcd3
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/watch"
+	apistorage "k8s.io/apiserver/pkg/storage"
+	utilflowcontrol "k8s.io/apiserver/pkg/util/flowcontrol"
+
+	"github.com/freshet-io/freshet/feature"
+	"github.com/freshet-io/freshet/internal/corrupt"
+	"github.com/freshet-io/freshet/internal/etcdconn"
+	"github.com/freshet-io/freshet/internal/group"
+	"github.com/freshet-io/freshet/internal/request"
+	"github.com/freshet-io/freshet/internal/stream"
+	"github.com/freshet-io/freshet/storage"
+)
+
+// resumePause keeps a watch from spinning while etcd has no leader.
+const resumePause = 200 * time.Millisecond
+
+// watcher serves one uncached watch from an etcd watch of its own.
+type watcher struct {
+	store *Store
+	req   request.Watch
+	opts  apistorage.ListOptions
+	out   *stream.Stream
+
+	position int64 // everything up to here has been sent
+	seen     int64 // the highest revision that etcd is known to have had
+}
+
+// Watch reports the changes at or under key. Each watch costs etcd one. It
+// needs no progress request, so it serves a watch-list on any etcd.
+func (s *Store) Watch(ctx context.Context, key string, opts apistorage.ListOptions) (watch.Interface, error) {
+	req, err := request.ParseWatch(s.resource.Prefix, key, opts)
+	if err != nil {
+		return nil, err
+	}
+	w := &watcher{store: s, req: req, opts: opts, position: req.Revision}
+	if !req.Initial && req.Revision == 0 {
+		// "From now" must be fixed before the caller can write again.
+		current, err := s.GetCurrentResourceVersion(ctx)
+		if err != nil {
+			utilflowcontrol.WatchInitialized(ctx)
+			return stream.Failed(ctx, err), nil
+		}
+		w.position, w.seen = int64(current), int64(current)
+	}
+	return stream.Start(ctx, s.watches, w.run), nil
+}
+
+// RequestWatchProgress asks etcd to report progress to the open watches that
+// set ProgressNotify. It fails where etcd would answer out of order.
+func (s *Store) RequestWatchProgress(context.Context) error {
+	if status, _ := s.Features().RequestWatchProgress(); status.State != feature.Supported {
+		return errors.New(status.Reason)
+	}
+	s.listeners.Range(func(f storage.Feed) { f.RequestProgress() })
+	return nil
+}
+
+func (w *watcher) run(ctx context.Context, out *stream.Stream) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(w.store.watches.Context(), cancel)()
+	w.out = out
+
+	var err error
+	if w.req.Initial {
+		err = w.sendInitial(ctx)
+	}
+	utilflowcontrol.WatchInitialized(ctx)
+	for resumed := false; err == nil; resumed = true {
+		err = w.follow(ctx, resumed)
+		if err == nil && !group.Sleep(ctx, resumePause) {
+			break
+		}
+	}
+	return err
+}
+
+func (w *watcher) sendInitial(ctx context.Context) error {
+	if w.req.Revision > 0 {
+		current, err := w.store.GetCurrentResourceVersion(ctx)
+		if err != nil {
+			return err
+		}
+		if int64(current) < w.req.Revision {
+			return request.TooLarge(w.req.Revision, int64(current))
+		}
+	}
+	w.out.Partial = true
+	revision, err := w.store.Snapshot(ctx, w.req.Range, func(item storage.Item) error {
+		event, err := w.event(storage.Change{Item: &item}, item.Revision)
+		if err != nil || event.Type == "" {
+			return err
+		}
+		return w.out.Send(ctx, event)
+	})
+	if errors.Is(err, storage.ErrCompacted) {
+		return stream.Expired()
+	} else if err != nil {
+		return err
+	}
+	w.position, w.seen, w.out.Partial = revision, revision, false
+	if w.req.List {
+		return w.sendBookmark(ctx, true)
+	}
+	return nil
+}
+
+// follow sends events until the feed ends. It returns nil if a new feed may go on.
+func (w *watcher) follow(ctx context.Context, resumed bool) error {
+	f, err := w.store.Follow(ctx, w.req.Range, storage.FeedOptions{After: w.position, Previous: true})
+	if err != nil {
+		return fatal(err)
+	}
+	defer f.Close()
+	if resumed {
+		current, err := w.store.GetCurrentResourceVersion(ctx)
+		if err != nil {
+			return fatal(err)
+		}
+		if int64(current) < w.seen {
+			return apierrors.NewResourceExpired("etcd has gone back to an earlier revision")
+		}
+	}
+	w.seen = max(w.seen, f.(*feed).watch.Revision)
+	if w.opts.ProgressNotify {
+		defer w.store.listeners.Add(f)()
+	}
+	for revisions := range f.Revisions() {
+		for _, revision := range revisions {
+			if err := w.send(ctx, revision); err != nil {
+				return err
+			}
+		}
+	}
+	return fatal(f.Err())
+}
+
+// fatal returns the error that a feed's end means to the client, or nil for a
+// mere break.
+func fatal(err error) error {
+	switch {
+	case errors.Is(err, storage.ErrCompacted):
+		return stream.Expired()
+	case errors.Is(err, etcdconn.ErrRefused):
+		return err
+	}
+	return nil
+}
+
+func (w *watcher) send(ctx context.Context, revision storage.Revision) error {
+	if revision.Number < w.position {
+		return nil // progress from a member that lags
+	}
+	// All of a revision is sent, or none.
+	events := make([]watch.Event, 0, len(revision.Changes))
+	for _, change := range revision.Changes {
+		event, err := w.event(change, revision.Number)
+		if err != nil {
+			return err
+		}
+		if event.Type != "" {
+			events = append(events, event)
+		}
+	}
+	for i, event := range events {
+		if err := w.out.Send(ctx, event); err != nil {
+			return err
+		}
+		w.out.Partial = i+1 < len(events)
+	}
+	w.position, w.seen = revision.Number, max(w.seen, revision.Number)
+	if len(revision.Changes) == 0 && w.opts.ProgressNotify {
+		return w.sendBookmark(ctx, false)
+	}
+	return nil
+}
+
+// event returns what a change looks like to this watch. Its type is empty if
+// the selector hides the change.
+func (w *watcher) event(change storage.Change, revision int64) (watch.Event, error) {
+	matches, err := w.matches(change.Item)
+	if err != nil {
+		return watch.Event{}, err
+	}
+	matched := change.Previous != nil
+	// Without a selector, an update needs nothing of the old value.
+	if change.Item == nil || !w.opts.Predicate.Empty() {
+		if matched, err = w.matches(change.Previous); err != nil {
+			if change.Item == nil && w.store.gates.CorruptDeletion && corrupt.Is(err) {
+				err = corrupt.Deleted(err)
+			}
+			return watch.Event{}, err
+		}
+	}
+	event := watch.Event{Type: stream.Kind(matched, matches)}
+	switch {
+	case matches:
+		event.Object = change.Item.Object
+	case matched:
+		event.Object = change.Previous.Object
+		err = request.Versioner.UpdateObject(event.Object, uint64(revision))
+	}
+	return event, err
+}
+
+func (w *watcher) matches(item *storage.Item) (bool, error) {
+	switch {
+	case item == nil:
+		return false, nil
+	case item.Err != nil:
+		return false, item.Err
+	}
+	return w.opts.Predicate.Matches(item.Object)
+}
+
+func (w *watcher) sendBookmark(ctx context.Context, endsInitialEvents bool) error {
+	event, err := stream.Bookmark(w.store.resource.New(), w.position, endsInitialEvents)
+	if err != nil {
+		return err
+	}
+	return w.out.Send(ctx, event)
+}

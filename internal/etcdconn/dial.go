@@ -1,0 +1,92 @@
+// Package etcdconn holds what the stores on one etcd share: a few connections,
+// the version probe and the compactor.
+package etcdconn
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"strings"
+	"sync"
+	"time"
+
+	grpcprom "github.com/grpc-ecosystem/go-grpc-middleware/providers/prometheus"
+	"github.com/prometheus/client_golang/prometheus"
+	"go.etcd.io/etcd/client/pkg/v3/transport"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.etcd.io/etcd/client/v3/kubernetes"
+	"go.opentelemetry.io/contrib/instrumentation/google.golang.org/grpc/otelgrpc"
+	"go.uber.org/zap"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+	"k8s.io/apiserver/pkg/server/egressselector"
+	"k8s.io/apiserver/pkg/storage/storagebackend"
+	_ "k8s.io/apiserver/pkg/storage/storagebackend/factory" // registers the gRPC metrics first; it would panic second
+	"k8s.io/component-base/metrics/legacyregistry"
+	"k8s.io/component-base/tracing"
+)
+
+// grpcMetrics is the collector that upstream's client records in.
+var grpcMetrics = sync.OnceValue(func() *grpcprom.ClientMetrics {
+	ours := grpcprom.NewClientMetrics()
+	if taken, ok := errors.AsType[prometheus.AlreadyRegisteredError](legacyregistry.Registerer().Register(ours)); ok {
+		if theirs, ok := taken.ExistingCollector.(*grpcprom.ClientMetrics); ok {
+			return theirs
+		}
+	}
+	return ours
+})
+
+// Dial makes a client. It does not wait for a connection.
+func Dial(config storagebackend.TransportConfig) (*kubernetes.Client, error) {
+	if len(config.ServerList) == 0 {
+		return nil, errors.New("no etcd servers are configured")
+	}
+	// By default gRPC comes to wait two minutes between attempts.
+	retry := backoff.DefaultConfig
+	retry.BaseDelay, retry.MaxDelay = 100*time.Millisecond, 2*time.Second
+	client := clientv3.Config{
+		Endpoints:            config.ServerList,
+		DialKeepAliveTime:    30 * time.Second,
+		DialKeepAliveTimeout: 10 * time.Second,
+		Logger:               zap.NewNop(), // every error is returned to a caller, who logs it
+		DialOptions: []grpc.DialOption{
+			grpc.WithConnectParams(grpc.ConnectParams{Backoff: retry, MinConnectTimeout: 20 * time.Second}),
+			grpc.WithChainStreamInterceptor(grpcMetrics().StreamClientInterceptor()),
+			grpc.WithChainUnaryInterceptor(grpcMetrics().UnaryClientInterceptor()),
+		},
+	}
+	if config.TracerProvider != nil {
+		client.DialOptions = append(client.DialOptions, grpc.WithStatsHandler(otelgrpc.NewClientHandler(
+			otelgrpc.WithTracerProvider(config.TracerProvider), otelgrpc.WithPropagators(tracing.Propagators()))))
+	}
+	if config.CertFile+config.KeyFile+config.TrustedCAFile != "" {
+		files := transport.TLSInfo{TrustedCAFile: config.TrustedCAFile, CertFile: config.CertFile, KeyFile: config.KeyFile}
+		var err error
+		if client.TLS, err = files.ClientConfig(); err != nil {
+			return nil, fmt.Errorf("loading the TLS files for etcd: %w", err)
+		}
+	}
+	if config.EgressLookup != nil {
+		dial, err := config.EgressLookup(egressselector.Etcd.AsNetworkContext())
+		if err != nil {
+			return nil, fmt.Errorf("looking up the egress dialer for etcd: %w", err)
+		}
+		if dial != nil {
+			client.DialOptions = append(client.DialOptions, grpc.WithContextDialer(
+				func(ctx context.Context, address string) (net.Conn, error) {
+					return dial(ctx, "tcp", hostPort(address))
+				}))
+		}
+	}
+	return kubernetes.New(client)
+}
+
+func hostPort(address string) string {
+	if u, err := url.Parse(address); err == nil && strings.Contains(address, "//") {
+		return u.Host
+	}
+	return address
+}

@@ -1,0 +1,121 @@
+package etcdconn
+
+import (
+	"reflect"
+	"slices"
+	"sync"
+	"time"
+	"unsafe"
+
+	"go.etcd.io/etcd/client/v3/kubernetes"
+	"k8s.io/apiserver/pkg/storage/storagebackend"
+
+	"github.com/freshet-io/freshet/internal/group"
+)
+
+// poolSize is the number of clients on one transport, each with a connection to
+// every endpoint. A second one keeps a large list from delaying every store.
+const poolSize = 2
+
+// Conn is one store's hold on a cluster.
+type Conn struct {
+	Client    *kubernetes.Client
+	Probe     *Probe
+	Compactor *Compactor
+	// Release gives the hold up. It is safe twice.
+	Release func()
+}
+
+// cluster is what stores share. The pool's lock guards clients and holds.
+type cluster struct {
+	transport storagebackend.TransportConfig
+	clients   []*kubernetes.Client
+	holds     int
+	handedOut int
+
+	probe     *Probe
+	compactor *Compactor
+	running   *group.Group
+}
+
+// pool is process-wide because decorators are made independently of each other.
+var pool struct {
+	sync.Mutex
+	clusters []*cluster
+}
+
+// Acquire returns a hold on the pooled clients of a transport. With a positive
+// interval, the process takes part in compaction for as long as the hold lasts.
+func Acquire(transport storagebackend.TransportConfig, compactEvery time.Duration) (*Conn, error) {
+	pool.Lock()
+	defer pool.Unlock()
+	at := slices.IndexFunc(pool.clusters, func(c *cluster) bool { return sameTransport(c.transport, transport) })
+	var c *cluster
+	if at >= 0 {
+		c = pool.clusters[at]
+	}
+	if c == nil || len(c.clients) < poolSize {
+		client, err := Dial(transport)
+		if err != nil {
+			return nil, err
+		}
+		if c == nil {
+			c = start(client)
+			c.transport = transport
+			pool.clusters = append(pool.clusters, c)
+		}
+		c.clients = append(c.clients, client)
+	}
+	client := c.clients[c.handedOut%len(c.clients)]
+	c.handedOut++
+	c.holds++
+	return c.hold(client, compactEvery, c.release), nil
+}
+
+// Borrow returns a hold on the caller's client, which it leaves open.
+func Borrow(client *kubernetes.Client, compactEvery time.Duration) *Conn {
+	c := start(client)
+	return c.hold(client, compactEvery, c.running.Close)
+}
+
+func start(client *kubernetes.Client) *cluster {
+	c := &cluster{probe: newProbe(client.Client), compactor: newCompactor(client.Client), running: group.New()}
+	c.running.Go(c.probe.run)
+	c.running.Go(c.compactor.compact)
+	c.running.Go(c.compactor.observe)
+	return c
+}
+
+func (c *cluster) hold(client *kubernetes.Client, compactEvery time.Duration, release func()) *Conn {
+	withdraw := c.compactor.want(compactEvery)
+	return &Conn{Client: client, Probe: c.probe, Compactor: c.compactor, Release: sync.OnceFunc(func() {
+		withdraw()
+		release()
+	})}
+}
+
+func (c *cluster) release() {
+	pool.Lock()
+	c.holds--
+	last := c.holds == 0
+	if last {
+		pool.clusters = slices.DeleteFunc(pool.clusters, func(other *cluster) bool { return other == c })
+	}
+	pool.Unlock()
+	if last {
+		c.running.Close()
+		for _, client := range c.clients {
+			_ = client.Close() // reports only that its own context has ended
+		}
+	}
+}
+
+func sameTransport(a, b storagebackend.TransportConfig) bool {
+	// Go cannot compare funcs, and reflect gives only the code, which two
+	// closures that dial different networks may share. So compare the closures.
+	sameEgress := *(*unsafe.Pointer)(unsafe.Pointer(&a.EgressLookup)) == *(*unsafe.Pointer)(unsafe.Pointer(&b.EgressLookup))
+	ta, tb := a.TracerProvider, b.TracerProvider
+	sameTracer := (ta == nil || reflect.ValueOf(ta).Comparable()) && ta == tb
+	return sameEgress && sameTracer && slices.Equal(a.ServerList, b.ServerList) &&
+		a.CertFile == b.CertFile && a.KeyFile == b.KeyFile && a.TrustedCAFile == b.TrustedCAFile
+}

@@ -1,0 +1,208 @@
+package etcdconn
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	apistorage "k8s.io/apiserver/pkg/storage"
+	apifeature "k8s.io/apiserver/pkg/storage/feature"
+	"k8s.io/klog/v2"
+
+	"github.com/freshet-io/freshet/feature"
+	"github.com/freshet-io/freshet/internal/group"
+)
+
+const (
+	probeEvery = 5 * time.Second
+	// probeRetry is the pause while no endpoint has ever answered.
+	probeRetry = 200 * time.Millisecond
+	// probeRest is the least pause, however many streams ask for a round.
+	probeRest    = 20 * time.Millisecond
+	probeTimeout = 3 * time.Second
+	// probeGrace is how long a silent endpoint delays the verdict on the others.
+	probeGrace = 500 * time.Millisecond
+)
+
+// Member is an endpoint's answer to a probe.
+type Member struct {
+	ID      uint64
+	Version string
+}
+
+// Ask asks one endpoint for its version, on a connection of its own. A refusal
+// is an answer too: it comes with the error, as a version that is never new enough.
+func Ask(ctx context.Context, client *clientv3.Client, endpoint string) (Member, error) {
+	conn, err := client.Dial(endpoint)
+	if err != nil {
+		return Member{}, err
+	}
+	defer func() { _ = conn.Close() }()
+	resp, err := pb.NewMaintenanceClient(conn).Status(ctx, &pb.StatusRequest{})
+	switch code := status.Code(err); code {
+	case codes.OK:
+		return Member{ID: resp.GetHeader().GetMemberId(), Version: cmp.Or(resp.GetVersion(), "unknown")}, nil
+	case codes.Unimplemented, codes.PermissionDenied, codes.Unauthenticated, codes.InvalidArgument:
+		return Member{Version: fmt.Sprintf("unknown (%s)", code)}, err
+	default:
+		return Member{}, err
+	}
+}
+
+// Probe keeps a feature.Checker current, by asking every endpoint in rounds.
+// An endpoint that falls silent keeps its last answer.
+type Probe struct {
+	Features feature.Checker
+
+	client *clientv3.Client
+	kick   chan struct{}
+
+	mu       sync.Mutex
+	answers  map[string]answer // by endpoint
+	begun    int64             // rounds
+	finished int64
+}
+
+type answer struct {
+	Member
+	round int64
+}
+
+func newProbe(client *clientv3.Client) *Probe {
+	return &Probe{client: client, kick: make(chan struct{}, 1), answers: map[string]answer{}}
+}
+
+// Gate is called when a stream has opened on a member. The function that it
+// returns says whether a progress request may go out on that stream now.
+//
+// The member may just have come back with another version, so only an answer
+// from after the stream opened can vouch for it. Lacking one starts a round.
+func (p *Probe) Gate(member uint64) func() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	needed := p.begun + 1
+	return func() bool {
+		if !p.vouches(member, needed) {
+			select {
+			case p.kick <- struct{}{}:
+			default:
+			}
+			return false
+		}
+		current, _ := p.Features.RequestWatchProgress()
+		return current.State == feature.Supported
+	}
+}
+
+func (p *Probe) vouches(member uint64, round int64) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	known := false
+	for _, a := range p.answers {
+		if a.ID == member && a.round >= round {
+			return true
+		}
+		known = known || a.ID == member
+	}
+	// Behind a load balancer, the probe may never meet the stream's member.
+	return !known && p.finished >= round
+}
+
+func (p *Probe) run(ctx context.Context) {
+	primed := false
+	for {
+		p.round(ctx)
+		pause := probeEvery
+		switch current, _ := p.Features.RequestWatchProgress(); {
+		case current.State == feature.Unknown:
+			pause = probeRetry
+		case current.State == feature.Supported && !primed:
+			primed = true
+			primeUpstream()
+		}
+		if !group.Sleep(ctx, probeRest) {
+			return
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-p.kick:
+		case <-time.After(pause):
+		}
+	}
+}
+
+func (p *Probe) round(ctx context.Context) {
+	p.mu.Lock()
+	p.begun++
+	round := p.begun
+	p.mu.Unlock()
+
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	var asking sync.WaitGroup
+	for _, endpoint := range p.client.Endpoints() {
+		asking.Go(func() { p.ask(ctx, endpoint, round) })
+	}
+	grace := time.AfterFunc(probeGrace, func() { p.publish(0) })
+	asking.Wait()
+	grace.Stop()
+	p.publish(round)
+}
+
+func (p *Probe) ask(ctx context.Context, endpoint string, round int64) {
+	member, err := Ask(ctx, p.client, endpoint)
+	if member.Version == "" {
+		klog.V(4).InfoS("An etcd endpoint did not report its version", "endpoint", endpoint, "err", err)
+		return
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.answers[endpoint] = answer{member, round}
+	// Bad news is published before this answer can vouch for a stream.
+	if feature.ForEtcd(map[string]string{endpoint: member.Version}).State == feature.Unsupported {
+		p.publishLocked()
+	}
+}
+
+func (p *Probe) publish(finished int64) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.publishLocked()
+	p.finished = max(p.finished, finished)
+}
+
+func (p *Probe) publishLocked() {
+	versions := map[string]string{}
+	for _, endpoint := range p.client.Endpoints() {
+		if a, ok := p.answers[endpoint]; ok {
+			versions[endpoint] = a.Version
+		}
+	}
+	if verdict := feature.ForEtcd(versions); p.Features.SetRequestWatchProgress(verdict) {
+		klog.InfoS("Checked etcd for RequestWatchProgress", "state", verdict.State, "versions", versions)
+	}
+}
+
+// primeUpstream tells upstream's global checker that progress requests work.
+// Priority and fairness reads it, and otherwise prices every consistent list as
+// a scan of etcd. Bad news is not passed on: there it would be final, and would
+// refuse watch-lists on upstream's stores in this process whatever their etcd.
+func primeUpstream() {
+	apifeature.DefaultFeatureSupportChecker.CheckClient(context.Background(), checkedCluster{}, apistorage.RequestWatchProgress)
+}
+
+// checkedCluster hands a verdict to upstream's checker, which takes only clients.
+type checkedCluster struct{}
+
+func (checkedCluster) Endpoints() []string { return []string{"freshet:checked"} }
+
+func (checkedCluster) Status(context.Context, string) (*clientv3.StatusResponse, error) {
+	return &clientv3.StatusResponse{Version: "3.5.13"}, nil
+}

@@ -1,0 +1,121 @@
+// Package stream is the channel end of a watch, for the cache and the etcd store.
+package stream
+
+import (
+	"context"
+	"errors"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
+	apistorage "k8s.io/apiserver/pkg/storage"
+
+	"github.com/freshet-io/freshet/internal/group"
+	"github.com/freshet-io/freshet/internal/request"
+)
+
+// buffer lets the watch handler, which flushes whenever the channel is empty,
+// write several events at once.
+const buffer = 10
+
+// Stream is a watch.Interface. One goroutine sends, and closes the channel.
+type Stream struct {
+	// Events stays readable after Stop.
+	Events chan watch.Event
+	// Partial is set by the sender while it has sent only part of a revision or
+	// of the initial events. A client that resumed there would miss the rest.
+	Partial bool
+
+	stop context.CancelFunc
+}
+
+// Start runs send in the owner's group. Its error becomes the last event. The
+// context that send gets ends with ctx and with Stop; send must also return
+// when the group is closed. Even for a closed group, send is called.
+func Start(ctx context.Context, owner *group.Group, send func(context.Context, *Stream) error) *Stream {
+	ctx, stop := context.WithCancel(ctx)
+	s := &Stream{Events: make(chan watch.Event, buffer), stop: stop}
+	joined := owner.Join()
+	go func() {
+		defer close(s.Events)
+		defer stop()
+		err := send(ctx, s)
+		// The last event may wait for a slow client, and Close must not.
+		if joined {
+			owner.Leave()
+		}
+		if owner.Context().Err() != nil {
+			if !s.Partial {
+				return
+			}
+			err = apierrors.NewResourceExpired("the store was closed in the middle of a revision")
+		}
+		if err != nil && ctx.Err() == nil {
+			_ = s.Send(ctx, errorEvent(err))
+		}
+	}()
+	return s
+}
+
+// Failed returns a watch that ends at once with err, or with no event if ctx is done.
+func Failed(ctx context.Context, err error) *Stream {
+	s := &Stream{Events: make(chan watch.Event, 1), stop: func() {}}
+	if ctx.Err() == nil {
+		s.Events <- errorEvent(err)
+	}
+	close(s.Events)
+	return s
+}
+
+// ResultChan implements watch.Interface.
+func (s *Stream) ResultChan() <-chan watch.Event { return s.Events }
+
+// Stop implements watch.Interface.
+func (s *Stream) Stop() { s.stop() }
+
+// Send waits for room in the channel.
+func (s *Stream) Send(ctx context.Context, event watch.Event) error {
+	select {
+	case s.Events <- event:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// Expired is the error for a watch whose next event is gone.
+func Expired() error {
+	return apierrors.NewResourceExpired("The resourceVersion for the provided watch is too old.")
+}
+
+// Bookmark makes a bookmark of the empty object obj.
+func Bookmark(obj runtime.Object, revision int64, endsInitialEvents bool) (watch.Event, error) {
+	err := request.Versioner.UpdateObject(obj, uint64(revision))
+	if err == nil && endsInitialEvents {
+		err = apistorage.AnnotateInitialEventsEndBookmark(obj)
+	}
+	return watch.Event{Type: watch.Bookmark, Object: obj}, err
+}
+
+// Kind says what a change looks like through a selector that matched the object
+// before, and matches it now, or not. It is empty for a change that is not seen.
+func Kind(matched, matches bool) watch.EventType {
+	switch {
+	case matched && matches:
+		return watch.Modified
+	case matches:
+		return watch.Added
+	case matched:
+		return watch.Deleted
+	}
+	return ""
+}
+
+func errorEvent(err error) watch.Event {
+	var known apierrors.APIStatus
+	if !errors.As(err, &known) {
+		known = apierrors.NewInternalError(err)
+	}
+	status := known.Status()
+	return watch.Event{Type: watch.Error, Object: &status}
+}
