@@ -1,0 +1,222 @@
+package cacher
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/freshet-io/freshet/feature"
+	"github.com/freshet-io/freshet/internal/eventlog"
+	"github.com/freshet-io/freshet/internal/group"
+	"github.com/freshet-io/freshet/internal/stream"
+	"github.com/freshet-io/freshet/storage"
+)
+
+const (
+	// gatherTime lets the watchers that resume together share a read.
+	gatherTime = 25 * time.Millisecond
+	// segmentBytes bounds the estimated memory of one read of history.
+	segmentBytes = 32 << 20
+	// A segment is kept for segmentLifetime after its last use, and with at most maxSegments.
+	segmentLifetime = 5 * time.Second
+	maxSegments     = 3
+	// catchUpPatience is how long a read of history may go without an answer.
+	catchUpPatience = 30 * time.Second
+)
+
+// catchUp serves the watchers that are below the log's floor from the backend's
+// history. One read runs at a time, for the whole resource, and all share it.
+type catchUp struct {
+	mu       sync.Mutex
+	segments []*segment // oldest first
+	waiting  []*waiter  // in order of arrival
+	reading  bool
+}
+
+// segment has every change in (after, through].
+type segment struct {
+	after, through int64
+	records        []*eventlog.Record
+	used           time.Time
+}
+
+func (s *segment) serves(position int64) bool { return s.after <= position && position < s.through }
+
+type waiter struct {
+	position int64
+	done     chan struct{}
+	segment  *segment
+	err      error
+}
+
+// readHistory appends the records after a position, and returns the position after those.
+func (c *Cacher) readHistory(ctx context.Context, e *era, position int64, into []*eventlog.Record) ([]*eventlog.Record, int64, error) {
+	w := e.catchUp.join(position, func() { c.running.Go(func(context.Context) { c.serveWaiters(e) }) })
+	select {
+	case <-w.done:
+	case <-ctx.Done():
+		return into, position, ctx.Err()
+	case <-e.ctx.Done():
+		return into, position, errEraEnded
+	}
+	if w.err != nil {
+		return into, position, w.err
+	}
+	records := w.segment.records
+	first, _ := slices.BinarySearchFunc(records, position+1, func(r *eventlog.Record, n int64) int { return cmp.Compare(r.Revision, n) })
+	if records = records[first:]; len(records) > eventlog.Batch {
+		return append(into, records[:eventlog.Batch]...), records[eventlog.Batch-1].Revision, nil
+	}
+	return append(into, records...), w.segment.through, nil
+}
+
+// join returns a waiter for a position, and calls startReader if none is running.
+func (u *catchUp) join(position int64, startReader func()) *waiter {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	w := &waiter{position: position, done: make(chan struct{})}
+	for _, s := range u.segments {
+		if s.serves(position) {
+			w.segment, s.used = s, time.Now()
+			close(w.done)
+			return w
+		}
+	}
+	if u.waiting = append(u.waiting, w); !u.reading {
+		u.reading = true
+		startReader()
+	}
+	return w
+}
+
+func (c *Cacher) serveWaiters(e *era) {
+	// Reading from the lowest position serves the most. Every other turn goes to
+	// the longest wait, so that new arrivals cannot starve it.
+	for lowest := true; group.Sleep(e.ctx, gatherTime); lowest = !lowest {
+		after, ok := e.catchUp.next(lowest)
+		if !ok {
+			return
+		}
+		s, err := c.readSegment(e, after)
+		e.catchUp.deliver(after, s, err)
+		if err != nil {
+			lowest = false // others may start above what was compacted
+		}
+	}
+}
+
+func (u *catchUp) next(lowest bool) (after int64, ok bool) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if u.reading = len(u.waiting) > 0; !u.reading {
+		return 0, false
+	}
+	if lowest {
+		return slices.MinFunc(u.waiting, func(a, b *waiter) int { return cmp.Compare(a.position, b.position) }).position, true
+	}
+	return u.waiting[0].position, true
+}
+
+// deliver ends the waits that a read has answered.
+func (u *catchUp) deliver(after int64, s *segment, err error) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if err == nil {
+		s.used = time.Now()
+		u.segments = append(slices.Clone(u.segments[max(0, len(u.segments)-maxSegments+1):]), s)
+	}
+	gone, isGone := errors.AsType[storage.CompactedError](err)
+	u.waiting = slices.DeleteFunc(u.waiting, func(w *waiter) bool {
+		switch {
+		case err == nil && s.serves(w.position):
+			w.segment = s
+		case err != nil && (!isGone || w.position <= after || w.position < gone.Revision):
+			w.err = stream.Expired()
+		default:
+			return false
+		}
+		close(w.done)
+		return true
+	})
+}
+
+// expire drops the segments last used before a time.
+func (u *catchUp) expire(before time.Time) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.segments = slices.DeleteFunc(u.segments, func(s *segment) bool { return s.used.Before(before) })
+}
+
+// readSegment reads from a revision until it meets the log, or has its fill.
+func (c *Cacher) readSegment(e *era, after int64) (*segment, error) {
+	// Only progress can tell that a quiet history has no more to give.
+	if c.capability(e.ctx, time.Now().Add(startPatience)).State != feature.Supported {
+		return nil, errNoProgress
+	}
+	ctx, cancel := context.WithTimeout(e.ctx, catchUpPatience)
+	defer cancel()
+	s := &segment{after: after, through: after}
+	var retry backoff
+	for {
+		began := time.Now()
+		err := c.fillSegment(ctx, s, e.log.Floor())
+		switch {
+		case s.through > after:
+			return s, nil
+		case errors.Is(err, storage.ErrCompacted):
+			return nil, err
+		case ctx.Err() != nil:
+			return nil, ctx.Err()
+		}
+		retry.wait(ctx, began)
+	}
+}
+
+func (c *Cacher) fillSegment(ctx context.Context, s *segment, floor int64) error {
+	c.metrics.CatchUps.Inc()
+	feed, err := c.backend.Follow(ctx, c.root, storage.FeedOptions{After: s.after, Previous: true})
+	if err != nil {
+		return err
+	}
+	defer feed.Close()
+	ask := time.NewTicker(gatherTime)
+	defer ask.Stop()
+	for bytes := int64(0); s.through < floor; {
+		select {
+		case <-ask.C:
+			feed.RequestProgress()
+		case revisions, ok := <-feed.Revisions():
+			if !ok {
+				return feed.Err()
+			}
+			for _, revision := range revisions {
+				// Past the floor, the log is the one source.
+				if revision.Number <= floor && revision.Number > s.through && len(revision.Changes) > 0 {
+					record := c.record(revision)
+					s.records, bytes = append(s.records, record), bytes+2*record.Cost()
+				}
+				if s.through = min(max(s.through, revision.Number), floor); bytes > segmentBytes {
+					return nil
+				}
+			}
+		}
+	}
+	return nil
+}
+
+func (c *Cacher) record(revision storage.Revision) *eventlog.Record {
+	record := &eventlog.Record{Revision: revision.Number, Changes: make([]eventlog.Change, len(revision.Changes))}
+	for i, change := range revision.Changes {
+		logged := &record.Changes[i]
+		if logged.Key = change.Key; change.Previous != nil {
+			logged.Old = c.entry(*change.Previous)
+		}
+		if change.Item != nil {
+			logged.New = c.entry(*change.Item)
+		}
+	}
+	return record
+}

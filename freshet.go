@@ -1,0 +1,72 @@
+// Package freshet replaces the etcd store and the watch cache of an apiserver
+// built on k8s.io/apiserver. It takes one line, after the etcd options are applied:
+//
+//	config.RESTOptionsGetter = freshet.Wrap(config.RESTOptionsGetter)
+//
+// What is stored in etcd stays as it is, so a server can switch to Freshet, run
+// beside one that has not, and switch back.
+//
+// # What it does unasked
+//
+// For each resource it reads every key under the resource's prefix, keeps one
+// etcd watch on it, and holds the decoded objects and 75 seconds of their
+// history. It reads the keys again every four to five minutes and after each
+// compaction, and their values too after a reconnect, to compare them with its own.
+//
+// For each etcd transport it opens two connections to each endpoint, and a short
+// third one every five seconds to ask for the version. It watches
+// "compact_rev_key", and writes it and compacts if CompactionInterval is set.
+//
+// It registers its metrics with component-base's legacy registry, and tells
+// upstream's global feature checker once an etcd can answer progress requests,
+// because priority and fairness prices lists by that.
+package freshet
+
+import (
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
+)
+
+// Option changes a default of Decorator and Wrap.
+type Option func(*options)
+
+type options struct {
+	historyBytes int64
+	private      sets.Set[schema.GroupResource]
+	err          error // reported when a store is built
+}
+
+func newOptions(opts []Option) options {
+	o := options{private: sets.New[schema.GroupResource]()}
+	for _, apply := range opts {
+		apply(&o)
+	}
+	return o
+}
+
+// WithHistoryBytes bounds the estimated memory of each resource's history. The
+// default is 128 MiB, which is about 14,000 updates of 1 KB objects.
+//
+// History also ends after the storage config's EventsHistoryWindow. What falls
+// out of it is read from etcd: by a watch that resumes from there, and by the
+// later pages of a list.
+func WithHistoryBytes(bytes int64) Option {
+	return func(o *options) {
+		if o.historyBytes = bytes; bytes <= 0 {
+			o.err = fmt.Errorf("freshet.WithHistoryBytes needs a positive number, not %d", bytes)
+		}
+	}
+}
+
+// WithPrivateObjects gives each list and watch of these resources plain objects
+// of its own. By default, list items share their maps and slices with the
+// cache, and the object of a watch event is a wrapper that shares its encodings.
+//
+// A resource needs it if its registry has a Decorator hook, or if other code
+// edits list items in place or switches on the type of an event's object. The
+// price is a deep copy of each item, and an encoding of each event for each watcher.
+func WithPrivateObjects(resources ...schema.GroupResource) Option {
+	return func(o *options) { o.private.Insert(resources...) }
+}

@@ -1,0 +1,245 @@
+// Package eventlog keeps a cache's recent revisions, and its watchers' positions in them.
+//
+// A watcher is only a position. The writer appends and never waits, so a slow
+// watcher costs the others nothing. Routes pick the cursors that a change may
+// concern; the others are not touched, and skip ahead when next asked.
+package eventlog
+
+import (
+	"cmp"
+	"slices"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/freshet-io/freshet/internal/index"
+	"github.com/freshet-io/freshet/internal/request"
+	"github.com/freshet-io/freshet/internal/shared"
+)
+
+// What a change in the log keeps alive, by estimate: the version that it
+// replaced, decoded, and the tree nodes that the next write copied.
+const (
+	heapPerStoredByte = 7
+	heapPerChange     = 2048
+)
+
+// Change is what a revision did to a key.
+type Change struct {
+	Key string
+	// Old is nil for a creation, and New for a deletion.
+	Old, New *index.Entry
+
+	once sync.Once
+	gone shared.Value
+}
+
+// Fault returns the fault of the new entry or, failing that, of the old one.
+func (c *Change) Fault() *index.Fault {
+	if c.New != nil && c.New.Fault != nil {
+		return c.New.Fault
+	}
+	if c.Old != nil {
+		return c.Old.Fault
+	}
+	return nil
+}
+
+// Gone returns the object of a DELETED event: the old content at the change's revision.
+func (c *Change) Gone(revision int64) *shared.Value {
+	c.once.Do(func() { c.gone.Object = atRevision(c.Old.Object, revision) })
+	return &c.gone
+}
+
+func atRevision(obj runtime.Object, revision int64) runtime.Object {
+	obj = obj.DeepCopyObject()
+	_ = request.Versioner.UpdateObject(obj, uint64(revision)) // every entry has metadata
+	return obj
+}
+
+// Record is one whole revision. It never changes.
+type Record struct {
+	Revision int64
+	Changes  []Change
+	// Received is when the backend delivered it, and Applied when the cache did.
+	Received, Applied time.Time
+}
+
+// Cost estimates the bytes that the record keeps from being freed.
+func (r *Record) Cost() (bytes int64) {
+	for i := range r.Changes {
+		if bytes += heapPerChange; r.Changes[i].Old != nil {
+			bytes += heapPerStoredByte * int64(r.Changes[i].Old.Size)
+		}
+	}
+	return bytes
+}
+
+// slot holds the state beside its record, so that a watcher who holds the
+// record does not hold a whole tree.
+type slot struct {
+	*Record
+	state *index.State
+}
+
+// Log has one writer, and any number of readers.
+//
+// Invariant: slots has every change in (floor, head], in order.
+type Log struct {
+	budget int64
+
+	mu          sync.Mutex
+	slots       []slot
+	floor, head int64
+	base        *index.State // at floor
+	bytes       int64
+	routes      routes
+	cursors     map[*Cursor]struct{}
+
+	woken []*Cursor // the writer's own
+}
+
+// New returns a log that starts after a state, and keeps about budget bytes.
+func New(state *index.State, revision, budget int64) *Log {
+	return &Log{budget: budget, base: state, floor: revision, head: revision, routes: routes{}, cursors: map[*Cursor]struct{}{}}
+}
+
+// Append adds a revision above the head, and the state that it led to. Cursors
+// learn of it through Wake.
+func (l *Log) Append(record *Record, state *index.State) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for i := range record.Changes {
+		l.routes.visit(&record.Changes[i], func(c *Cursor) {
+			if c.idle() && c.position < record.Revision {
+				c.position = record.Revision - 1 // nothing before it was meant for c
+				l.woken = append(l.woken, c)
+			}
+			c.wanted = record.Revision
+		})
+	}
+	l.slots, l.head = append(l.slots, slot{record, state}), record.Revision
+	// The newest record stays, however large: no one has had a chance to read it.
+	for l.bytes += record.Cost(); l.bytes > l.budget && len(l.slots) > 1; {
+		l.dropOldest()
+	}
+}
+
+// Advance moves the head over revisions that changed nothing.
+func (l *Log) Advance(revision int64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.head = max(l.head, revision)
+}
+
+// Amend replaces the newest state by one for the same revision.
+func (l *Log) Amend(state *index.State) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if len(l.slots) == 0 {
+		l.base = state
+	} else {
+		l.slots[len(l.slots)-1].state = state
+	}
+}
+
+// Wake signals the cursors that Append has given work.
+func (l *Log) Wake() {
+	for _, c := range l.woken {
+		c.signal()
+	}
+	clear(l.woken)
+	l.woken = l.woken[:0]
+}
+
+// Trim drops the oldest records for as long as drop says so.
+func (l *Log) Trim(drop func(*Record) bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for len(l.slots) > 0 && drop(l.slots[0].Record) {
+		l.dropOldest()
+	}
+}
+
+func (l *Log) dropOldest() {
+	oldest := l.slots[0]
+	l.floor, l.base, l.bytes = oldest.Revision, oldest.state, l.bytes-oldest.Cost()
+	l.slots[0] = slot{}
+	if l.slots = l.slots[1:]; len(l.slots) == 0 {
+		l.slots = nil
+	}
+}
+
+// after returns the slots above a revision.
+func (l *Log) after(revision int64) []slot {
+	i, _ := slices.BinarySearchFunc(l.slots, revision+1, func(s slot, r int64) int { return cmp.Compare(s.Revision, r) })
+	return l.slots[i:]
+}
+
+// StateAt returns the state at a revision, or nil if that is outside the log.
+func (l *Log) StateAt(revision int64) *index.State {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if revision < l.floor || revision > l.head {
+		return nil
+	}
+	if upTo := len(l.slots) - len(l.after(revision)); upTo > 0 {
+		return l.slots[upTo-1].state
+	}
+	return l.base
+}
+
+// Since returns the records above a revision, or false if some are gone.
+func (l *Log) Since(revision int64) ([]*Record, bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	var records []*Record
+	for _, s := range l.after(revision) {
+		records = append(records, s.Record)
+	}
+	return records, revision >= l.floor
+}
+
+// Changed reports whether the log has a record in (after, upTo].
+func (l *Log) Changed(after, upTo int64) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	later := l.after(after)
+	return len(later) > 0 && later[0].Revision <= upTo
+}
+
+// Floor is the oldest position that the log can serve.
+func (l *Log) Floor() int64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.floor
+}
+
+// Len counts the records.
+func (l *Log) Len() int {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return len(l.slots)
+}
+
+// Stats describes a log.
+type Stats struct {
+	Cursors int
+	Bytes   int64
+	// Behind counts the records that the slowest cursor has yet to look at.
+	Behind int
+}
+
+// Stats takes time in proportion to the number of cursors.
+func (l *Log) Stats() Stats {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	slowest := l.head
+	for c := range l.cursors {
+		if !c.idle() {
+			slowest = min(slowest, c.position)
+		}
+	}
+	return Stats{Cursors: len(l.cursors), Bytes: l.bytes, Behind: len(l.after(slowest))}
+}

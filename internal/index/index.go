@@ -1,0 +1,179 @@
+package index
+
+import (
+	"cmp"
+	"iter"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/google/btree"
+
+	"github.com/freshet-io/freshet/storage"
+)
+
+const (
+	// probeLength is how far two indexes are compared to choose the better.
+	probeLength = 128
+	// worthIndexing is how many entries a read passes over before it asks for an index.
+	worthIndexing = 256
+)
+
+// Index orders the entries that have an attribute by its value, then by key.
+// A seek therefore serves a namespace or a page as well as a whole resource.
+type Index struct {
+	Attribute
+	tree     *btree.BTreeG[indexed]
+	lastUsed *atomic.Int64 // Unix seconds; one for all copies
+}
+
+type indexed struct {
+	value string
+	entry *Entry
+}
+
+// Build indexes a state.
+func Build(s *State, a Attribute, now time.Time) *Index {
+	index := &Index{Attribute: a, lastUsed: new(atomic.Int64), tree: btree.NewG(degree, func(a, b indexed) bool {
+		if order := cmp.Compare(a.value, b.value); order != 0 {
+			return order < 0
+		}
+		return a.entry.Key < b.entry.Key
+	})}
+	index.lastUsed.Store(now.Unix())
+	s.entries.Ascend(func(e *Entry) bool {
+		index.Replace(nil, e)
+		return true
+	})
+	return index
+}
+
+// Replace accounts for a change to one key. Either entry may be nil.
+func (x *Index) Replace(old, e *Entry) {
+	before, had := old.Lookup(x.Attribute)
+	after, has := e.Lookup(x.Attribute)
+	if had && (!has || before != after) {
+		x.tree.Delete(indexed{before, old})
+	}
+	if has {
+		x.tree.ReplaceOrInsert(indexed{after, e})
+	}
+}
+
+// LastUsed is when a read last chose the index.
+func (x *Index) LastUsed() time.Time { return time.Unix(x.lastUsed.Load(), 0) }
+
+// Indexes returns the state's indexes.
+func (s *State) Indexes() []*Index { return s.indexes }
+
+// Index returns the index on a, or nil.
+func (s *State) Index(a Attribute) *Index {
+	if i := slices.IndexFunc(s.indexes, func(x *Index) bool { return x.Attribute == a }); i >= 0 {
+		return s.indexes[i]
+	}
+	return nil
+}
+
+// Add takes over an index that agrees with the builder's content.
+func (b *Builder) Add(x *Index) { b.indexes = append(b.indexes, x) }
+
+// Drop removes the index on a.
+func (b *Builder) Drop(a Attribute) {
+	b.indexes = slices.DeleteFunc(b.indexes, func(x *Index) bool { return x.Attribute == a })
+}
+
+// one yields the entries of r, from a key on, that have a value.
+func (x *Index) one(value string, r storage.Range, from string) iter.Seq[*Entry] {
+	return func(yield func(*Entry) bool) {
+		x.tree.AscendGreaterOrEqual(indexed{value, at(max(from, r.Key))}, func(i indexed) bool {
+			return i.value == value && r.Contains(i.entry.Key) && yield(i.entry)
+		})
+	}
+}
+
+// find merges the entries of several values into key order.
+func (x *Index) find(values []string, r storage.Range, from string) iter.Seq[*Entry] {
+	if len(values) == 1 {
+		return x.one(values[0], r, from)
+	}
+	return func(yield func(*Entry) bool) {
+		var heads []indexed // the next entry of each value, by descending key
+		seek := func(value, from string) {
+			for e := range x.one(value, r, from) {
+				i, _ := slices.BinarySearchFunc(heads, e.Key, func(h indexed, key string) int { return cmp.Compare(key, h.entry.Key) })
+				heads = slices.Insert(heads, i, indexed{value, e})
+				return
+			}
+		}
+		for _, value := range values {
+			seek(value, from)
+		}
+		for len(heads) > 0 {
+			next := heads[len(heads)-1]
+			if heads = heads[:len(heads)-1]; !yield(next.entry) {
+				return
+			}
+			seek(next.value, next.entry.Key+"\x00")
+		}
+	}
+}
+
+// Query is one read of a state. The caller has checked for bad entries.
+type Query struct {
+	storage.Range
+	From     string
+	Selector *Selector
+
+	// Run leaves these behind.
+	Index    string // the one used, if any
+	Examined int
+	Wanted   []Attribute // indexes that would have saved work
+}
+
+// Run visits the matching entries in key order, until visit returns false.
+func (q *Query) Run(s *State, visit func(*Entry) bool) error {
+	passed := 0
+	for e := range q.candidates(s) {
+		q.Examined++
+		if matches, err := q.Selector.Matches(e); err != nil {
+			return err
+		} else if !matches {
+			passed++
+		} else if !visit(e) {
+			break
+		}
+	}
+	for _, term := range q.Selector.Terms {
+		if passed >= worthIndexing && s.Index(term.Attribute) == nil {
+			q.Wanted = append(q.Wanted, term.Attribute)
+		}
+	}
+	return nil
+}
+
+func (q *Query) candidates(s *State) iter.Seq[*Entry] {
+	best, fewest := s.All(q.Range, q.From), probeLength+1
+	var chosen *Index
+	for _, term := range q.Selector.Terms {
+		x := s.Index(term.Attribute)
+		if x == nil || !q.Recursive {
+			continue
+		}
+		found, count := x.find(term.Values, q.Range, q.From), 0
+		if len(q.Selector.Terms) > 1 {
+			for range found {
+				if count++; count >= min(fewest, probeLength) {
+					break
+				}
+			}
+		}
+		if count < fewest {
+			best, fewest, chosen = found, count, x
+		}
+	}
+	if chosen != nil {
+		chosen.lastUsed.Store(time.Now().Unix())
+		q.Index = chosen.String()
+	}
+	return best
+}

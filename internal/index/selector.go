@@ -1,0 +1,71 @@
+package index
+
+import (
+	"slices"
+
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/selection"
+	apistorage "k8s.io/apiserver/pkg/storage"
+)
+
+// Name is the one attribute known to be selective without a look at the data.
+var Name = Attribute{Name: "metadata.name"}
+
+// Term is a part of a selector that an index or a route can serve: the
+// attribute has one of the values.
+type Term struct {
+	Attribute
+	Values []string // without repeats
+}
+
+// Selector is a predicate, ready to be tried on entries.
+type Selector struct {
+	// Terms all hold for each entry that matches.
+	Terms []Term
+
+	label labels.Selector // each is nil if it lets everything through
+	field fields.Selector
+	shard *apistorage.SelectionPredicate
+}
+
+// NewSelector prepares a predicate.
+func NewSelector(pred apistorage.SelectionPredicate) Selector {
+	var s Selector
+	if pred.Field != nil && !pred.Field.Empty() {
+		s.field = pred.Field
+		for _, r := range pred.Field.Requirements() {
+			if r.Operator == selection.Equals || r.Operator == selection.DoubleEquals {
+				s.Terms = append(s.Terms, Term{Attribute{Name: r.Field}, []string{r.Value}})
+			}
+		}
+	}
+	if pred.Label != nil && !pred.Label.Empty() {
+		s.label = pred.Label
+		requirements, _ := pred.Label.Requirements()
+		for _, r := range requirements {
+			if op := r.Operator(); op == selection.Equals || op == selection.DoubleEquals || op == selection.In {
+				values := slices.Compact(slices.Sorted(slices.Values(r.ValuesUnsorted())))
+				s.Terms = append(s.Terms, Term{Attribute{Name: r.Key(), Label: true}, values})
+			}
+		}
+	}
+	if i := slices.IndexFunc(s.Terms, func(t Term) bool { return t.Attribute == Name }); i >= 0 {
+		s.Terms = s.Terms[i : i+1]
+	}
+	if pred.ShardSelector != nil && !pred.ShardSelector.Empty() {
+		s.shard = &apistorage.SelectionPredicate{ShardSelector: pred.ShardSelector}
+	}
+	return s
+}
+
+// Matches reports whether e, which may be nil but not bad, is selected.
+func (s *Selector) Matches(e *Entry) (bool, error) {
+	switch {
+	case e == nil, s.label != nil && !s.label.Matches(&e.labels), s.field != nil && !s.field.Matches(&e.fields):
+		return false, nil
+	case s.shard != nil:
+		return s.shard.MatchesSharding(e.Object)
+	}
+	return true, nil
+}

@@ -1,0 +1,101 @@
+package index
+
+import (
+	"iter"
+	"slices"
+
+	"github.com/google/btree"
+
+	"github.com/freshet-io/freshet/storage"
+)
+
+// degree trades the depth of a seek against the bytes that each write copies.
+const degree = 16
+
+// State is a cache's content at one revision. It never changes, so any
+// goroutine may read it, for as long as it likes.
+type State struct {
+	entries *btree.BTreeG[*Entry]
+	bad     *btree.BTreeG[*Entry] // the entries that no index can find
+	indexes []*Index
+	bytes   int64
+}
+
+// Builder is the state being written. One goroutine owns it.
+type Builder struct{ State }
+
+// NewBuilder returns an empty builder.
+func NewBuilder() *Builder {
+	byKey := func(a, b *Entry) bool { return a.Key < b.Key }
+	return &Builder{State{entries: btree.NewG(degree, byKey), bad: btree.NewG(degree, byKey)}}
+}
+
+// Set puts e at key or, if e is nil, removes the key. It returns what was there.
+func (b *Builder) Set(key string, e *Entry) (old *Entry) {
+	if e == nil {
+		old, _ = b.entries.Delete(at(key))
+	} else {
+		old, _ = b.entries.ReplaceOrInsert(e)
+		b.bytes += int64(e.Size)
+	}
+	if old != nil {
+		b.bytes -= int64(old.Size)
+		if old.AssertUnchanged(); old.Fault != nil {
+			b.bad.Delete(old)
+		}
+	}
+	if e != nil && e.Fault != nil {
+		b.bad.ReplaceOrInsert(e)
+	}
+	for _, index := range b.indexes {
+		index.Replace(old, e)
+	}
+	return old
+}
+
+// Freeze returns the builder's content, in constant time.
+func (b *Builder) Freeze() *State {
+	s := &State{entries: b.entries.Clone(), bad: b.bad.Clone(), bytes: b.bytes, indexes: slices.Clone(b.indexes)}
+	for i, index := range s.indexes {
+		s.indexes[i] = &Index{index.Attribute, index.tree.Clone(), index.lastUsed}
+	}
+	return s
+}
+
+func at(key string) *Entry { return &Entry{Stamp: storage.Stamp{Key: key}} }
+
+// Len counts the entries, bad ones included.
+func (s *State) Len() int { return s.entries.Len() }
+
+// Bytes is their stored size.
+func (s *State) Bytes() int64 { return s.bytes }
+
+// BadLen counts the bad entries.
+func (s *State) BadLen() int { return s.bad.Len() }
+
+// Get returns the entry at key, or nil.
+func (s *State) Get(key string) *Entry {
+	e, _ := s.entries.Get(at(key))
+	return e
+}
+
+// All yields the entries of r in key order, starting at from.
+func (s *State) All(r storage.Range, from string) iter.Seq[*Entry] { return ascend(s.entries, r, from) }
+
+// Bad is All for the bad entries.
+func (s *State) Bad(r storage.Range, from string) iter.Seq[*Entry] { return ascend(s.bad, r, from) }
+
+func ascend(tree *btree.BTreeG[*Entry], r storage.Range, from string) iter.Seq[*Entry] {
+	return func(yield func(*Entry) bool) {
+		if tree.Len() == 0 {
+			return
+		}
+		// If the last key lies in the range, so does each one before it, and the
+		// walk need not touch their memory.
+		if last, _ := tree.Max(); r.Contains(last.Key) {
+			tree.AscendGreaterOrEqual(at(max(from, r.Key)), yield)
+			return
+		}
+		tree.AscendGreaterOrEqual(at(max(from, r.Key)), func(e *Entry) bool { return r.Contains(e.Key) && yield(e) })
+	}
+}

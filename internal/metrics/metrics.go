@@ -1,0 +1,123 @@
+// Package metrics records a cache's metrics: upstream's, under their own names,
+// and those that start with "freshet_".
+package metrics
+
+import (
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	upstream "k8s.io/apiserver/pkg/storage/cacher/metrics"
+	"k8s.io/component-base/metrics"
+	"k8s.io/component-base/metrics/legacyregistry"
+)
+
+func counter(name, help string, labels ...string) *metrics.CounterVec {
+	return metrics.NewCounterVec(&metrics.CounterOpts{Name: name, Help: help, StabilityLevel: metrics.ALPHA},
+		append([]string{"group", "resource"}, labels...))
+}
+
+var (
+	refused  = counter("freshet_watch_lists_refused_total", "Watch-lists refused because etcd cannot answer progress requests.")
+	rebuilds = counter("freshet_cache_rebuilds_total", "Times that a cache was dropped and filled anew, by cause.", "cause")
+	catchUps = counter("freshet_catch_ups_total", "Reads of etcd's history for watches older than the cache's own.")
+
+	register = sync.OnceFunc(func() {
+		upstream.Register()
+		legacyregistry.MustRegister(refused, rebuilds, catchUps)
+		legacyregistry.CustomMustRegister(&gauges{})
+	})
+)
+
+// Cache records for one cache.
+type Cache struct {
+	name schema.GroupResource
+	// The counters are resolved once, as some are hit for each event.
+	Received, Dispatched, Initial, Terminated, Refused, CatchUps metrics.CounterMetric
+	Stages                                                       *upstream.WatcherMetricsObservers
+	// Close stops the gauges.
+	Close func()
+}
+
+// New returns a cache's recorder. sample is called for each scrape.
+func New(name schema.GroupResource, sample func() Sample) *Cache {
+	register()
+	g, r := name.Group, name.Resource
+	return &Cache{
+		name:       name,
+		Received:   upstream.EventsReceivedCounter.WithLabelValues(g, r),
+		Dispatched: upstream.EventsCounter.WithLabelValues(g, r),
+		Initial:    upstream.InitCounter.WithLabelValues(g, r),
+		Terminated: upstream.TerminatedWatchersCounter.WithLabelValues(g, r),
+		Refused:    refused.WithLabelValues(g, r),
+		CatchUps:   catchUps.WithLabelValues(g, r),
+		Stages:     upstream.NewWatcherMetricsObservers(name),
+		Close:      sources.Add(&source{name, sample}),
+	}
+}
+
+// Filled records an attempt to fill the cache.
+func (c *Cache) Filled(began time.Time, err error) {
+	if err != nil {
+		upstream.WatchCacheInitializationErrors.WithLabelValues(c.name.Group, c.name.Resource).Inc()
+		return
+	}
+	upstream.WatchCacheInitializations.WithLabelValues(c.name.Group, c.name.Resource).Inc()
+	upstream.WatchCacheInitializationDuration.WithLabelValues(c.name.Group, c.name.Resource).Observe(time.Since(began).Seconds())
+}
+
+// Rebuilt records why the cache was dropped.
+func (c *Cache) Rebuilt(cause string) {
+	rebuilds.WithLabelValues(c.name.Group, c.name.Resource, cause).Inc()
+}
+
+// Holds records the cache's revision, and the length of its history.
+func (c *Cache) Holds(revision int64, records int) {
+	upstream.RecordResourceVersion(c.name, uint64(revision))
+	upstream.WatchCacheCapacity.WithLabelValues(c.name.Group, c.name.Resource).Set(float64(records))
+}
+
+// Waited records a reader's wait for freshness.
+func (c *Cache) Waited(began time.Time) {
+	upstream.WatchCacheReadWait.WithLabelValues(c.name.Group, c.name.Resource).Observe(time.Since(began).Seconds())
+}
+
+// ConsistentRead records the outcome of one. fallback is "true", "false" or "skipped".
+func (c *Cache) ConsistentRead(err error, fallback string) {
+	success := "true"
+	if err != nil {
+		success = "false"
+	}
+	upstream.ConsistentReadTotal.WithLabelValues(c.name.Group, c.name.Resource, success, fallback).Inc()
+}
+
+// Compared records a comparison with etcd: "success", "failure" or "error".
+func (c *Cache) Compared(status string) {
+	upstream.StorageConsistencyCheckTotal.WithLabelValues(c.name.Group, c.name.Resource, status).Inc()
+}
+
+// Listed records a list from the cache.
+func (c *Cache) Listed(index string, examined, returned int) {
+	upstream.RecordListCacheMetrics(c.name, index, examined, returned)
+}
+
+// Sharded records the start of a watch of one shard, and returns what records its end.
+func (c *Cache) Sharded() (stopped func()) {
+	upstream.RecordShardedWatchStarted(c.name)
+	return func() { upstream.RecordShardedWatchStopped(c.name) }
+}
+
+// Filtered records an event that a watch of one shard was spared.
+func (c *Cache) Filtered() { upstream.RecordWatchFilteredEvent(c.name) }
+
+// Applied records how long a revision took from the backend into the cache.
+func (c *Cache) Applied(took time.Duration) {
+	c.Stages.ObserveStage(upstream.StageStorageToCache, took)
+}
+
+// Delivered records how long a revision took to reach a watcher.
+func (c *Cache) Delivered(received, applied time.Time) {
+	now := time.Now()
+	c.Stages.ObserveStage(upstream.StageCacheToWatcher, now.Sub(applied))
+	c.Stages.ObserveStage(upstream.StageTotal, now.Sub(received))
+}

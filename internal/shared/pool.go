@@ -1,0 +1,123 @@
+// Package shared lets many watchers send one cached object, and one encoding of it.
+package shared
+
+import (
+	"bytes"
+	"io"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime"
+)
+
+const (
+	// lifetime is long enough for watchers that run together to meet.
+	lifetime = 5 * time.Second
+	// budget bounds the bytes of one pool.
+	budget = 64 << 20
+)
+
+// Value is an object that never changes, and its recent encodings.
+type Value struct {
+	Object    runtime.Object
+	encodings atomic.Pointer[encoding] // a list, which only grows until it is dropped whole
+}
+
+type encoding struct {
+	id   runtime.Identifier
+	next *encoding
+
+	once sync.Once
+	data []byte // nil if encoding failed
+}
+
+// Pool decides how long encodings live. The zero value is ready for use.
+type Pool struct {
+	mu    sync.Mutex
+	held  []held // oldest first
+	bytes int
+}
+
+type held struct {
+	value *Value
+	bytes int
+	since time.Time
+}
+
+var buffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
+
+func (p *Pool) encode(v *Value, id runtime.Identifier, encode func(runtime.Object, io.Writer) error, w io.Writer) error {
+	// A table row holds the object's age.
+	if strings.Contains(string(id), "Kind=Table") {
+		return encode(v.Object.DeepCopyObject(), w)
+	}
+	e := v.encoding(id)
+	e.once.Do(func() {
+		// Also after a failure, so that the next encoder gets to share again.
+		defer func() { p.hold(v, len(e.data)) }()
+		buffer := buffers.Get().(*bytes.Buffer)
+		defer buffers.Put(buffer)
+		buffer.Reset()
+		if encode(v.Object.DeepCopyObject(), buffer) == nil {
+			e.data = bytes.Clone(buffer.Bytes())
+		}
+	})
+	if e.data == nil {
+		// A failure may be one caller's alone, or pass: each gets its own.
+		return encode(v.Object.DeepCopyObject(), w)
+	}
+	// The handler's buffers can take the bytes over without a copy.
+	if splice, ok := w.(runtime.Splice); ok {
+		splice.Splice(e.data)
+		return nil
+	}
+	_, err := w.Write(e.data)
+	return err
+}
+
+func (v *Value) encoding(id runtime.Identifier) *encoding {
+	for {
+		first := v.encodings.Load()
+		for e := first; e != nil; e = e.next {
+			if e.id == id {
+				return e
+			}
+		}
+		if e := (&encoding{id: id, next: first}); v.encodings.CompareAndSwap(first, e) {
+			return e
+		}
+	}
+}
+
+func (p *Pool) hold(v *Value, size int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.held = append(p.held, held{v, size, time.Now()})
+	for p.bytes += size; p.bytes > budget; {
+		p.dropOldest()
+	}
+}
+
+// Expire drops the encodings that have had their time.
+func (p *Pool) Expire(now time.Time) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for len(p.held) > 0 && now.Sub(p.held[0].since) >= lifetime {
+		p.dropOldest()
+	}
+	if len(p.held) == 0 {
+		p.held = nil
+	}
+}
+
+// Clear drops them all.
+func (p *Pool) Clear() { p.Expire(time.Now().Add(lifetime)) }
+
+func (p *Pool) dropOldest() {
+	p.held[0].value.encodings.Store(nil)
+	p.bytes -= p.held[0].bytes
+	p.held[0] = held{}
+	p.held = p.held[1:]
+}
