@@ -1,0 +1,114 @@
+// Command freshet serves custom resources from Freshet, and probes etcd clusters.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/url"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/pflag"
+	"google.golang.org/grpc/grpclog"
+	"k8s.io/apiserver/pkg/storage/storagebackend"
+	"k8s.io/klog/v2"
+)
+
+const usage = `Usage:
+  freshet serve [flags]   run an apiserver for custom resources
+  freshet probe [flags]   tell what an etcd cluster can do
+
+"freshet COMMAND --help" lists the flags.
+`
+
+// usageError is a mistake on the command line.
+type usageError struct{ error }
+
+func main() {
+	// gRPC logs each failed connection attempt, which Freshet reports itself.
+	grpclog.SetLoggerV2(grpclog.NewLoggerV2(io.Discard, io.Discard, io.Discard))
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // a second signal kills
+	err := run(ctx, os.Args[1:])
+	klog.Flush()
+	if err == nil || errors.Is(err, pflag.ErrHelp) {
+		return
+	}
+	fmt.Fprintln(os.Stderr, "freshet:", strings.ReplaceAll(err.Error(), "\n", ": "))
+	if errors.As(err, new(usageError)) {
+		os.Exit(2)
+	}
+	os.Exit(1)
+}
+
+func run(ctx context.Context, args []string) error {
+	if len(args) == 0 {
+		return usageError{errors.New(`no command given: use "serve" or "probe"`)}
+	}
+	switch args[0] {
+	case "serve":
+		return serve(ctx, args[1:])
+	case "probe":
+		return probeEtcd(ctx, args[1:])
+	case "help", "-h", "--help":
+		_, err := fmt.Print(usage)
+		return err
+	}
+	return usageError{fmt.Errorf(`unknown command %q: use "serve" or "probe"`, args[0])}
+}
+
+// newFlags has kube-apiserver's flags for reaching etcd.
+func newFlags(command string, etcd *storagebackend.TransportConfig) *pflag.FlagSet {
+	flags := pflag.NewFlagSet(command, pflag.ContinueOnError)
+	flags.SortFlags = false
+	flags.Usage = func() { fmt.Printf("Usage: freshet %s [flags]\n\n%s", command, flags.FlagUsages()) }
+	flags.StringSliceVar(&etcd.ServerList, "etcd-servers", nil, "etcd `URLs`, separated by commas")
+	flags.StringVar(&etcd.TrustedCAFile, "etcd-cafile", "", "`file` with the authority that signed etcd's certificate")
+	flags.StringVar(&etcd.CertFile, "etcd-certfile", "", "`file` with the client certificate for etcd")
+	flags.StringVar(&etcd.KeyFile, "etcd-keyfile", "", "`file` with that certificate's key")
+	return flags
+}
+
+func parse(flags *pflag.FlagSet, args []string, etcd *storagebackend.TransportConfig) error {
+	err := flags.Parse(args)
+	switch {
+	case errors.Is(err, pflag.ErrHelp):
+		return err
+	case err != nil:
+	case flags.NArg() > 0:
+		err = fmt.Errorf("unexpected argument %q", flags.Arg(0))
+	case (etcd.CertFile == "") != (etcd.KeyFile == ""):
+		err = errors.New("--etcd-certfile and --etcd-keyfile go together")
+	case len(etcd.ServerList) == 0 && flags.Changed("etcd-servers"):
+		err = errors.New("--etcd-servers is empty")
+	case len(etcd.ServerList) == 0 && etcd.CertFile+etcd.TrustedCAFile != "":
+		err = errors.New("the etcd TLS flags need --etcd-servers")
+	}
+	for _, server := range etcd.ServerList {
+		if err == nil && !isEndpoint(server) {
+			err = fmt.Errorf("--etcd-servers: %q is not a URL such as https://HOST:PORT", server)
+		}
+	}
+	if err != nil {
+		return usageError{err}
+	}
+	return nil
+}
+
+func isEndpoint(server string) bool {
+	if !strings.Contains(server, "://") {
+		server = "http://" + server
+	}
+	u, err := url.Parse(server)
+	if err != nil {
+		return false
+	}
+	if u.Scheme == "unix" || u.Scheme == "unixs" {
+		return u.Host+u.Path != ""
+	}
+	return (u.Scheme == "http" || u.Scheme == "https") && u.Hostname() != ""
+}

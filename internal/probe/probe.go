@@ -1,0 +1,180 @@
+// Package probe reports what each endpoint of an etcd cluster can do. It only reads.
+package probe
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"sync"
+	"text/tabwriter"
+	"time"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"k8s.io/apiserver/pkg/storage/storagebackend"
+
+	"github.com/freshet-io/freshet/feature"
+	"github.com/freshet-io/freshet/internal/etcdconn"
+)
+
+const (
+	// key is read and watched, and need not exist.
+	key        = "/freshet/probe"
+	roundTrips = 9
+	// resendAfter is long, so that a slow answer is not taken for the next one's.
+	resendAfter = 250 * time.Millisecond
+)
+
+// Endpoint is what was found at one endpoint.
+type Endpoint struct {
+	Endpoint    string `json:"endpoint"`
+	Version     string `json:"version,omitempty"`
+	WatchList   bool   `json:"watchList"`
+	RangeStream bool   `json:"rangeStream"`
+	// ProgressMillis is the median round trip of a progress request. None is
+	// sent to an etcd that is too old.
+	ProgressMillis float64 `json:"progressRoundTripMillis,omitempty"`
+	Error          string  `json:"error,omitempty"`
+}
+
+// Report is what was found in a cluster.
+type Report struct {
+	Endpoints []Endpoint `json:"endpoints"`
+	// WatchList says whether a cache on these endpoints serves watch-lists.
+	WatchList bool   `json:"watchList"`
+	Reason    string `json:"reason,omitempty"`
+}
+
+// Run probes each endpoint. It fails only for a transport that cannot be set up.
+func Run(ctx context.Context, transport storagebackend.TransportConfig) (Report, error) {
+	report := Report{Endpoints: make([]Endpoint, len(transport.ServerList))}
+	var probing sync.WaitGroup
+	defer probing.Wait()
+	for i, server := range transport.ServerList {
+		one := transport
+		one.ServerList = []string{server}
+		client, err := etcdconn.Dial(one)
+		if err != nil {
+			return Report{}, err
+		}
+		probing.Go(func() {
+			defer func() { _ = client.Close() }()
+			found := &report.Endpoints[i]
+			found.Endpoint = server
+			if err := found.probe(ctx, client.Client); err != nil {
+				found.Error = err.Error()
+			}
+		})
+	}
+	probing.Wait()
+
+	versions := map[string]string{}
+	for _, e := range report.Endpoints {
+		if e.Version != "" {
+			versions[e.Endpoint] = e.Version
+		}
+	}
+	verdict := feature.ForEtcd(versions)
+	report.WatchList, report.Reason = verdict.State == feature.Supported, verdict.Reason
+	if report.WatchList && !slices.ContainsFunc(report.Endpoints, func(e Endpoint) bool { return e.WatchList }) {
+		report.WatchList, report.Reason = false, "no endpoint answered a progress request"
+	}
+	return report, nil
+}
+
+func (e *Endpoint) probe(ctx context.Context, client *clientv3.Client) error {
+	member, err := etcdconn.Ask(ctx, client, e.Endpoint)
+	if member.Version == "" {
+		return err
+	}
+	if e.Version = member.Version; err != nil {
+		return err
+	}
+	stream, err := pb.NewKVClient(client.ActiveConnection()).RangeStream(ctx, &pb.RangeRequest{Key: []byte(key)})
+	for err == nil {
+		_, err = stream.Recv()
+	}
+	if e.RangeStream = errors.Is(err, io.EOF); !e.RangeStream && status.Code(err) != codes.Unimplemented {
+		return fmt.Errorf("trying RangeStream: %w", err)
+	}
+	if feature.ForEtcd(map[string]string{e.Endpoint: e.Version}).State != feature.Supported {
+		return nil
+	}
+	median, err := measureProgress(ctx, client)
+	if err != nil {
+		return fmt.Errorf("requesting progress: %w", err)
+	}
+	e.WatchList, e.ProgressMillis = true, float64(median.Microseconds())/1000
+	return nil
+}
+
+func measureProgress(ctx context.Context, client *clientv3.Client) (time.Duration, error) {
+	now, err := client.Get(ctx, key)
+	if err != nil {
+		return 0, err
+	}
+	// A watch from the next revision would get no answer until someone writes.
+	w, err := etcdconn.OpenWatch(ctx, client, &pb.WatchCreateRequest{Key: []byte(key), StartRevision: now.Header.Revision})
+	if err != nil {
+		return 0, err
+	}
+	var receiver sync.WaitGroup
+	defer receiver.Wait()
+	defer w.Close()
+	answers, failed := make(chan struct{}, 1), make(chan error, 1)
+	receiver.Go(func() {
+		for {
+			if _, err := w.Next(); err != nil {
+				failed <- err
+				return
+			}
+			select {
+			case answers <- struct{}{}:
+			default:
+			}
+		}
+	})
+
+	var took []time.Duration
+	for len(took) < roundTrips {
+		began := time.Now()
+		_ = w.RequestProgress() // the receiver learns of a failure
+		select {
+		case <-answers:
+			took = append(took, time.Since(began))
+		case <-time.After(resendAfter):
+		case err := <-failed:
+			return 0, err
+		}
+	}
+	slices.Sort(took)
+	return took[len(took)/2], nil
+}
+
+// WriteTable prints the report for a person.
+func (r Report) WriteTable(out io.Writer) error {
+	yes := map[bool]string{true: "yes", false: "no"}
+	rows := []string{"ENDPOINT\tVERSION\tWATCH-LIST\tRANGESTREAM\tPROGRESS RTT"}
+	for _, e := range r.Endpoints {
+		row := []string{e.Endpoint, e.Version, yes[e.WatchList], yes[e.RangeStream], "-"}
+		if e.Version == "" {
+			row = []string{e.Endpoint, "-", "-", "-", "-"}
+		} else if e.WatchList {
+			row[4] = fmt.Sprintf("%.2f ms", e.ProgressMillis)
+		}
+		if e.Error != "" {
+			row = append(row, e.Error)
+		}
+		rows = append(rows, strings.Join(row, "\t"))
+	}
+	table := tabwriter.NewWriter(out, 0, 0, 3, ' ', 0)
+	if _, err := fmt.Fprintln(table, strings.Join(rows, "\n")); err != nil {
+		return err
+	}
+	return table.Flush()
+}

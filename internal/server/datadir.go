@@ -1,0 +1,165 @@
+package server
+
+import (
+	"crypto/rand"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"go.etcd.io/etcd/client/pkg/v3/fileutil"
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+	certutil "k8s.io/client-go/util/cert"
+)
+
+// What a data directory holds. Later releases must go on reading all of it.
+const (
+	lockFile       = "lock"
+	etcdDir        = "etcd"
+	socketDir      = "run"
+	tokenFile      = "token"
+	servingFile    = "serving.pem" // the certificates and the key, in one file so that they change together
+	caFile         = "ca.crt"
+	kubeconfigFile = "kubeconfig"
+)
+
+const (
+	// renewBefore is how long before its end a certificate is replaced at start.
+	renewBefore = 90 * 24 * time.Hour
+	// maxSocketPath is the limit on the strictest Unix.
+	maxSocketPath = 100
+)
+
+// dataDir is a directory that this process has locked.
+type dataDir struct {
+	path string
+	lock *fileutil.LockedFile
+}
+
+func openDataDir(path string) (*dataDir, error) {
+	path, err := filepath.Abs(path)
+	if err == nil {
+		err = os.MkdirAll(path, 0o700)
+	}
+	d := &dataDir{path: path}
+	if err == nil {
+		d.lock, err = fileutil.TryLockFile(d.file(lockFile), os.O_WRONLY|os.O_CREATE, 0o600)
+	}
+	if errors.Is(err, fileutil.ErrLocked) {
+		return nil, fmt.Errorf("the data directory %s is in use by another process", path)
+	} else if err != nil {
+		return nil, fmt.Errorf("the data directory %s is not writable: %w", path, err)
+	}
+	return d, nil
+}
+
+func (d *dataDir) file(name string) string { return filepath.Join(d.path, name) }
+
+// private makes a subdirectory that only the owner can enter, whatever the mode of d.
+func (d *dataDir) private(name string) (string, error) {
+	if err := os.MkdirAll(d.file(name), 0o700); err != nil {
+		return "", err
+	}
+	return d.file(name), os.Chmod(d.file(name), 0o700)
+}
+
+// socket returns an address that only the owner can reach.
+func (d *dataDir) socket() (address url.URL, remove func(), err error) {
+	const name = "etcd.sock"
+	var dir string
+	if path := filepath.Join(d.file(socketDir), name); len(path) <= maxSocketPath && (&url.URL{Path: path}).EscapedPath() == path {
+		dir, err = d.private(socketDir)
+	} else {
+		dir, err = os.MkdirTemp("", "freshet")
+	}
+	path := filepath.Join(dir, name)
+	return url.URL{Scheme: "unix", Path: path}, func() { _, _ = os.Remove(path), os.Remove(dir) }, err
+}
+
+// write replaces a file in one step, so that a crash leaves the old or the new.
+func (d *dataDir) write(name string, data []byte) error {
+	f, err := os.CreateTemp(d.path, name+".*") // mode 0600
+	if err != nil {
+		return err
+	}
+	_, err = f.Write(data)
+	if err = errors.Join(err, f.Sync(), f.Close()); err == nil {
+		err = os.Rename(f.Name(), d.file(name))
+	}
+	if err != nil {
+		_ = os.Remove(f.Name())
+	}
+	return err
+}
+
+// credentials outlast a restart, so that clients need no new kubeconfig.
+type credentials struct {
+	token   string
+	serving []byte // PEM: the certificates, then the key
+	ca      []byte
+}
+
+func (d *dataDir) credentials(host string) (c credentials, err error) {
+	token, err := os.ReadFile(d.file(tokenFile))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return c, err
+	}
+	if c.token = strings.TrimSpace(string(token)); c.token == "" {
+		c.token = rand.Text()
+		if err := d.write(tokenFile, []byte(c.token+"\n")); err != nil {
+			return c, err
+		}
+	}
+
+	if c.serving, err = os.ReadFile(d.file(servingFile)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return c, err
+	}
+	if !serves(c.serving, host) {
+		names := []string{"localhost"}
+		if name, err := os.Hostname(); err == nil {
+			names = append(names, name)
+		}
+		certs, key, err := certutil.GenerateSelfSignedCertKey(host, []net.IP{net.IPv4(127, 0, 0, 1), net.IPv6loopback}, names)
+		if err != nil {
+			return c, err
+		}
+		c.serving = append(certs, key...)
+		if err := d.write(servingFile, c.serving); err != nil {
+			return c, err
+		}
+	}
+	chain, err := certutil.ParseCertsPEM(c.serving)
+	if err != nil {
+		return c, err
+	}
+	if c.ca, err = certutil.EncodeCertificates(chain[len(chain)-1]); err != nil {
+		return c, err
+	}
+	return c, d.write(caFile, c.ca)
+}
+
+func serves(pem []byte, host string) bool {
+	pair, err := tls.X509KeyPair(pem, pem)
+	return err == nil && pair.Leaf.VerifyHostname(host) == nil && time.Until(pair.Leaf.NotAfter) > renewBefore
+}
+
+func (d *dataDir) writeKubeconfig(server string, c credentials) error {
+	const name = "freshet"
+	config := clientcmdapi.NewConfig()
+	config.Clusters[name] = &clientcmdapi.Cluster{Server: server, CertificateAuthorityData: c.ca}
+	config.AuthInfos[name] = &clientcmdapi.AuthInfo{Token: c.token}
+	config.Contexts[name] = &clientcmdapi.Context{Cluster: name, AuthInfo: name}
+	config.CurrentContext = name
+	data, err := clientcmd.Write(*config)
+	if err != nil {
+		return err
+	}
+	return d.write(kubeconfigFile, data)
+}

@@ -1,0 +1,227 @@
+// Package server is a standalone apiserver for custom resources, stored in Freshet.
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+
+	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
+	"k8s.io/apiserver/pkg/registry/generic"
+	"k8s.io/apiserver/pkg/storage/storagebackend"
+	"k8s.io/client-go/rest"
+
+	"github.com/freshet-io/freshet/internal/embedded"
+	"github.com/freshet-io/freshet/internal/etcdconn"
+	"github.com/freshet-io/freshet/internal/group"
+)
+
+const (
+	reachTimeout = 4 * time.Second
+	// progressEvery keeps quiet resources ahead of compaction on the embedded etcd.
+	progressEvery = 5 * time.Second
+)
+
+// Options configures the server.
+type Options struct {
+	DataDir string
+	Listen  string
+	// Etcd is the cluster to use. Without servers, one is embedded.
+	Etcd         storagebackend.TransportConfig
+	EtcdPrefix   string
+	CompactEvery time.Duration
+	// Storage chooses the storage layer.
+	Storage func(generic.RESTOptionsGetter) generic.RESTOptionsGetter
+	// Out is told how to reach the server, once that is ready.
+	Out io.Writer
+}
+
+// Run serves until ctx ends. What can be checked is checked before anything is
+// logged, so that a failure to start is one line.
+func Run(ctx context.Context, opts Options) error {
+	listener, host, err := listen(opts.Listen)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = listener.Close() }()
+	dir, err := openDataDir(opts.DataDir)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = dir.lock.Close() }()
+
+	var etcdStopped <-chan struct{}
+	if len(opts.Etcd.ServerList) == 0 {
+		var stop func()
+		if opts.Etcd.ServerList, etcdStopped, stop, err = embed(dir); err != nil {
+			return fmt.Errorf("starting the embedded etcd in %s: %w", dir.file(etcdDir), err)
+		}
+		defer stop()
+	} else if err := reach(ctx, opts.Etcd); err != nil {
+		return err
+	}
+	creds, err := dir.credentials(host)
+	if err != nil {
+		return fmt.Errorf("preparing credentials in %s: %w", dir.path, err)
+	}
+	server, err := assemble(opts, listener, creds)
+	if err != nil {
+		return err
+	}
+
+	// The server takes a cancellation during its start for a fatal error, so it
+	// gets one only once it is ready. Before that it has promised nothing.
+	serving, shutDown := context.WithCancel(context.Background())
+	done := make(chan error, 1)
+	go func() { done <- server.PrepareRun().RunWithContext(serving) }()
+	ready := make(chan error, 1)
+	go func() { ready <- awaitReady(ctx, server.LoopbackClientConfig) }()
+	started := false
+	defer func() {
+		if started {
+			shutDown()
+			<-done
+		}
+	}()
+	for {
+		select {
+		case err := <-ready:
+			if started = err == nil; !started {
+				return ignoreAfter(ctx, err)
+			}
+			address := "https://" + net.JoinHostPort(host, strconv.Itoa(listener.Addr().(*net.TCPAddr).Port))
+			if err := announce(opts.Out, dir, address, creds); err != nil {
+				return err
+			}
+		case err := <-done:
+			started = false
+			shutDown()
+			return errors.Join(errors.New("the server stopped"), err)
+		case <-etcdStopped:
+			return errors.New("the embedded etcd stopped")
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
+
+func ignoreAfter(ctx context.Context, err error) error {
+	if ctx.Err() != nil {
+		return nil
+	}
+	return err
+}
+
+// listen also returns the host by which a local client reaches the listener.
+func listen(address string) (net.Listener, string, error) {
+	host, _, err := net.SplitHostPort(address)
+	if err != nil {
+		return nil, "", fmt.Errorf("--listen %q is not HOST:PORT", address)
+	}
+	if host == "" {
+		host = "127.0.0.1" // every interface must be asked for by name
+		address = host + address
+	}
+	listener, err := net.Listen("tcp", address)
+	if err != nil {
+		return nil, "", fmt.Errorf("--listen %s: %w", address, err)
+	}
+	if net.ParseIP(host).IsUnspecified() {
+		host = "127.0.0.1"
+	}
+	return listener, host, nil
+}
+
+func embed(dir *dataDir) (servers []string, stopped <-chan struct{}, stop func(), err error) {
+	data, err := dir.private(etcdDir)
+	if err != nil {
+		return nil, nil, nil, err
+	}
+	socket, remove, err := dir.socket()
+	if err != nil {
+		return nil, nil, nil, err
+	}
+	// etcd logs a failure to start, which is returned anyway, and logs its
+	// listeners' end as an error. In between, its errors are worth reading.
+	level := zap.NewAtomicLevelAt(zapcore.FatalLevel)
+	logger := zap.New(zapcore.NewCore(zapcore.NewConsoleEncoder(zap.NewDevelopmentEncoderConfig()), os.Stderr, level))
+	member, err := embedded.Start(embedded.Config{Dir: data, Listen: socket, ProgressEvery: progressEvery, Logger: logger.Named("etcd")})
+	if err != nil {
+		remove()
+		return nil, nil, nil, err
+	}
+	level.SetLevel(zapcore.ErrorLevel)
+	return []string{socket.String()}, member.Server.StopNotify(), func() {
+		level.SetLevel(zapcore.FatalLevel)
+		member.Close()
+		remove()
+	}, nil
+}
+
+// reach checks that the cluster answers a read.
+func reach(ctx context.Context, transport storagebackend.TransportConfig) error {
+	client, err := etcdconn.Dial(transport)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = client.Close() }()
+	attempt, cancel := context.WithTimeout(ctx, reachTimeout)
+	defer cancel()
+	if _, err = client.KV.Get(attempt, "health"); err == nil {
+		return nil
+	}
+	// A read only times out. Asking an endpoint tells why.
+	attempt, cancel = context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	if _, why := etcdconn.Ask(attempt, client.Client, transport.ServerList[0]); why != nil {
+		err = why
+	}
+	return fmt.Errorf("etcd at %s is unreachable: %w", strings.Join(transport.ServerList, ","), err)
+}
+
+func awaitReady(ctx context.Context, loopback *rest.Config) error {
+	client, err := rest.HTTPClientFor(loopback)
+	if err != nil {
+		return err
+	}
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, loopback.Host+"/readyz", nil)
+	if err != nil {
+		return err
+	}
+	for group.Sleep(ctx, 50*time.Millisecond) {
+		if resp, err := client.Do(req); err == nil {
+			if _ = resp.Body.Close(); resp.StatusCode == http.StatusOK {
+				return nil
+			}
+		}
+	}
+	return ctx.Err()
+}
+
+func announce(out io.Writer, dir *dataDir, address string, creds credentials) error {
+	if err := dir.writeKubeconfig(address, creds); err != nil {
+		return fmt.Errorf("writing the kubeconfig: %w", err)
+	}
+	_, err := fmt.Fprintf(out, "Freshet is ready at %s\n  kubectl --kubeconfig %s get crds\n  curl --cacert %s -H \"Authorization: Bearer $(cat %s)\" %s\n",
+		address, quote(dir.file(kubeconfigFile)), quote(dir.file(caFile)), quote(dir.file(tokenFile)), quote(address+"/apis"))
+	return err
+}
+
+var plainWord = regexp.MustCompile(`^[\w./:-]+$`)
+
+// quote makes s one word for a POSIX shell.
+func quote(s string) string {
+	if plainWord.MatchString(s) {
+		return s
+	}
+	return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'"
+}
