@@ -1,0 +1,16 @@
+package cacher_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/freshet-io/freshet/internal/conformance"
+	"github.com/freshet-io/freshet/internal/fixture"
+)
+
+func TestMain(m *testing.M) { fixture.Main(m) }
+
+func TestConformance(t *testing.T) {
+	require.Equal(t, 51, conformance.Run(t, conformance.Cached, "", fixture.Etcd))
+}

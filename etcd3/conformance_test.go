@@ -1,0 +1,16 @@
+package etcd3_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/freshet-io/freshet/internal/conformance"
+	"github.com/freshet-io/freshet/internal/fixture"
+)
+
+func TestMain(m *testing.M) { fixture.Main(m) }
+
+func TestConformance(t *testing.T) {
+	require.Equal(t, 59, conformance.Run(t, conformance.Raw, "", fixture.Etcd))
+}

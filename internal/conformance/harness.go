@@ -1,0 +1,145 @@
+// Package conformance runs k8s.io/apiserver's storage tests, unmodified, on
+// Freshet's etcd store and on its cache.
+package conformance
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"go.etcd.io/etcd/client/v3/kubernetes"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/apis/example"
+	apistorage "k8s.io/apiserver/pkg/storage"
+	suite "k8s.io/apiserver/pkg/storage/testing"
+	"k8s.io/apiserver/pkg/storage/value"
+
+	"github.com/freshet-io/freshet/etcd3"
+	"github.com/freshet-io/freshet/internal/corrupt"
+	"github.com/freshet-io/freshet/internal/fixture"
+)
+
+const storedPrefix = "test!"
+
+var errCorrupt = corrupt.Mark(errors.New("bits flipped"))
+
+// subject is a store under test, with the hooks that the suite asks for.
+type subject struct {
+	apistorage.Interface
+	cached      bool
+	prefix      string
+	client      *kubernetes.Client
+	lists       *suite.KubernetesRecorder
+	reads       *suite.KVRecorder
+	original    *suite.PrefixTransformer
+	transformer swappable
+	codec       failingCodec
+}
+
+func newSubject(t *testing.T, server string, cached bool) *subject {
+	s := &subject{cached: cached, client: fixture.Client(t, server), original: suite.NewPrefixTransformer([]byte(storedPrefix), false)}
+	s.lists = suite.NewKubernetesRecorder(s.client.Kubernetes)
+	s.reads = suite.NewKVRecorder(s.client.KV, s.lists)
+	s.client.Kubernetes, s.client.KV = s.lists, s.reads
+	s.transformer.set(s.original)
+	s.codec.Codec = fixture.Codec
+
+	config := fixture.Config()
+	if !cached {
+		config.Prefix = ""
+	}
+	s.prefix, config.Codec, config.Transformer = config.Prefix, &s.codec, &s.transformer
+	config.LeaseManagerConfig.ReuseDurationSeconds = 1
+	store, err := etcd3.New(s.client, config, etcd3.Resource{Prefix: "/pods/", New: fixture.NewPod})
+	require.NoError(t, err)
+	t.Cleanup(store.Close)
+	if s.Interface = store; cached {
+		cache := fixture.CacheConfig(store)
+		cache.ResourcePrefix = "/pods/"
+		s.Interface = fixture.Cache(t, cache)
+	}
+	return s
+}
+
+func (s *subject) UpdatePrefixTransformer(modify suite.PrefixTransformerModifier) func() {
+	return s.UpdateTransformer(func(value.Transformer) value.Transformer {
+		return modify(suite.NewPrefixTransformer([]byte(storedPrefix), false))
+	})
+}
+
+func (s *subject) UpdateTransformer(modify suite.TransformerModifier) func() {
+	s.transformer.set(modify(s.original))
+	return func() { s.transformer.set(s.original) }
+}
+
+func (s *subject) failTransformer(fail bool) {
+	if s.transformer.set(s.original); fail {
+		s.transformer.set(suite.NewPrefixTransformer([]byte("another"), false))
+	}
+}
+
+func (s *subject) touch(_ context.Context, t *testing.T) int64 { return fixture.Touch(t, s.client) }
+
+func (s *subject) compact(_ context.Context, t *testing.T, resourceVersion string) {
+	if s.cached {
+		// Not to have the compaction overtake the feed, which is another test's subject.
+		fixture.List(t, s, fixture.At(resourceVersion, ""))
+	}
+	fixture.Compact(t, s.client, fixture.Revision(t, resourceVersion), s)
+}
+
+// checkStored checks what a write left in etcd.
+func (s *subject) checkStored(ctx context.Context, t *testing.T, key string) {
+	resp, err := s.client.KV.Get(ctx, s.prefix+key)
+	require.NoError(t, err)
+	require.Len(t, resp.Kvs, 1)
+	stored, err := runtime.Decode(fixture.Codec, resp.Kvs[0].Value[len(storedPrefix):])
+	require.NoError(t, err)
+	require.Empty(t, stored.(*example.Pod).ResourceVersion)
+	require.Empty(t, stored.(*example.Pod).SelfLink) //nolint:staticcheck // the suite sets it
+}
+
+// checkCalls checks that an uncached list decodes no more than it must, and doubles its pages.
+func (s *subject) checkCalls() suite.CallsValidation {
+	if s.cached {
+		return nil // the feed decodes too
+	}
+	return func(t *testing.T, page, objects uint64) {
+		require.Equal(t, objects, s.original.GetReadsAndReset(), "objects decoded")
+		calls := uint64(1)
+		for read := uint64(1); page > 0 && read < objects; calls++ {
+			page *= 2
+			read += page
+		}
+		require.Equal(t, calls, s.reads.GetReadsAndReset()+s.reads.GetStreamReadsAndReset(), "calls to etcd")
+	}
+}
+
+type swappable struct {
+	current atomic.Pointer[value.Transformer]
+}
+
+func (s *swappable) set(t value.Transformer) { s.current.Store(&t) }
+
+func (s *swappable) TransformFromStorage(ctx context.Context, data []byte, key value.Context) ([]byte, bool, error) {
+	return (*s.current.Load()).TransformFromStorage(ctx, data, key)
+}
+
+func (s *swappable) TransformToStorage(ctx context.Context, data []byte, key value.Context) ([]byte, error) {
+	return (*s.current.Load()).TransformToStorage(ctx, data, key)
+}
+
+type failingCodec struct {
+	runtime.Codec
+	failing atomic.Bool
+}
+
+func (c *failingCodec) Decode(data []byte, kind *schema.GroupVersionKind, into runtime.Object) (runtime.Object, *schema.GroupVersionKind, error) {
+	if c.failing.Load() {
+		return nil, nil, errors.New("decoding was made to fail")
+	}
+	return c.Codec.Decode(data, kind, into)
+}
