@@ -11,6 +11,7 @@ import (
 	"github.com/freshet-io/freshet/feature"
 	"github.com/freshet-io/freshet/internal/eventlog"
 	"github.com/freshet-io/freshet/internal/group"
+	"github.com/freshet-io/freshet/internal/index"
 	"github.com/freshet-io/freshet/internal/stream"
 	"github.com/freshet-io/freshet/storage"
 )
@@ -41,6 +42,7 @@ type segment struct {
 	after, through int64
 	records        []*eventlog.Record
 	used           time.Time
+	faulty         bool // a fault may pass, so use does not keep the segment alive
 }
 
 func (s *segment) serves(position int64) bool { return s.after <= position && position < s.through }
@@ -80,7 +82,9 @@ func (u *catchUp) join(position int64, startReader func()) *waiter {
 	w := &waiter{position: position, done: make(chan struct{})}
 	for _, s := range u.segments {
 		if s.serves(position) {
-			w.segment, s.used = s, time.Now()
+			if w.segment = s; !s.faulty {
+				s.used = time.Now()
+			}
 			close(w.done)
 			return w
 		}
@@ -184,7 +188,7 @@ func (c *Cacher) fillSegment(ctx context.Context, s *segment, floor int64) error
 	defer feed.Close()
 	ask := time.NewTicker(gatherTime)
 	defer ask.Stop()
-	for bytes := int64(0); s.through < floor; {
+	for bytes := int64(0); s.through < floor && bytes < segmentBytes; {
 		select {
 		case <-ask.C:
 			feed.RequestProgress()
@@ -192,31 +196,33 @@ func (c *Cacher) fillSegment(ctx context.Context, s *segment, floor int64) error
 			if !ok {
 				return feed.Err()
 			}
+			// A batch is taken whole: it has been decoded already.
 			for _, revision := range revisions {
 				// Past the floor, the log is the one source.
 				if revision.Number <= floor && revision.Number > s.through && len(revision.Changes) > 0 {
-					record := c.record(revision)
-					s.records, bytes = append(s.records, record), bytes+2*record.Cost()
+					bytes += s.add(revision, c.entry)
 				}
-				if s.through = min(max(s.through, revision.Number), floor); bytes > segmentBytes {
-					return nil
-				}
+				s.through = min(max(s.through, revision.Number), floor)
 			}
 		}
 	}
 	return nil
 }
 
-func (c *Cacher) record(revision storage.Revision) *eventlog.Record {
+// add appends a revision, and returns the estimated memory of that.
+func (s *segment) add(revision storage.Revision, entry func(storage.Item) *index.Entry) (bytes int64) {
 	record := &eventlog.Record{Revision: revision.Number, Changes: make([]eventlog.Change, len(revision.Changes))}
 	for i, change := range revision.Changes {
 		logged := &record.Changes[i]
 		if logged.Key = change.Key; change.Previous != nil {
-			logged.Old = c.entry(*change.Previous)
+			logged.Old = entry(*change.Previous)
 		}
 		if change.Item != nil {
-			logged.New = c.entry(*change.Item)
+			logged.New = entry(*change.Item)
 		}
+		bytes += logged.New.Heap()
+		s.faulty = s.faulty || logged.Fault() != nil
 	}
-	return record
+	s.records = append(s.records, record)
+	return bytes + record.Cost()
 }

@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
 
+	"github.com/freshet-io/freshet/feature"
 	"github.com/freshet-io/freshet/internal/index"
 	"github.com/freshet-io/freshet/internal/request"
 	"github.com/freshet-io/freshet/storage"
@@ -21,6 +22,8 @@ const (
 	// healFailures ends a round of retries: a webhook that is down fails them all.
 	healFailures = 8
 	lastHeal     = 5 * time.Second
+	// healRound is how long retries go on before their results are published.
+	healRound = 5 * time.Second
 
 	maxIndexes = 8
 	// An index goes after indexLifetime without use, or after indexGrace if its
@@ -38,6 +41,7 @@ type chores struct {
 
 	nextCheck time.Time
 	compacted int64 // as of the last check
+	stillAt   *view // the view at the last tick
 
 	nextHeal  time.Time
 	healPause time.Duration
@@ -64,6 +68,7 @@ func (c *chores) run() {
 			ctx, cancel := context.WithTimeout(c.era.ctx, choreTimeout)
 			c.heal(ctx, now)
 			c.check(ctx, now)
+			c.checkCompaction(ctx)
 			c.dropIndex(now.Add(-indexLifetime))
 			cancel()
 		}
@@ -79,26 +84,41 @@ func (c *chores) edit(apply func(*core)) {
 	}
 }
 
-// check compares keys and revisions with the backend's, periodically and after
-// each compaction: old etcd can lose a deletion to one.
+// check compares keys and revisions with the backend's.
 func (c *chores) check(ctx context.Context, now time.Time) {
-	v, compacted := c.view.Load(), c.backend.CompactRevision()
-	due := now.After(c.nextCheck)
-	if passed := compacted != c.compacted && v.revision >= compacted; !c.gates.PeriodicCheck || !v.live() || !due && !passed {
+	if !c.gates.PeriodicCheck || !c.view.Load().live() || now.Before(c.nextCheck) {
 		return
 	}
-	if due {
-		if fresh, err := c.await(ctx, request.Age{Latest: true}); err == nil {
-			v = fresh
-		}
-		c.nextCheck = now.Add(wait.Jitter(checkEvery, 0.2))
+	c.nextCheck = now.Add(wait.Jitter(checkEvery, 0.2))
+	v, err := c.await(ctx, request.Age{Latest: true})
+	if err != nil {
+		v = c.view.Load()
 	}
-	if v.revision < compacted {
-		return
-	}
-	c.compacted = compacted
 	// A compaction only prevents this check: the feed is unbroken.
 	if d := asDivergence(c.compare(ctx, v.state, v.revision, false)); d != nil && d.cause != causeCompacted {
+		c.era.end(d)
+	}
+}
+
+// checkCompaction compares them after each compaction too, because old etcd can
+// lose a deletion to one. It leaves the cache where it is.
+func (c *chores) checkCompaction(ctx context.Context) {
+	v, compacted := c.view.Load(), c.backend.CompactRevision()
+	still := v == c.stillAt
+	if c.stillAt = v; compacted == c.compacted || !v.live() {
+		return
+	}
+	// A quiet cache may never reach the compaction. Where progress cannot tell
+	// that from a lost deletion, its content must be what etcd had then.
+	behind := v.revision < compacted
+	if status, _ := c.config.Features.RequestWatchProgress(); behind && (!still || status.State != feature.Unsupported) {
+		return
+	}
+	d := asDivergence(c.compare(ctx, v.state, max(v.revision, compacted), false))
+	if behind && c.view.Load() != v {
+		return // it was only late
+	}
+	if c.compacted = compacted; d != nil && d.cause != causeCompacted {
 		c.era.end(d)
 	}
 }
@@ -113,11 +133,15 @@ func (c *chores) heal(ctx context.Context, now time.Time) {
 		return
 	}
 	var healed []storage.Item
-	failures, from := 0, c.healFrom
+	failures, from, began := 0, c.healFrom, time.Now()
 	c.healFrom = ""
 	for bad := range state.Bad(c.root, from) {
 		if bad.Fault.Retry == nil {
 			continue
+		}
+		if failures == healFailures || ctx.Err() != nil || time.Since(began) > healRound {
+			c.healFrom = bad.Key
+			break
 		}
 		item := bad.Fault.Retry(ctx)
 		if item.Err == nil {
@@ -126,10 +150,6 @@ func (c *chores) heal(ctx context.Context, now time.Time) {
 		}
 		if failures++; failures == 1 && c.healPause == 0 {
 			klog.ErrorS(item.Err, "A stored object cannot be read", "resource", c.config.GroupResource, "badObjects", state.BadLen())
-		}
-		if failures == healFailures {
-			c.healFrom = bad.Key + "\x00"
-			break
 		}
 	}
 	if c.healPause = min(max(2*c.healPause, tick/2), lastHeal); len(healed) > 0 {

@@ -9,8 +9,6 @@ import (
 	"github.com/freshet-io/freshet/internal/fixture"
 )
 
-func TestMain(m *testing.M) { fixture.Main(m) }
-
 func TestConformance(t *testing.T) {
 	require.Equal(t, 51, conformance.Run(t, conformance.Cached, "", fixture.Etcd))
 }

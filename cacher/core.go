@@ -63,16 +63,15 @@ func (c *core) apply(revision storage.Revision, now time.Time) error {
 // heal replaces bad entries by what a retry has read, unless they have been
 // overwritten since.
 func (c *core) heal(items []storage.Item) {
-	newest := int64(0)
+	healed := map[*index.Entry]*index.Entry{}
 	for _, item := range items {
 		if bad := c.tree.Get(item.Key); bad != nil && bad.Stamp == item.Stamp {
-			c.tree.Set(item.Key, c.entry(item))
-			newest = max(newest, item.Revision)
+			healed[bad] = c.entry(item)
+			c.tree.Set(item.Key, healed[bad])
 		}
 	}
-	if newest > 0 {
-		// The history has the faults in it. The backend's has not.
-		c.log.Trim(func(*eventlog.Record) bool { return true })
+	if len(healed) > 0 {
+		c.log.Heal(healed)
 		c.amend()
 	}
 }

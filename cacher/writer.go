@@ -63,9 +63,9 @@ func (c *Cacher) write(ctx context.Context) {
 	}
 }
 
-// fill starts an era. The feed is opened first: a watch from the current
-// revision is in step at once, and cannot be overtaken by a compaction while
-// the snapshot is decoded.
+// fill starts an era, and publishes its first view. The feed is opened first: a
+// watch from the current revision is in step at once and, as long as it is read,
+// cannot be overtaken by a compaction while the snapshot is decoded.
 func (c *Cacher) fill(ctx context.Context, rebuild bool) (w *writer, err error) {
 	e := &era{}
 	e.ctx, e.end = context.WithCancelCause(ctx)
@@ -82,11 +82,12 @@ func (c *Cacher) fill(ctx context.Context, rebuild bool) (w *writer, err error) 
 	if err != nil {
 		return nil, err
 	}
-	tree := index.NewBuilder()
+	tree, gathered := index.NewBuilder(), gather(feed)
 	revision, err := c.backend.Snapshot(e.ctx, c.root, func(item storage.Item) error {
 		tree.Set(item.Key, c.entry(item))
 		return nil
 	})
+	backlog := gathered()
 	if err == nil && revision < int64(current) {
 		err = errors.New("the backend went back while the cache was filling")
 	}
@@ -99,7 +100,30 @@ func (c *Cacher) fill(ctx context.Context, rebuild bool) (w *writer, err error) 
 	if e.log = w.core.log; rebuild {
 		e.barrier = revision
 	}
+	if err := w.apply(backlog); err != nil {
+		feed.Close()
+		return nil, err
+	}
 	return w, nil
+}
+
+// gather reads a feed until the function that it returns is called.
+func gather(feed storage.Feed) func() []storage.Revision {
+	result := make(chan []storage.Revision)
+	go func() {
+		var all []storage.Revision
+		for from := feed.Revisions(); ; {
+			select {
+			case revisions, ok := <-from:
+				if all = append(all, revisions...); !ok {
+					from = nil
+				}
+			case result <- all:
+				return
+			}
+		}
+	}()
+	return func() []storage.Revision { return <-result }
 }
 
 func (c *Cacher) entry(item storage.Item) *index.Entry {
@@ -110,7 +134,6 @@ func (c *Cacher) entry(item storage.Item) *index.Entry {
 func (w *writer) run() error {
 	var helpers sync.WaitGroup
 	defer helpers.Wait()
-	w.publishView()
 	helpers.Go((&chores{Cacher: w.Cacher, era: w.era, edits: w.edits}).run)
 	helpers.Go(func() { w.trim(w.era) })
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -65,6 +66,7 @@ type Probe struct {
 
 	mu       sync.Mutex
 	answers  map[string]answer // by endpoint
+	members  map[uint64]answer // by ID: behind a load balancer, an endpoint has several
 	begun    int64             // rounds
 	finished int64
 }
@@ -75,7 +77,7 @@ type answer struct {
 }
 
 func newProbe(client *clientv3.Client) *Probe {
-	return &Probe{client: client, kick: make(chan struct{}, 1), answers: map[string]answer{}}
+	return &Probe{client: client, kick: make(chan struct{}, 1), answers: map[string]answer{}, members: map[uint64]answer{}}
 }
 
 // Gate is called when a stream has opened on a member. The function that it
@@ -103,15 +105,16 @@ func (p *Probe) Gate(member uint64) func() bool {
 func (p *Probe) vouches(member uint64, round int64) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	known := false
-	for _, a := range p.answers {
-		if a.ID == member && a.round >= round {
-			return true
-		}
-		known = known || a.ID == member
+	if a, known := p.members[member]; known && (a.tooOld() || a.round >= round) {
+		return !a.tooOld()
 	}
-	// Behind a load balancer, the probe may never meet the stream's member.
-	return !known && p.finished >= round
+	// Behind a load balancer, the probe may never meet the stream's member. But
+	// an endpoint that is silent may be that member.
+	return p.finished >= round && !slices.ContainsFunc(p.client.Endpoints(), func(e string) bool { return p.answers[e].round < round })
+}
+
+func (m Member) tooOld() bool {
+	return feature.ForEtcd(map[string]string{"": m.Version}).State != feature.Supported
 }
 
 func (p *Probe) run(ctx context.Context) {
@@ -164,9 +167,9 @@ func (p *Probe) ask(ctx context.Context, endpoint string, round int64) {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.answers[endpoint] = answer{member, round}
+	p.answers[endpoint], p.members[member.ID] = answer{member, round}, answer{member, round}
 	// Bad news is published before this answer can vouch for a stream.
-	if feature.ForEtcd(map[string]string{endpoint: member.Version}).State == feature.Unsupported {
+	if member.tooOld() {
 		p.publishLocked()
 	}
 }

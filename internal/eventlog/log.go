@@ -18,12 +18,8 @@ import (
 	"github.com/freshet-io/freshet/internal/shared"
 )
 
-// What a change in the log keeps alive, by estimate: the version that it
-// replaced, decoded, and the tree nodes that the next write copied.
-const (
-	heapPerStoredByte = 7
-	heapPerChange     = 2048
-)
+// heapPerChange estimates the tree nodes that a write copies.
+const heapPerChange = 2048
 
 // Change is what a revision did to a key.
 type Change struct {
@@ -69,9 +65,7 @@ type Record struct {
 // Cost estimates the bytes that the record keeps from being freed.
 func (r *Record) Cost() (bytes int64) {
 	for i := range r.Changes {
-		if bytes += heapPerChange; r.Changes[i].Old != nil {
-			bytes += heapPerStoredByte * int64(r.Changes[i].Old.Size)
-		}
+		bytes += heapPerChange + r.Changes[i].Old.Heap()
 	}
 	return bytes
 }
@@ -144,6 +138,23 @@ func (l *Log) Amend(state *index.State) {
 	}
 }
 
+// Heal replaces entries throughout the records. The states have the old entries
+// too, so it forgets those; Amend brings the newest back.
+func (l *Log) Heal(healed map[*index.Entry]*index.Entry) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.base = nil
+	for i, s := range l.slots {
+		record := *s.Record
+		record.Changes = make([]Change, len(s.Changes))
+		for j := range s.Changes {
+			from, to := &s.Changes[j], &record.Changes[j]
+			to.Key, to.Old, to.New = from.Key, from.Old, cmp.Or(healed[from.New], from.New)
+		}
+		l.slots[i] = slot{Record: &record}
+	}
+}
+
 // Wake signals the cursors that Append has given work.
 func (l *Log) Wake() {
 	for _, c := range l.woken {
@@ -177,7 +188,7 @@ func (l *Log) after(revision int64) []slot {
 	return l.slots[i:]
 }
 
-// StateAt returns the state at a revision, or nil if that is outside the log.
+// StateAt returns the state at a revision, or nil if the log does not have it.
 func (l *Log) StateAt(revision int64) *index.State {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -53,6 +53,15 @@ func NewEntry(item storage.Item, attrs apistorage.AttrFunc) *Entry {
 	return e
 }
 
+// Heap estimates the memory of e, which may be nil.
+func (e *Entry) Heap() int64 {
+	const perStoredByte = 7
+	if e == nil {
+		return 0
+	}
+	return perStoredByte * int64(e.Size)
+}
+
 // Attribute is a label or a field, by name.
 type Attribute struct {
 	Name  string

@@ -8,27 +8,16 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"os"
 	"regexp"
 	"strconv"
 	"strings"
 	"time"
 
-	"go.uber.org/zap"
-	"go.uber.org/zap/zapcore"
 	"k8s.io/apiserver/pkg/registry/generic"
 	"k8s.io/apiserver/pkg/storage/storagebackend"
 	"k8s.io/client-go/rest"
 
-	"github.com/freshet-io/freshet/internal/embedded"
-	"github.com/freshet-io/freshet/internal/etcdconn"
 	"github.com/freshet-io/freshet/internal/group"
-)
-
-const (
-	reachTimeout = 4 * time.Second
-	// progressEvery keeps quiet resources ahead of compaction on the embedded etcd.
-	progressEvery = 5 * time.Second
 )
 
 // Options configures the server.
@@ -139,53 +128,6 @@ func listen(address string) (net.Listener, string, error) {
 		host = "127.0.0.1"
 	}
 	return listener, host, nil
-}
-
-func embed(dir *dataDir) (servers []string, stopped <-chan struct{}, stop func(), err error) {
-	data, err := dir.private(etcdDir)
-	if err != nil {
-		return nil, nil, nil, err
-	}
-	socket, remove, err := dir.socket()
-	if err != nil {
-		return nil, nil, nil, err
-	}
-	// etcd logs a failure to start, which is returned anyway, and logs its
-	// listeners' end as an error. In between, its errors are worth reading.
-	level := zap.NewAtomicLevelAt(zapcore.FatalLevel)
-	logger := zap.New(zapcore.NewCore(zapcore.NewConsoleEncoder(zap.NewDevelopmentEncoderConfig()), os.Stderr, level))
-	member, err := embedded.Start(embedded.Config{Dir: data, Listen: socket, ProgressEvery: progressEvery, Logger: logger.Named("etcd")})
-	if err != nil {
-		remove()
-		return nil, nil, nil, err
-	}
-	level.SetLevel(zapcore.ErrorLevel)
-	return []string{socket.String()}, member.Server.StopNotify(), func() {
-		level.SetLevel(zapcore.FatalLevel)
-		member.Close()
-		remove()
-	}, nil
-}
-
-// reach checks that the cluster answers a read.
-func reach(ctx context.Context, transport storagebackend.TransportConfig) error {
-	client, err := etcdconn.Dial(transport)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = client.Close() }()
-	attempt, cancel := context.WithTimeout(ctx, reachTimeout)
-	defer cancel()
-	if _, err = client.KV.Get(attempt, "health"); err == nil {
-		return nil
-	}
-	// A read only times out. Asking an endpoint tells why.
-	attempt, cancel = context.WithTimeout(ctx, time.Second)
-	defer cancel()
-	if _, why := etcdconn.Ask(attempt, client.Client, transport.ServerList[0]); why != nil {
-		err = why
-	}
-	return fmt.Errorf("etcd at %s is unreachable: %w", strings.Join(transport.ServerList, ","), err)
 }
 
 func awaitReady(ctx context.Context, loopback *rest.Config) error {

@@ -1,0 +1,30 @@
+version: "2"
+run:
+  build-tags: [e2e]
+linters:
+  default: standard
+  enable: [bodyclose, copyloopvar, depguard, errorlint, gocritic, misspell, nilerr, nolintlint, revive, unconvert, unparam, usestdlibvars]
+  settings:
+    revive:
+      rules:
+        - name: exported
+        - name: package-comments
+        - name: var-naming
+        - name: error-strings
+        - name: indent-error-flow
+        - name: receiver-naming
+    depguard:
+      rules:
+        the-cache-knows-no-etcd:
+          files: ["**/cacher/*.go", "**/view/*.go", "**/storage/*.go", "**/feature/*.go", "!$test"]
+          deny:
+            - pkg: go.etcd.io
+            - pkg: github.com/freshet-io/freshet/etcd3
+formatters:
+  enable: [gofmt, goimports]
+  settings:
+    goimports:
+      local-prefixes: [github.com/freshet-io/freshet]
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0

@@ -1,0 +1,26 @@
+GOLANGCI_LINT := v2.15.0
+TOOLS := $(CURDIR)/.tools
+LINTER := $(TOOLS)/golangci-lint-$(GOLANGCI_LINT)/golangci-lint
+
+.PHONY: test lint e2e bench
+
+# Needs only Go. The first run also builds four etcd servers.
+test:
+	go test -race -timeout 30m ./...
+	cd integration && go test -race -timeout 30m ./...
+
+lint: $(LINTER)
+	go vet ./...
+	$(LINTER) run
+	cd integration && go vet -tags e2e ./... && $(LINTER) run
+
+$(LINTER):
+	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT)
+
+# Needs kubectl, on PATH or named in KUBECTL.
+e2e:
+	cd integration && go test -race -count=1 -timeout 30m -tags e2e ./e2e
+
+# For the flags: make bench BENCH=-help
+bench:
+	@cd integration && go run ./bench $(BENCH)

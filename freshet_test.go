@@ -1,0 +1,124 @@
+package freshet_test
+
+import (
+	"context"
+	"net"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
+	"k8s.io/apiserver/pkg/apis/example"
+	genericserver "k8s.io/apiserver/pkg/server"
+	"k8s.io/apiserver/pkg/server/egressselector"
+	"k8s.io/apiserver/pkg/server/options"
+	apistorage "k8s.io/apiserver/pkg/storage"
+
+	"github.com/freshet-io/freshet"
+	"github.com/freshet-io/freshet/cacher"
+	"github.com/freshet-io/freshet/etcd3"
+	"github.com/freshet-io/freshet/internal/fixture"
+)
+
+func TestMain(m *testing.M) { fixture.Main(m) }
+
+func TestWrapFollowsTheWatchCacheFlags(t *testing.T) {
+	server := fixture.Etcd(t, 0)
+	for name, test := range map[string]struct {
+		set  func(*options.EtcdOptions)
+		want apistorage.Interface
+	}{
+		"by default":                 {func(*options.EtcdOptions) {}, &cacher.Cacher{}},
+		"--watch-cache=false":        {func(o *options.EtcdOptions) { o.EnableWatchCache = false }, &etcd3.Store{}},
+		"--watch-cache-sizes=pods#0": {func(o *options.EtcdOptions) { o.WatchCacheSizes = []string{"pods#0"} }, &etcd3.Store{}},
+		"--watch-cache-sizes=jobs#0": {func(o *options.EtcdOptions) { o.WatchCacheSizes = []string{"jobs#0"} }, &cacher.Cacher{}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			etcd := options.NewEtcdOptions(&fixture.Config(server).Config)
+			etcd.SkipHealthEndpoints = true
+			test.set(etcd)
+			config := genericserver.NewConfig(serializer.NewCodecFactory(runtime.NewScheme()))
+			require.NoError(t, etcd.ApplyTo(config))
+
+			opts, err := freshet.Wrap(freshet.Wrap(config.RESTOptionsGetter)).GetRESTOptions(fixture.Pods, nil)
+			require.NoError(t, err)
+			store, _ := fixture.Decorate(t, opts.Decorator, opts.StorageConfig)
+			require.IsType(t, test.want, store)
+			fixture.Put(t, store, "ns/a", "")
+			require.Equal(t, []string{"ns/a"}, fixture.IDs(fixture.List(t, store, fixture.At("", ""))))
+		})
+	}
+}
+
+func TestMistakesAreNamed(t *testing.T) {
+	_, err := freshet.Wrap(nil).GetRESTOptions(fixture.Pods, nil)
+	require.ErrorContains(t, err, "no getter")
+
+	build := func(prefix string, servers []string, opts ...freshet.Option) error {
+		_, _, err := freshet.Decorator(opts...)(fixture.Config(servers...), prefix, fixture.Key, fixture.NewPod, fixture.NewPodList, fixture.Attrs, nil, nil)
+		return err
+	}
+	require.ErrorContains(t, build("/pods", nil), "no etcd servers")
+	require.ErrorContains(t, build("", nil), "resource prefix")
+	require.ErrorContains(t, build("/pods", nil, freshet.WithHistoryBytes(0)), "positive")
+}
+
+func TestPrivateObjectsArePerResource(t *testing.T) {
+	config := fixture.Config(fixture.Etcd(t, 0))
+	first := func(private schema.GroupResource) runtime.Object {
+		store, _ := fixture.Decorate(t, freshet.Decorator(freshet.WithPrivateObjects(private)), config)
+		fixture.Put(t, store, "ns/a", "")
+		return (<-fixture.Watch(t, store, fixture.WatchList("")).ResultChan()).Object
+	}
+	require.IsType(t, &example.Pod{}, first(fixture.Pods))
+	require.Implements(t, (*runtime.CacheableObject)(nil), first(schema.GroupResource{Resource: "jobs"}))
+}
+
+func TestTheDecoratorDoesNotWaitForEtcd(t *testing.T) {
+	proxy := fixture.NewProxy(t, fixture.Etcd(t, 0))
+	proxy.Cut()
+	store, destroy, err := freshet.Decorator()(fixture.Config(proxy.URL), "/pods", fixture.Key, fixture.NewPod, fixture.NewPodList, fixture.Attrs, nil, nil)
+	require.NoError(t, err)
+	defer destroy()
+	require.ErrorIs(t, store.ReadinessCheck(), apistorage.ErrStorageNotReady)
+	fixture.Expect(t, fixture.Watch(t, store, fixture.WatchList("")), "ERROR 500", "CLOSED")
+
+	proxy.Mend()
+	fixture.Eventually(t, "a watch-list is served", func() bool {
+		w, err := store.Watch(t.Context(), "/pods", fixture.WatchList(""))
+		return err == nil && fixture.Describe(fixture.Next(t, w)) == "END"
+	})
+	destroy()
+}
+
+func TestTheStorageConfigIsHonoured(t *testing.T) {
+	server := fixture.Etcd(t, 0)
+	client := fixture.Client(t, server)
+	var dials atomic.Int64
+	config := fixture.Config(server)
+	config.Prefix, config.CompactionInterval = "/elsewhere/", 100*time.Millisecond
+	config.LeaseManagerConfig.MaxObjectCount = 3
+	config.Transport.EgressLookup = func(egressselector.NetworkContext) (utilnet.DialFunc, error) {
+		return func(ctx context.Context, network, address string) (net.Conn, error) {
+			dials.Add(1)
+			return new(net.Dialer).DialContext(ctx, network, address)
+		}, nil
+	}
+	store, _ := fixture.Decorate(t, freshet.Decorator(), config)
+	for _, id := range fixture.Names("ns", 6) {
+		require.NoError(t, store.Create(t.Context(), "/pods/"+id, fixture.Pod(id, ""), nil, 3600))
+	}
+
+	stored, err := client.KV.Get(t.Context(), "/elsewhere/pods/ns/p00000")
+	require.NoError(t, err)
+	require.Len(t, stored.Kvs, 1)
+	leases, err := client.Leases(t.Context())
+	require.NoError(t, err)
+	require.Len(t, leases.Leases, 2)
+	require.Positive(t, dials.Load())
+	fixture.Eventually(t, "etcd is compacted", func() bool { return store.CompactRevision() > stored.Kvs[0].ModRevision })
+}

@@ -1,0 +1,184 @@
+// Command bench compares Freshet with upstream. Each run of a scenario is a
+// process of its own, and the storage layers take turns. The output suits benchstat.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"os/signal"
+	"path/filepath"
+	"regexp"
+	"runtime"
+	"slices"
+	"strings"
+	"syscall"
+
+	"google.golang.org/grpc/grpclog"
+
+	"github.com/freshet-io/freshet/integration/rig"
+)
+
+// The storage layers.
+const (
+	freshet = "freshet"
+	v037    = "v0.37.4"
+	v038    = "v0.38.0"
+)
+
+var everyLayer = []string{freshet, v037, v038}
+
+// job is a scenario on a data set.
+type job struct {
+	scenario string
+	data     dataSet
+	layers   []string
+}
+
+type dataSet struct {
+	kind string
+	size int
+}
+
+func (d dataSet) String() string { return fmt.Sprintf("%s=%d", d.kind, d.size) }
+
+var jobs = []job{
+	{"Fresh", dataSet{"pods", 100}, everyLayer},
+	{"Herd", dataSet{"pods", 5000}, everyLayer},
+	{"Fanout", dataSet{"pods", 5000}, everyLayer},
+	{"LabelFanout", dataSet{"pods", 5000}, everyLayer},
+	{"Replay", dataSet{"pods", 5000}, everyLayer},
+	{"Update", dataSet{"pods", 5000}, everyLayer},
+	{"Start", dataSet{"pods", 30000}, everyLayer},
+	{"Start", dataSet{"widgets", 30000}, everyLayer},
+	{"Reads", dataSet{"pods", 100000}, everyLayer},
+	{"Reads", dataSet{"pods", 2600}, []string{freshet}},
+	{"Reads", dataSet{"pods", 52000}, []string{freshet}},
+	{"Reads", dataSet{"pods", 400000}, []string{freshet}},
+}
+
+type runner struct {
+	dir      string
+	count    int
+	wanted   *regexp.Regexp
+	layers   []string
+	profiles string
+}
+
+func main() {
+	var r runner
+	versions := flag.String("etcd", rig.New, "etcd `versions` from the matrix, separated by commas")
+	pattern := flag.String("run", "", "`pattern` of the jobs to run, which are named like Reads/pods=100000")
+	layers := flag.String("storage", strings.Join(everyLayer, ","), "storage `layers`, separated by commas")
+	flag.IntVar(&r.count, "count", 6, "runs of each job")
+	flag.StringVar(&r.profiles, "profiles", "", "`directory` for CPU profiles")
+	flag.Parse()
+	grpclog.SetLoggerV2(grpclog.NewLoggerV2(io.Discard, io.Discard, io.Discard))
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+
+	var err error
+	if r.wanted, err = regexp.Compile(*pattern); err == nil {
+		r.layers = strings.Split(*layers, ",")
+		err = r.run(ctx, strings.Split(*versions, ","))
+	}
+	if stop(); err != nil {
+		fmt.Fprintln(os.Stderr, "bench:", err)
+		os.Exit(1)
+	}
+}
+
+func (r *runner) run(ctx context.Context, versions []string) (err error) {
+	selected := slices.DeleteFunc(slices.Clone(jobs), func(j job) bool { return !r.wanted.MatchString(j.scenario + "/" + j.data.String()) })
+	if len(selected) == 0 || r.count < 1 {
+		return errors.New("-run and -count leave nothing to run")
+	}
+	if i := slices.IndexFunc(r.layers, func(l string) bool { return !slices.Contains(everyLayer, l) }); i >= 0 {
+		return fmt.Errorf("-storage: %q is not one of %v", r.layers[i], everyLayer)
+	}
+	if r.dir, err = os.MkdirTemp("", "freshet-bench"); err != nil {
+		return err
+	}
+	defer func() { _ = os.RemoveAll(r.dir) }()
+	if err := r.build(ctx); err != nil {
+		return err
+	}
+	fmt.Printf("goos: %s\ngoarch: %s\ncores: %d\n", runtime.GOOS, runtime.GOARCH, runtime.NumCPU())
+	for _, version := range versions {
+		for _, j := range selected {
+			if err := r.runJob(ctx, version, j); err != nil {
+				return fmt.Errorf("%s/%s on etcd %s: %w", j.scenario, j.data, version, err)
+			}
+		}
+	}
+	return nil
+}
+
+// build makes one subject for Freshet and v0.37, and one for v0.38, which needs a newer Go.
+func (r *runner) build(ctx context.Context) error {
+	compile := func(name string, env []string, flags ...string) error {
+		cmd := exec.CommandContext(ctx, "go", slices.Concat([]string{"build", "-o", filepath.Join(r.dir, name)}, flags, []string{"./bench/subject"})...)
+		cmd.Dir, cmd.Env, cmd.Stderr = rig.Path("integration"), append(os.Environ(), env...), os.Stderr
+		return cmd.Run()
+	}
+	if err := compile(v037, nil); err != nil || !slices.Contains(r.layers, v038) {
+		return err
+	}
+	return compile(v038, []string{"GOTOOLCHAIN=go1.27.3"}, "-modfile=bench/v0.38.mod", "-tags=peer")
+}
+
+// runJob gives the job an etcd of its own.
+func (r *runner) runJob(ctx context.Context, version string, j job) error {
+	etcd, err := rig.NewMember(version, filepath.Join(r.dir, "etcd"), "--unsafe-no-fsync", "--quota-backend-bytes=8000000000")
+	if err == nil {
+		err = etcd.Launch()
+	}
+	if err != nil {
+		return err
+	}
+	defer func() {
+		etcd.Kill()
+		_ = os.RemoveAll(etcd.Dir)
+	}()
+	if err := etcd.Ready(); err != nil {
+		return err
+	}
+	if err := r.subject(ctx, etcd, freshet, job{scenario: "Load", data: j.data}); err != nil {
+		return err
+	}
+	for round := range r.count {
+		for turn := range j.layers {
+			if layer := j.layers[(round+turn)%len(j.layers)]; slices.Contains(r.layers, layer) {
+				if err := r.subject(ctx, etcd, layer, j); err != nil {
+					return fmt.Errorf("%s: %w", layer, err)
+				}
+			}
+		}
+	}
+	return nil
+}
+
+func (r *runner) subject(ctx context.Context, etcd *rig.Member, layer string, j job) error {
+	binary, storage := layer, "upstream"
+	if layer == freshet {
+		binary, storage = v037, freshet
+	}
+	args := []string{"-etcd", etcd.URL, "-storage", storage, "-kind", j.data.kind, "-size", fmt.Sprint(j.data.size)}
+	if r.profiles != "" {
+		args = append(args, "-cpuprofile", filepath.Join(r.profiles, fmt.Sprintf("%s-%s-%s.pprof", j.scenario, j.data, layer)))
+	}
+	cmd := exec.CommandContext(ctx, filepath.Join(r.dir, binary), append(args, j.scenario)...)
+	cmd.Stderr = os.Stderr
+	out, err := cmd.Output()
+	if err != nil {
+		return err
+	}
+	for line := range strings.Lines(string(out)) {
+		name, figure, _ := strings.Cut(line, " ")
+		fmt.Printf("Benchmark%s/%s/etcd=%s/storage=%s 1 %s", name, j.data, etcd.Version, layer, figure)
+	}
+	return nil
+}

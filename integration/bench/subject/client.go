@@ -1,0 +1,109 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strconv"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
+)
+
+// response takes the place of an HTTP response in JSON. It asks of each event
+// what the watch handler asks: one cacheable encoding of the whole frame.
+type response struct {
+	objects, frames runtime.Encoder
+	object          runtime.Splice
+	bytes           int
+}
+
+func newResponse() *response {
+	info, _ := runtime.SerializerInfoForMediaType(codecs.SupportedMediaTypes(), runtime.ContentTypeJSON)
+	return &response{
+		objects: codecs.EncoderForVersion(info.Serializer, corev1.SchemeGroupVersion),
+		frames:  codecs.EncoderForVersion(info.StreamSerializer.Serializer, corev1.SchemeGroupVersion),
+		object:  runtime.NewSpliceBuffer(),
+	}
+}
+
+func (r *response) Write(p []byte) (int, error) {
+	r.bytes += len(p)
+	return len(p), nil
+}
+
+func (r *response) send(event watch.Event) {
+	frame := func(obj runtime.Object, w io.Writer) error {
+		defer r.object.Reset()
+		if err := r.objects.Encode(obj, r.object); err != nil {
+			return err
+		}
+		return r.frames.Encode(&metav1.WatchEvent{Type: string(event.Type), Object: runtime.RawExtension{Raw: r.object.Bytes()}}, w)
+	}
+	before := r.bytes
+	if cacheable, ok := event.Object.(runtime.CacheableObject); ok {
+		check(cacheable.CacheEncode(runtime.Identifier(event.Type), frame, r))
+	} else {
+		check(frame(event.Object, r))
+	}
+	expect("a whole pod was sent", event.Type == watch.Bookmark || r.bytes-before > 1000, true)
+}
+
+// sync gets the current objects as an informer does: by watch-list or, if that
+// is refused, by a list.
+func (e *env) sync(q query, want int) {
+	ctx, key, opts := e.options(q)
+	opts.SendInitialEvents, opts.ResourceVersionMatch, opts.Predicate.AllowWatchBookmarks = new(true), metav1.ResourceVersionMatchNotOlderThan, true
+	w, out, got := must(e.store.Watch(ctx, key, opts)), newResponse(), 0
+	defer w.Stop()
+	for event := range w.ResultChan() {
+		if status, ok := event.Object.(*metav1.Status); ok {
+			expect("the code of "+status.Message, status.Code, http.StatusInternalServerError)
+			listed := e.list(q)
+			check(out.objects.Encode(listed, out))
+			expect("objects listed", meta.LenList(listed), want)
+			return
+		}
+		if out.send(event); event.Type == watch.Added {
+			got++
+		} else if event.Object.(metav1.Object).GetAnnotations()[metav1.InitialEventsAnnotationKey] == "true" {
+			expect("initial events", got, want)
+			return
+		}
+	}
+	check(errors.New("a watch-list ended early"))
+}
+
+func (e *env) watch(q query) watch.Interface {
+	ctx, key, opts := e.options(q)
+	opts.ResourceVersionMatch, opts.Predicate.AllowWatchBookmarks = "", true
+	return must(e.store.Watch(ctx, key, opts))
+}
+
+// follow opens a watch, and returns the function that reads a number of updates
+// from it. Like an informer, that resumes if the server closes the watch.
+func (e *env) follow(q query, want int) func() {
+	w, out := e.watch(q), newResponse()
+	return func() {
+		for last := uint64(0); want > 0; {
+			event, open := <-w.ResultChan()
+			switch {
+			case !open:
+				if last > 0 {
+					q.version = strconv.FormatUint(last, 10)
+				}
+				w = e.watch(q)
+			case event.Type == watch.Modified && revision(event.Object) > last:
+				last, want = revision(event.Object), want-1
+				out.send(event)
+			case event.Type != watch.Bookmark:
+				check(fmt.Errorf("unexpected event after revision %d: %v", last, event))
+			}
+		}
+		w.Stop()
+	}
+}

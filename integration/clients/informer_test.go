@@ -1,0 +1,96 @@
+package clients
+
+import (
+	"net/http"
+	"slices"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/dynamic/dynamicinformer"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/freshet-io/freshet/integration/rig"
+	"github.com/freshet-io/freshet/internal/fixture"
+)
+
+// requests records the kinds of read that clients make of one resource.
+type requests struct {
+	mu    sync.Mutex
+	kinds []string
+}
+
+type roundTripper func(*http.Request) (*http.Response, error)
+
+func (f roundTripper) RoundTrip(req *http.Request) (*http.Response, error) { return f(req) }
+
+func record(config *rest.Config, resource schema.GroupVersionResource) (*rest.Config, *requests) {
+	config, r := rest.CopyConfig(config), &requests{}
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
+		return roundTripper(func(req *http.Request) (*http.Response, error) {
+			if req.URL.Path == "/apis/"+resource.GroupVersion().String()+"/"+resource.Resource {
+				r.add(req)
+			}
+			return next.RoundTrip(req)
+		})
+	})
+	return config, r
+}
+
+func (r *requests) add(req *http.Request) {
+	kind := "list"
+	if query := req.URL.Query(); query.Get("sendInitialEvents") == "true" {
+		kind = "watch-list"
+	} else if query.Has("watch") {
+		kind = "watch"
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.kinds = append(r.kinds, kind)
+}
+
+func (r *requests) seen() []string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Clone(r.kinds)
+}
+
+// inform returns the store of an informer that has synced.
+func inform(t *testing.T, config *rest.Config, resource schema.GroupVersionResource) cache.Store {
+	informer := dynamicinformer.NewFilteredDynamicInformer(dynamic.NewForConfigOrDie(config), resource, "", 0, nil, nil).Informer()
+	var running sync.WaitGroup
+	running.Go(func() { informer.RunWithContext(t.Context()) })
+	t.Cleanup(running.Wait)
+	fixture.Eventually(t, "the informer has synced", informer.HasSynced)
+	return informer.GetStore()
+}
+
+// onBothEtcds runs a test against "freshet serve" with the widgets a and b.
+// reads are the requests by which a client should sync there.
+func onBothEtcds(t *testing.T, test func(t *testing.T, server *rig.Server, reads []string)) {
+	for version, reads := range map[string][]string{rig.New: {"watch-list"}, rig.Old: {"watch-list", "list", "watch"}} {
+		t.Run(version, func(t *testing.T) {
+			etcd := rig.Etcd(t, version)
+			server := rig.Serve(t, t.TempDir(), "--etcd-servers", etcd.URL)
+			widgets := server.InstallWidgets(t)
+			rig.Create(t, widgets, "a", "b")
+			fixture.Touch(t, fixture.Client(t, etcd.URL)) // which the cache cannot know without asking
+			test(t, server, reads)
+			require.Equal(t, version == rig.New, etcd.ProgressRequests(t) > 0, "whether etcd got a progress request")
+		})
+	}
+}
+
+func TestInformer(t *testing.T) {
+	onBothEtcds(t, func(t *testing.T, server *rig.Server, reads []string) {
+		config, requests := record(server.Config, rig.Widgets)
+		store := inform(t, config, rig.Widgets)
+		rig.Create(t, server.Widgets(t), "c")
+		fixture.Eventually(t, "the new widget is seen", func() bool { return slices.Contains(store.ListKeys(), "default/c") })
+		require.ElementsMatch(t, []string{"default/a", "default/b", "default/c"}, store.ListKeys())
+		require.Equal(t, reads, requests.seen())
+	})
+}

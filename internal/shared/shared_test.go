@@ -1,0 +1,109 @@
+package shared
+
+import (
+	"errors"
+	"io"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+)
+
+func newValue() *Value {
+	return &Value{Object: &metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{Name: "a", Labels: map[string]string{"k": "v"}}}}
+}
+
+// nameEncoder writes an object's name and then, like some real encoders, changes the object.
+type nameEncoder struct {
+	calls   atomic.Int64
+	padding int
+	err     error
+}
+
+func (e *nameEncoder) run(obj runtime.Object, id runtime.Identifier) (string, error) {
+	var out strings.Builder
+	err := obj.(runtime.CacheableObject).CacheEncode(id, func(obj runtime.Object, w io.Writer) error {
+		e.calls.Add(1)
+		_, err := io.WriteString(w, obj.(metav1.Object).GetName()+strings.Repeat(" ", e.padding))
+		obj.(metav1.Object).SetName("spoiled")
+		return errors.Join(err, e.err)
+	}, &out)
+	return out.String(), err
+}
+
+func (e *nameEncoder) expect(t *testing.T, obj runtime.Object, id runtime.Identifier, name string, calls int64) {
+	t.Helper()
+	got, err := e.run(obj, id)
+	require.NoError(t, err)
+	require.Equal(t, name, strings.TrimSpace(got))
+	require.Equal(t, calls, e.calls.Load())
+}
+
+func TestWatchersShareAnEncodingForAWhile(t *testing.T) {
+	var (
+		pool     Pool
+		encoder  nameEncoder
+		watchers sync.WaitGroup
+	)
+	value := newValue()
+	for range 20 {
+		watchers.Go(func() {
+			got, err := encoder.run(pool.Handle(value), "json")
+			assert.NoError(t, err)
+			assert.Equal(t, "a", got)
+		})
+	}
+	watchers.Wait()
+	encoder.expect(t, pool.Handle(value), "json", "a", 1)
+	encoder.expect(t, pool.Handle(value), "protobuf", "a", 2)
+	pool.Expire(time.Now().Add(lifetime))
+	require.Zero(t, pool.bytes)
+	encoder.expect(t, pool.Handle(value), "json", "a", 3)
+}
+
+func TestEncodingsStayWithinTheBudget(t *testing.T) {
+	var pool Pool
+	encoder, first := nameEncoder{padding: budget / 4}, newValue()
+	encoder.expect(t, pool.Handle(first), "json", "a", 1)
+	for i := range int64(4) {
+		encoder.expect(t, pool.Handle(newValue()), "json", "a", 2+i)
+	}
+	require.LessOrEqual(t, pool.bytes, budget)
+	require.Nil(t, first.encodings.Load())
+}
+
+func TestTableRowsAndFailuresAreNotShared(t *testing.T) {
+	var pool Pool
+	value := newValue()
+	encoder := nameEncoder{err: errors.New("the webhook is down")}
+	_, err := encoder.run(pool.Handle(value), "json")
+	require.ErrorIs(t, err, encoder.err)
+
+	encoder = nameEncoder{}
+	encoder.expect(t, pool.Handle(value), "json", "a", 1)
+	const table = `{"target":"meta.k8s.io/v1, Kind=Table"}`
+	encoder.expect(t, pool.Handle(value), table, "a", 2)
+	encoder.expect(t, pool.Handle(value), table, "a", 3)
+}
+
+func TestAHandleNeverChangesTheValue(t *testing.T) {
+	var (
+		pool    Pool
+		encoder nameEncoder
+	)
+	value := newValue()
+	handle := pool.Handle(value)
+	encoder.expect(t, handle, "json", "a", 1)
+	handle.(metav1.Object).GetLabels()["k"] = "changed"
+	handle.(runtime.CacheableObject).GetObject().(metav1.Object).GetLabels()["k"] = "changed"
+	handle.(metav1.Object).SetName("b")
+	encoder.expect(t, handle, "json", "b", 2)
+	encoder.expect(t, pool.Handle(value), "json", "a", 2)
+	require.Equal(t, newValue().Object, value.Object)
+}
