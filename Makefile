@@ -17,8 +17,9 @@ lint: $(LINTER)
 $(LINTER):
 	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT)
 
-# Needs kubectl, on PATH or named in KUBECTL.
+# Needs npm, and kubectl on PATH or named in KUBECTL.
 e2e:
+	cd integration/e2e && npm ci --ignore-scripts --no-audit --no-fund --loglevel=error
 	cd integration && go test -race -count=1 -timeout 30m -tags e2e ./e2e
 
 # For the flags: make bench BENCH=-help

@@ -3,11 +3,14 @@ package clients
 import (
 	"net/http"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/dynamic/dynamicinformer"
 	"k8s.io/client-go/rest"
@@ -93,4 +96,24 @@ func TestInformer(t *testing.T) {
 		require.ElementsMatch(t, []string{"default/a", "default/b", "default/c"}, store.ListKeys())
 		require.Equal(t, reads, requests.seen())
 	})
+}
+
+// An edit replaces the CRD's stores, and the old and the new overlap for a while.
+func TestAnInformerOutlastsAnEditOfItsCRD(t *testing.T) {
+	server := rig.Serve(t, t.TempDir())
+	widgets := server.InstallWidgets(t)
+	store := inform(t, server.Config, rig.Widgets)
+	_, err := server.Client.Resource(rig.CRDs).Patch(t.Context(), "widgets.example.com", types.MergePatchType,
+		[]byte(`{"spec":{"names":{"shortNames":["wd"]}}}`), metav1.PatchOptions{})
+	require.NoError(t, err)
+	rig.Create(t, widgets, "during")
+	fixture.Eventually(t, "only the new caches are left, one for each version", func() bool {
+		_, metrics := get(t, server.Config, "/metrics")
+		const labels = `{group="example.com",resource="widgets"`
+		return strings.Contains(metrics, "freshet_watchers"+labels+"} 1\n") &&
+			strings.Contains(metrics, "freshet_watch_progress_capability"+labels+`,state="supported"} 2`+"\n") &&
+			!strings.Contains(metrics, "apiserver_watch_cache_initializations_total"+labels+"} 2\n")
+	})
+	rig.Create(t, widgets, "after")
+	fixture.Eventually(t, "both widgets are seen", func() bool { return len(store.ListKeys()) == 2 })
 }

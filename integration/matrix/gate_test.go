@@ -2,13 +2,17 @@
 package matrix
 
 import (
+	"fmt"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
 	apistorage "k8s.io/apiserver/pkg/storage"
 
 	"github.com/freshet-io/freshet"
+	"github.com/freshet-io/freshet/feature"
 	"github.com/freshet-io/freshet/integration/rig"
 	"github.com/freshet-io/freshet/internal/fixture"
 )
@@ -57,4 +61,142 @@ func TestEachStoreIsJudgedByItsOwnEtcd(t *testing.T) {
 	require.Equal(t, []string{"ns/a"}, fixture.IDs(fixture.List(t, onOld, fixture.At("", ""))))
 	require.Positive(t, newEtcd.ProgressRequests(t))
 	require.Zero(t, oldEtcd.ProgressRequests(t))
+}
+
+// TestGateTable has a subtest for each row of the table in docs/etcd.md.
+func TestGateTable(t *testing.T) {
+	for _, version := range rig.Versions(t) {
+		t.Run(version, func(t *testing.T) {
+			etcd := rig.Etcd(t, version)
+			client, in := fixture.Client(t, etcd.URL), open(t, etcd.URL)
+			first := fixture.Put(t, in, "ns/a", "")
+
+			// row leaves the cache behind etcd, and checks where the objects came from.
+			row := func(name string, fromEtcd bool, test func(t *testing.T, current string)) {
+				t.Run(name, func(t *testing.T) {
+					before := in.etcdLists()
+					test(t, fmt.Sprint(fixture.Touch(t, client)))
+					require.Equal(t, fromEtcd, in.etcdLists() > before, "whether etcd was listed")
+				})
+			}
+			live := func(t *testing.T, w watch.Interface) {
+				fixture.Put(t, in, "ns/live", "")
+				fixture.Delete(t, in, "ns/live")
+				fixture.Expect(t, w, "ADDED ns/live", "DELETED ns/live")
+			}
+			supported := supports(version)
+
+			row("watch-list", false, func(t *testing.T, current string) {
+				for _, from := range []string{"", "0", first, current} {
+					opts := fixture.WatchList("")
+					if opts.ResourceVersion = from; !supported {
+						expectRefusal(t, in, opts, version)
+						continue
+					}
+					w := fixture.Watch(t, in, opts)
+					fixture.Expect(t, w, "ADDED ns/a", "END")
+					live(t, w)
+					fixture.List(t, in, fixture.At("", ""))
+				}
+				require.Equal(t, !supported, in.metric("freshet_watch_lists_refused_total") == 4)
+			})
+			row("initial events without bookmarks", !supported, func(t *testing.T, _ string) {
+				opts := fixture.WatchList("")
+				opts.Predicate.AllowWatchBookmarks = false
+				for _, opts := range []apistorage.ListOptions{opts, fixture.At("", "")} {
+					w := fixture.Watch(t, in, opts)
+					fixture.Expect(t, w, "ADDED ns/a")
+					live(t, w)
+				}
+			})
+			row("watch from a revision, or without initial events", false, func(t *testing.T, current string) {
+				live(t, fixture.Watch(t, in, fixture.At(current, "")))
+				fixture.Expect(t, fixture.Watch(t, in, fixture.At(current, "")), "ADDED ns/live", "DELETED ns/live")
+				opts := fixture.WatchList("")
+				opts.SendInitialEvents = new(false)
+				live(t, fixture.Watch(t, in, opts))
+			})
+			row("consistent list", !supported, func(t *testing.T, current string) {
+				list := fixture.List(t, in, fixture.At("", ""))
+				require.Equal(t, current, list.ResourceVersion)
+				require.Equal(t, []string{"ns/a"}, fixture.IDs(list))
+			})
+			row("read ahead of the cache", !supported, func(t *testing.T, current string) {
+				require.Equal(t, current, fixture.List(t, in, fixture.At(current, "")).ResourceVersion)
+			})
+			row("progress requests", false, func(t *testing.T, _ string) {
+				time.Sleep(200 * time.Millisecond) // for the last one to arrive
+				sent := etcd.ProgressRequests(t)
+				require.Equal(t, supported, sent > 0)
+				fixture.List(t, in, fixture.At("0", ""))
+				time.Sleep(500 * time.Millisecond)
+				require.Equal(t, sent, etcd.ProgressRequests(t), "no reader waits")
+				require.Equal(t, supported, in.RequestWatchProgress(t.Context()) == nil)
+			})
+			require.Equal(t, version >= "3.7", in.metric("etcd_requests_total", "operation=listStream") > 0, "whether RangeStream was used")
+		})
+	}
+}
+
+func supports(version string) bool {
+	return feature.ForEtcd(map[string]string{"": version}).State == feature.Supported
+}
+
+func (in *instance) etcdLists() float64 {
+	return in.metric("etcd_requests_total", "operation=list") + in.metric("etcd_requests_total", "operation=listStream")
+}
+
+func (in *instance) becomes(state feature.State) {
+	in.t.Helper()
+	fixture.Eventually(in.t, "the capability is "+state.String(), func() bool {
+		return in.metric("freshet_watch_progress_capability", "state="+state.String()) == 1
+	})
+}
+
+func switchTo(t *testing.T, member *rig.Member, version string) {
+	member.Kill()
+	member.Version = version
+	member.Start(t)
+}
+
+func TestWatchListFollowsAnUpgradeAndADowngrade(t *testing.T) {
+	t.Parallel()
+	etcd := rig.Etcd(t, rig.Old)
+	client, in := fixture.Client(t, etcd.URL), open(t, etcd.URL)
+	plain := fixture.Watch(t, in, fixture.At(fixture.Put(t, in, "ns/a", ""), ""))
+	expectRefusal(t, in, fixture.WatchList(""), rig.Old)
+
+	switchTo(t, etcd, rig.Patched)
+	in.becomes(feature.Supported)
+	fixture.Touch(t, client)
+	fixture.Expect(t, fixture.Watch(t, in, fixture.WatchList("")), "ADDED ns/a", "END")
+
+	// This list comes before any periodic check could have noticed.
+	switchTo(t, etcd, rig.Old)
+	current := fixture.Touch(t, client)
+	require.Equal(t, fmt.Sprint(current), fixture.List(t, in, fixture.At("", "")).ResourceVersion)
+	in.becomes(feature.Unsupported)
+	expectRefusal(t, in, fixture.WatchList(""), rig.Old)
+	require.Zero(t, etcd.ProgressRequests(t))
+
+	fixture.Put(t, in, "ns/b", "")
+	fixture.Expect(t, plain, "ADDED ns/b")
+	require.Zero(t, in.metric("freshet_cache_rebuilds_total"))
+}
+
+func TestOneOldMemberDecidesForItsCluster(t *testing.T) {
+	t.Parallel()
+	members := rig.Cluster(t, rig.Patched, rig.Old, rig.Patched)
+	in := open(t, rig.URLs(members)...)
+	fixture.Put(t, in, "ns/a", "")
+	fixture.Touch(t, fixture.Client(t, members[0].URL))
+	expectRefusal(t, in, fixture.WatchList(""), rig.Old)
+	require.Equal(t, []string{"ns/a"}, fixture.IDs(fixture.List(t, in, fixture.At("", ""))))
+	for _, member := range members {
+		require.Zero(t, member.ProgressRequests(t))
+	}
+
+	switchTo(t, members[1], rig.Patched)
+	in.becomes(feature.Supported)
+	fixture.Expect(t, fixture.Watch(t, in, fixture.WatchList("")), "ADDED ns/a", "END")
 }

@@ -3,6 +3,7 @@ package rig
 import (
 	"bufio"
 	"context"
+	"crypto/x509"
 	"fmt"
 	"net/http"
 	"os/exec"
@@ -14,6 +15,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"go.etcd.io/etcd/client/pkg/v3/transport"
+	"go.uber.org/zap"
 	"k8s.io/apiserver/pkg/storage/storagebackend"
 
 	"github.com/freshet-io/freshet/internal/etcdconn"
@@ -121,6 +124,22 @@ func ProgressEvery(version string, interval time.Duration) string {
 		return "--experimental-watch-progress-notify-interval=" + interval.String()
 	}
 	return "--watch-progress-notify-interval=" + interval.String()
+}
+
+// SecureEtcd starts a lone member that demands a client certificate.
+func SecureEtcd(t testing.TB, version string) *Member {
+	t.Helper()
+	identity := func() transport.TLSInfo {
+		files, err := transport.SelfCert(zap.NewNop(), filepath.Join(t.TempDir(), "tls"), []string{"127.0.0.1:0"}, 1, x509.ExtKeyUsageClientAuth)
+		require.NoError(t, err)
+		return files
+	}
+	server, client := identity(), identity()
+	m := Planned(t, version, "--client-cert-auth", "--trusted-ca-file", client.CertFile, "--cert-file", server.CertFile, "--key-file", server.KeyFile)
+	m.URL = strings.Replace(m.URL, "http", "https", 1)
+	m.TLS = storagebackend.TransportConfig{TrustedCAFile: server.CertFile, CertFile: client.CertFile, KeyFile: client.KeyFile}
+	m.Start(t)
+	return m
 }
 
 // Cluster starts a member of each version.

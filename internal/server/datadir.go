@@ -10,6 +10,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -130,7 +131,7 @@ func (d *dataDir) credentials(host string) (c credentials, err error) {
 		if err != nil {
 			return c, err
 		}
-		c.serving = append(certs, key...)
+		c.serving = slices.Concat(certs, key)
 		if err := d.write(servingFile, c.serving); err != nil {
 			return c, err
 		}

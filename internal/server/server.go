@@ -78,14 +78,16 @@ func Run(ctx context.Context, opts Options) error {
 	defer func() {
 		if started {
 			shutDown()
-			<-done
+			<-done //nolint:errcheck // a slow shutdown is logged, and loses nothing
 		}
 	}()
 	for {
 		select {
 		case err := <-ready:
-			if started = err == nil; !started {
-				return ignoreAfter(ctx, err)
+			if started = err == nil; errors.Is(err, context.Canceled) {
+				return nil
+			} else if err != nil {
+				return err
 			}
 			address := "https://" + net.JoinHostPort(host, strconv.Itoa(listener.Addr().(*net.TCPAddr).Port))
 			if err := announce(opts.Out, dir, address, creds); err != nil {
@@ -101,13 +103,6 @@ func Run(ctx context.Context, opts Options) error {
 			return nil
 		}
 	}
-}
-
-func ignoreAfter(ctx context.Context, err error) error {
-	if ctx.Err() != nil {
-		return nil
-	}
-	return err
 }
 
 // listen also returns the host by which a local client reaches the listener.

@@ -1,0 +1,54 @@
+package etcd3_test
+
+import (
+	"context"
+	"fmt"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"k8s.io/apiserver/pkg/apis/example"
+	apirequest "k8s.io/apiserver/pkg/endpoints/request"
+	apistorage "k8s.io/apiserver/pkg/storage"
+
+	"github.com/freshet-io/freshet/internal/fixture"
+)
+
+func TestRequestsCarryTheirLatencies(t *testing.T) {
+	store := fixture.Store(t, fixture.Config(fixture.Etcd(t, 0)))
+	fixture.Put(t, store, "ns/a", "")
+	ctx := apirequest.WithLatencyTrackers(t.Context())
+	require.NoError(t, store.Get(ctx, "/pods/ns/a", apistorage.GetOptions{}, &example.Pod{}))
+	annotations := apirequest.AuditAnnotationsFromLatencyTrackers(ctx)
+	require.Contains(t, annotations, "apiserver.latency.k8s.io/etcd")
+	require.Contains(t, annotations, "apiserver.latency.k8s.io/decode-response-object")
+}
+
+func TestARevokedLeaseIsReplaced(t *testing.T) {
+	server := fixture.Etcd(t, 0)
+	client, store := fixture.Client(t, server), fixture.Store(t, fixture.Config(server))
+	for i := range 2 {
+		id := fmt.Sprint("ns/p", i)
+		require.NoError(t, store.Create(context.Background(), "/pods/"+id, fixture.Pod(id, ""), nil, 3600))
+		stored, err := client.KV.Get(t.Context(), "/registry/pods/"+id)
+		require.NoError(t, err)
+		_, err = client.Revoke(t.Context(), clientv3.LeaseID(stored.Kvs[0].Lease))
+		require.NoError(t, err)
+	}
+	require.Empty(t, fixture.List(t, store, fixture.At("", "")).Items)
+}
+
+func TestAnUncachedWatchOutlastsACutConnection(t *testing.T) {
+	server := fixture.Etcd(t, 0)
+	proxy := fixture.NewProxy(t, server)
+	direct := fixture.Store(t, fixture.Config(server))
+	w := fixture.Watch(t, fixture.Store(t, fixture.Config(proxy.URL)), fixture.WatchList(""))
+	fixture.Expect(t, w, "END")
+	fixture.Put(t, direct, "ns/a", "")
+	fixture.Expect(t, w, "ADDED ns/a")
+	proxy.Cut()
+	fixture.Delete(t, direct, "ns/a")
+	proxy.Mend()
+	fixture.Put(t, direct, "ns/b", "")
+	fixture.Expect(t, w, "DELETED ns/a", "ADDED ns/b")
+}
