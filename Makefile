@@ -2,7 +2,7 @@ GOLANGCI_LINT := v2.15.0
 TOOLS := $(CURDIR)/.tools
 LINTER := $(TOOLS)/golangci-lint-$(GOLANGCI_LINT)/golangci-lint
 
-.PHONY: test lint e2e bench
+.PHONY: test lint e2e bench soak
 
 # Needs only Go. The first run also builds four etcd servers.
 test:
@@ -25,3 +25,7 @@ e2e:
 # For the flags: make bench BENCH=-help
 bench:
 	@cd integration && go run ./bench $(BENCH)
+
+# To repeat a run's choices: make soak SOAK='-seed N'
+soak:
+	cd integration && go test -race -v -count=1 -timeout 30m -run TestRobustness ./robustness -duration 10m $(SOAK)

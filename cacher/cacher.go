@@ -61,6 +61,8 @@ type Config struct {
 	// PrivateObjects gives each list and event plain objects of its own, which
 	// the caller may change. It costs a deep copy and an encoding for each.
 	PrivateObjects bool
+
+	checkEvery time.Duration // tests cannot wait for the default
 }
 
 // Cacher is a watch cache for one resource. It is safe for concurrent use.
@@ -97,6 +99,9 @@ func New(config Config) (*Cacher, error) {
 	}
 	if config.HistoryBytes == 0 {
 		config.HistoryBytes = defaultHistoryBytes
+	}
+	if config.checkEvery == 0 {
+		config.checkEvery = checkEvery
 	}
 	c := &Cacher{
 		config:    config,

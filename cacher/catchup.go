@@ -24,7 +24,10 @@ const (
 	// A segment is kept for segmentLifetime after its last use, and with at most maxSegments.
 	segmentLifetime = 5 * time.Second
 	maxSegments     = 3
-	// catchUpPatience is how long a read of history may go without an answer.
+	// quietTime is when a read that gets nothing more hands over what it has.
+	// It is well above the 100 ms at which etcd serves a watch from the past.
+	quietTime = 300 * time.Millisecond
+	// catchUpPatience is how long reads of history may go on failing.
 	catchUpPatience = 30 * time.Second
 )
 
@@ -60,6 +63,7 @@ func (c *Cacher) readHistory(ctx context.Context, e *era, position int64, into [
 	select {
 	case <-w.done:
 	case <-ctx.Done():
+		e.catchUp.leave(w)
 		return into, position, ctx.Err()
 	case <-e.ctx.Done():
 		return into, position, errEraEnded
@@ -96,6 +100,19 @@ func (u *catchUp) join(position int64, startReader func()) *waiter {
 	return w
 }
 
+func (u *catchUp) leave(w *waiter) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.waiting = slices.DeleteFunc(u.waiting, func(other *waiter) bool { return other == w })
+}
+
+// needs reports whether a read from a position is the one that all wait for.
+func (u *catchUp) needs(after int64) bool {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	return len(u.waiting) > 0 && !slices.ContainsFunc(u.waiting, func(w *waiter) bool { return w.position < after })
+}
+
 func (c *Cacher) serveWaiters(e *era) {
 	// Reading from the lowest position serves the most. Every other turn goes to
 	// the longest wait, so that new arrivals cannot starve it.
@@ -128,7 +145,7 @@ func (u *catchUp) next(lowest bool) (after int64, ok bool) {
 func (u *catchUp) deliver(after int64, s *segment, err error) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	if err == nil {
+	if err == nil && s.through > after {
 		s.used = time.Now()
 		u.segments = append(slices.Clone(u.segments[max(0, len(u.segments)-maxSegments+1):]), s)
 	}
@@ -155,46 +172,47 @@ func (u *catchUp) expire(before time.Time) {
 }
 
 // readSegment reads from a revision until it meets the log, or has its fill.
+// The segment is empty if the read has given way to another.
 func (c *Cacher) readSegment(e *era, after int64) (*segment, error) {
-	// Only progress can tell that a quiet history has no more to give.
-	if c.capability(e.ctx, time.Now().Add(startPatience)).State != feature.Supported {
-		return nil, errNoProgress
-	}
-	ctx, cancel := context.WithTimeout(e.ctx, catchUpPatience)
-	defer cancel()
 	s := &segment{after: after, through: after}
 	var retry backoff
-	for {
+	for failing := time.Duration(0); ; failing += retry.pause {
 		began := time.Now()
-		err := c.fillSegment(ctx, s, e.log.Floor())
+		err := c.fillSegment(e, s)
 		switch {
-		case s.through > after:
+		case err == nil || s.through > after:
 			return s, nil
-		case errors.Is(err, storage.ErrCompacted):
+		case errors.Is(err, storage.ErrCompacted) || e.ctx.Err() != nil || failing > catchUpPatience:
 			return nil, err
-		case ctx.Err() != nil:
-			return nil, ctx.Err()
 		}
-		retry.wait(ctx, began)
+		retry.wait(e.ctx, began)
 	}
 }
 
-func (c *Cacher) fillSegment(ctx context.Context, s *segment, floor int64) error {
+// fillSegment needs progress to tell that a quiet history has no more to give.
+// Without that it stays open until the next event, which is as good: the
+// watchers that wait for it have nothing to send until then.
+func (c *Cacher) fillSegment(e *era, s *segment) error {
 	c.metrics.CatchUps.Inc()
-	feed, err := c.backend.Follow(ctx, c.root, storage.FeedOptions{After: s.after, Previous: true})
+	feed, err := c.backend.Follow(e.ctx, c.root, storage.FeedOptions{After: s.after, Previous: true})
 	if err != nil {
 		return err
 	}
 	defer feed.Close()
 	ask := time.NewTicker(gatherTime)
 	defer ask.Stop()
+	floor, heard := e.log.Floor(), time.Now()
 	for bytes := int64(0); s.through < floor && bytes < segmentBytes; {
 		select {
 		case <-ask.C:
-			feed.RequestProgress()
+			if status, _ := c.config.Features.RequestWatchProgress(); status.State == feature.Supported {
+				feed.RequestProgress()
+			} else if time.Since(heard) > quietTime && (s.through > s.after || !e.catchUp.needs(s.after)) {
+				return nil
+			}
 		case revisions, ok := <-feed.Revisions():
 			if !ok {
-				return feed.Err()
+				return cmp.Or(feed.Err(), errEraEnded)
 			}
 			// A batch is taken whole: it has been decoded already.
 			for _, revision := range revisions {
@@ -204,6 +222,7 @@ func (c *Cacher) fillSegment(ctx context.Context, s *segment, floor int64) error
 				}
 				s.through = min(max(s.through, revision.Number), floor)
 			}
+			heard = time.Now()
 		}
 	}
 	return nil

@@ -57,7 +57,7 @@ type edit struct {
 func (c *chores) run() {
 	ticker := time.NewTicker(tick)
 	defer ticker.Stop()
-	c.nextCheck, c.compacted = time.Now().Add(wait.Jitter(checkEvery, 0.2)), c.backend.CompactRevision()
+	c.nextCheck, c.compacted = time.Now().Add(wait.Jitter(c.config.checkEvery, 0.2)), c.backend.CompactRevision()
 	for {
 		select {
 		case <-c.era.ctx.Done():
@@ -89,7 +89,7 @@ func (c *chores) check(ctx context.Context, now time.Time) {
 	if !c.gates.PeriodicCheck || !c.view.Load().live() || now.Before(c.nextCheck) {
 		return
 	}
-	c.nextCheck = now.Add(wait.Jitter(checkEvery, 0.2))
+	c.nextCheck = now.Add(wait.Jitter(c.config.checkEvery, 0.2))
 	v, err := c.await(ctx, request.Age{Latest: true})
 	if err != nil {
 		v = c.view.Load()

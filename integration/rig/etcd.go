@@ -20,6 +20,7 @@ import (
 	"k8s.io/apiserver/pkg/storage/storagebackend"
 
 	"github.com/freshet-io/freshet/internal/etcdconn"
+	"github.com/freshet-io/freshet/internal/fixture"
 )
 
 // Member is one etcd server. Its exported fields apply from its next Start.
@@ -34,6 +35,7 @@ type Member struct {
 	TLS storagebackend.TransportConfig
 
 	name, listenPeer, metrics string
+	peers                     *fixture.Proxy
 }
 
 // NewMember chooses the addresses of a lone member.
@@ -149,7 +151,8 @@ func Cluster(t testing.TB, versions ...string) []*Member {
 	var peers []string
 	for i, version := range versions {
 		m := Planned(t, version)
-		m.name = fmt.Sprint("member", i)
+		m.name, m.peers = fmt.Sprint("member", i), fixture.NewProxy(t, m.listenPeer)
+		m.Peer = m.peers.URL
 		members, peers = append(members, m), append(peers, m.name+"="+m.Peer)
 	}
 	for _, m := range members {
@@ -160,6 +163,19 @@ func Cluster(t testing.TB, versions ...string) []*Member {
 		require.NoError(t, m.Ready())
 	}
 	return members
+}
+
+// Isolate cuts a member off from its peers, but not from its clients.
+func Isolate(members []*Member, victim *Member) (mend func()) {
+	for _, m := range members {
+		m.peers.CutThoseWith(victim.Peer + "\r\n") // a member names itself in a header
+	}
+	victim.peers.Cut()
+	return func() {
+		for _, m := range members {
+			m.peers.Mend()
+		}
+	}
 }
 
 // URLs returns the members' client URLs.

@@ -1,0 +1,228 @@
+package cacher
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/watch"
+	apistorage "k8s.io/apiserver/pkg/storage"
+	"pgregory.net/rapid"
+
+	"github.com/freshet-io/freshet/internal/eventlog"
+	"github.com/freshet-io/freshet/internal/index"
+	"github.com/freshet-io/freshet/internal/metrics"
+	"github.com/freshet-io/freshet/internal/request"
+	"github.com/freshet-io/freshet/storage"
+)
+
+type (
+	object = *metav1.PartialObjectMetadata
+	plain  = map[string]object // the model of a state
+)
+
+var (
+	genKey = rapid.Custom(func(t *rapid.T) string {
+		return "/r/" + rapid.SampledFrom([]string{"a", "ab", "b"}).Draw(t, "namespace") + "/" + rapid.SampledFrom([]string{"x", "xy", "y", "z"}).Draw(t, "name")
+	})
+	genLabels = rapid.MapOf(rapid.SampledFrom([]string{"app", "tier"}), rapid.SampledFrom([]string{"", "1", "2"}))
+	genScope  = rapid.OneOf(
+		rapid.Map(rapid.SampledFrom([]string{"/r/", "/r/", "/r/a/", "/r/b/"}), func(key string) storage.Range { return storage.Range{Key: key, Recursive: true} }),
+		rapid.Map(genKey, func(key string) storage.Range { return storage.Range{Key: key} }))
+	genPredicate = rapid.Custom(func(t *rapid.T) apistorage.SelectionPredicate {
+		label, err := labels.Parse(rapid.SampledFrom([]string{
+			"", "", "app=1", "app=", "app!=1", "app", "!tier", "app in (1,2)", "app in (,2),tier=1", "app=1,app=2", "tier notin (2)",
+		}).Draw(t, "labels"))
+		require.NoError(t, err)
+		field := rapid.SampledFrom([]string{"", "", "metadata.name=x", "metadata.name!=x", "metadata.namespace=ab", "absent="}).Draw(t, "fields")
+		return apistorage.SelectionPredicate{Label: label, Field: fields.ParseSelectorOrDie(field), GetAttrs: apistorage.DefaultNamespaceScopedAttr}
+	})
+	genAttribute = rapid.SampledFrom([]index.Attribute{{Name: "app", Label: true}, {Name: "tier", Label: true}, index.Name, {Name: "absent"}})
+)
+
+// machine drives the core, its reads and its watchers on one goroutine, beside plain maps.
+type machine struct {
+	cache     *Cacher
+	core      *core
+	era       *era
+	states    []plain // by revision
+	followers []*follower
+}
+
+type follower struct {
+	*watcher
+	pred     apistorage.SelectionPredicate
+	position int64
+}
+
+func show(obj runtime.Object) string {
+	o := obj.(object)
+	return fmt.Sprint(o.Namespace, "/", o.Name, "@", o.ResourceVersion, o.Labels)
+}
+
+func selects(t *rapid.T, pred apistorage.SelectionPredicate, obj object) bool {
+	if obj == nil {
+		return false
+	}
+	matches, err := pred.Matches(obj)
+	require.NoError(t, err)
+	return matches
+}
+
+func (m *machine) head() int64 { return int64(len(m.states) - 1) }
+
+// write makes one revision. Without changes, that is progress.
+func (m *machine) write(t *rapid.T) {
+	state, revision := maps.Clone(m.states[m.head()]), storage.Revision{Number: m.head() + 1}
+	for _, key := range slices.Sorted(slices.Values(rapid.SliceOfNDistinct(genKey, 0, 4, rapid.ID).Draw(t, "keys"))) {
+		change := storage.Change{Key: key, Created: state[key] == nil}
+		if !change.Created && rapid.Bool().Draw(t, "delete") {
+			delete(state, key)
+		} else {
+			parts := strings.Split(key, "/")
+			state[key] = &metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{
+				Namespace: parts[2], Name: parts[3], Labels: genLabels.Draw(t, "labels"), ResourceVersion: strconv.FormatInt(revision.Number, 10),
+			}}
+			change.Item = &storage.Item{Stamp: storage.Stamp{Key: key, Revision: revision.Number}, Size: 100, Object: state[key].DeepCopy()}
+		}
+		revision.Changes = append(revision.Changes, change)
+	}
+	require.NoError(t, m.core.apply(revision, time.Time{}))
+	m.core.log.Wake()
+	m.states = append(m.states, state)
+}
+
+func (m *machine) position(t *rapid.T) int64 {
+	return rapid.Int64Range(m.core.log.Floor(), m.head()).Draw(t, "revision")
+}
+
+func (m *machine) trim(t *rapid.T) {
+	upTo := m.position(t)
+	m.core.log.Trim(func(r *eventlog.Record) bool { return r.Revision <= upTo })
+}
+
+// index builds one from an older state, as the chores do under writes.
+func (m *machine) index(t *rapid.T) {
+	if attribute, at := genAttribute.Draw(t, "attribute"), m.position(t); m.core.state.Index(attribute) != nil {
+		m.core.drop(attribute)
+	} else {
+		m.core.adopt(index.Build(m.core.log.StateAt(at), attribute, time.Time{}), at)
+	}
+}
+
+func (m *machine) list(t *rapid.T) {
+	at, scope, pred := m.position(t), genScope.Draw(t, "scope"), genPredicate.Draw(t, "selector")
+	pred.Limit = rapid.Int64Range(0, 4).Draw(t, "limit")
+	var want, got []string
+	for _, key := range slices.Sorted(maps.Keys(m.states[at])) {
+		if scope.Contains(key) && selects(t, pred, m.states[at][key]) {
+			want = append(want, show(m.states[at][key]))
+		}
+	}
+	state := m.core.log.StateAt(at)
+	for req := (request.List{Range: scope, From: scope.Key}); ; {
+		page, err := m.cache.page(state, req, pred)
+		require.NoError(t, err)
+		for _, obj := range page.Objects {
+			got = append(got, show(obj))
+		}
+		if page.LastKey == "" {
+			break
+		}
+		require.Len(t, page.Objects, int(pred.Limit))
+		if page.Revision = at; pred.Empty() {
+			require.EqualValues(t, len(want)-len(got), m.era.remaining.after(state, req, page, scope == m.cache.root))
+		}
+		req.From, req.Continued = page.LastKey+"\x00", true
+	}
+	require.Equal(t, want, got)
+}
+
+func (m *machine) open(t *rapid.T) {
+	f := &follower{pred: genPredicate.Draw(t, "selector"), position: m.position(t) + rapid.Int64Range(0, 2).Draw(t, "ahead")}
+	f.watcher = m.cache.newWatcher(request.Watch{Range: genScope.Draw(t, "scope")}, f.pred, start{era: m.era, revision: f.position})
+	f.cursor.Skip(f.position) // a watcher's first read needs no signal
+	m.followers = append(m.followers, f)
+}
+
+// owed returns the events that the model has for a follower, up to a revision.
+func (m *machine) owed(t *rapid.T, f *follower, upTo int64) (events []string) {
+	for revision := f.position + 1; revision <= min(upTo, m.head()); revision++ {
+		before, after := m.states[revision-1], m.states[revision]
+		keys := slices.AppendSeq(slices.Collect(maps.Keys(before)), maps.Keys(after))
+		for _, key := range slices.Compact(slices.Sorted(slices.Values(keys))) {
+			switch was, is := selects(t, f.pred, before[key]), selects(t, f.pred, after[key]); {
+			case before[key] == after[key] || !f.scope.Contains(key):
+			case is && was:
+				events = append(events, fmt.Sprint(watch.Modified, show(after[key])))
+			case is:
+				events = append(events, fmt.Sprint(watch.Added, show(after[key])))
+			case was:
+				gone := before[key].DeepCopy()
+				gone.ResourceVersion = strconv.FormatInt(revision, 10)
+				events = append(events, fmt.Sprint(watch.Deleted, show(gone)))
+			}
+		}
+	}
+	return events
+}
+
+func (m *machine) read(t *rapid.T) {
+	if len(m.followers) == 0 {
+		t.Skip("no watcher")
+	}
+	i := rapid.IntRange(0, len(m.followers)-1).Draw(t, "watcher")
+	f := m.followers[i]
+	select {
+	case <-f.cursor.Ready():
+	default:
+		require.Empty(t, m.owed(t, f, m.head()), "it was not woken")
+	}
+	records, position, inLog := f.cursor.Read(nil)
+	if !inLog {
+		require.Less(t, position, m.core.log.Floor())
+		require.Empty(t, m.owed(t, f, position), "it would catch up from too late")
+		f.cursor.Close()
+		m.followers = slices.Delete(m.followers, i, i+1)
+		return
+	}
+	var got []string
+	for _, record := range records {
+		for j := range record.Changes {
+			event, err := f.see(&record.Changes[j], record.Revision)
+			if require.NoError(t, err); event.Type != "" {
+				got = append(got, fmt.Sprint(event.Type, show(event.Object)))
+			}
+		}
+	}
+	require.GreaterOrEqual(t, position, f.position)
+	require.Equal(t, m.owed(t, f, position), got)
+	f.position = position
+}
+
+// A failure prints its seed, which -rapid.seed runs again.
+func TestTheCoreAgreesWithAPlainMap(t *testing.T) {
+	recorder := metrics.New(schema.GroupResource{Resource: t.Name()}, func() metrics.Sample { return metrics.Sample{} })
+	defer recorder.Close()
+	rapid.Check(t, func(t *rapid.T) {
+		m := &machine{states: []plain{{}, {}}, cache: &Cacher{
+			config: Config{GetAttrs: apistorage.DefaultNamespaceScopedAttr, PrivateObjects: true},
+			root:   storage.Range{Key: "/r/", Recursive: true}, metrics: recorder,
+		}}
+		m.core = newCore(index.NewBuilder(), m.head(), rapid.SampledFrom([]int64{1, 20_000, 1 << 30}).Draw(t, "history"), m.cache.entry)
+		m.era = &era{log: m.core.log}
+		t.Repeat(map[string]func(*rapid.T){
+			"write": m.write, "write again": m.write, "trim": m.trim, "index": m.index, "list": m.list, "open": m.open, "read": m.read,
+		})
+	})
+}

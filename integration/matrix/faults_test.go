@@ -1,0 +1,200 @@
+package matrix
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/apiserver/pkg/apis/example"
+	apistorage "k8s.io/apiserver/pkg/storage"
+
+	"github.com/freshet-io/freshet"
+	"github.com/freshet-io/freshet/integration/rig"
+	"github.com/freshet-io/freshet/internal/fixture"
+)
+
+func onEachVersion(t *testing.T, test func(t *testing.T, etcd *rig.Member)) {
+	t.Parallel()
+	for _, version := range rig.Versions(t) {
+		t.Run(version, func(t *testing.T) { test(t, rig.Etcd(t, version)) })
+	}
+}
+
+func TestAWatchResumesAfterARestart(t *testing.T) {
+	onEachVersion(t, func(t *testing.T, etcd *rig.Member) {
+		client, in := fixture.Client(t, etcd.URL), open(t, etcd.URL)
+		first := fixture.Put(t, in, "ns/a", "")
+		fixture.Put(t, in, "ns/b", "")
+		fixture.Put(t, in, "ns/a", "v=2")
+		last := fixture.Delete(t, in, "ns/b")
+		fixture.Touch(t, client)
+		in.destroy()
+
+		in = open(t, etcd.URL)
+		quiet := fixture.Watch(t, in, fixture.At(last, ""))
+		time.Sleep(100 * time.Millisecond) // its read of the history is open now
+		behind := fixture.Watch(t, in, fixture.At(first, ""))
+		fixture.Expect(t, behind, "ADDED ns/b", "MODIFIED ns/a", "DELETED ns/b")
+		for _, id := range []string{"ns/c", "ns/d"} {
+			fixture.Put(t, in, id, "")
+			fixture.Expect(t, behind, "ADDED "+id)
+			fixture.Expect(t, quiet, "ADDED "+id)
+		}
+
+		fixture.Compact(t, client, fixture.Revision(t, last))
+		in = open(t, etcd.URL)
+		fixture.Expect(t, fixture.Watch(t, in, fixture.At(first, "")), "ERROR 410")
+		fixture.Expect(t, fixture.Watch(t, in, fixture.At(last, "")), "ADDED ns/c", "ADDED ns/d")
+	})
+}
+
+func TestARestoreIsNoticed(t *testing.T) {
+	// Each writes to the restored etcd before the cache is back. It lost three revisions.
+	for name, test := range map[string]struct {
+		ids   []string
+		cause string
+	}{
+		"etcd is behind":                     {nil, "restore"},
+		"etcd has passed the old revision":   {[]string{"ns/w", "ns/x", "ns/y", "ns/z"}, "mismatch"},
+		"only the contents are not the same": {[]string{"ns/l0", "ns/l1", "ns/l2"}, "mismatch"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			onEachVersion(t, func(t *testing.T, etcd *rig.Member) {
+				proxy := fixture.NewProxy(t, etcd.URL)
+				in, direct := open(t, proxy.URL), fixture.Client(t, etcd.URL)
+				kept := fixture.Put(t, in, "ns/kept", "")
+				etcd.Kill()
+				backup := filepath.Join(t.TempDir(), "backup")
+				require.NoError(t, os.CopyFS(backup, os.DirFS(etcd.Dir)))
+				etcd.Start(t)
+
+				w := fixture.Watch(t, in, fixture.At(kept, ""))
+				for _, id := range []string{"ns/l0", "ns/l1", "ns/l2"} {
+					fixture.Load(t, direct, []string{id}, "era=lost")
+					fixture.Expect(t, w, "ADDED "+id)
+				}
+				require.Zero(t, in.metric("freshet_cache_rebuilds_total"), "a restart is no restore")
+
+				proxy.Cut()
+				etcd.Kill()
+				etcd.Dir = backup
+				etcd.Start(t)
+				for _, id := range test.ids {
+					fixture.Load(t, direct, []string{id}, "era=next")
+				}
+				proxy.Mend()
+				fixture.Eventually(t, "the rebuilt cache has answered", func() bool {
+					rebuilt, list := in.metric("freshet_cache_rebuilds_total") > 0, &example.PodList{}
+					if in.GetList(t.Context(), "/pods", fixture.At("", "era!=next"), list) != nil {
+						return false
+					}
+					require.Equal(t, []string{"ns/kept"}, fixture.IDs(list))
+					return rebuilt && in.ReadinessCheck() == nil
+				})
+				fixture.Expect(t, w, "ERROR 410", "CLOSED")
+				require.Equal(t, 1.0, in.metric("freshet_cache_rebuilds_total", "cause="+test.cause))
+				require.Equal(t, append([]string{"ns/kept"}, test.ids...), fixture.IDs(fixture.List(t, in, fixture.At("0", ""))))
+			})
+		})
+	}
+}
+
+func TestADeletionAtTheCompactionIsNeverSilent(t *testing.T) {
+	onEachVersion(t, func(t *testing.T, etcd *rig.Member) {
+		proxy, client := fixture.NewProxy(t, etcd.URL), fixture.Client(t, etcd.URL)
+		for i, stall := range []func(){proxy.Stall, proxy.Cut} {
+			in, id := open(t, proxy.URL), fmt.Sprint("ns/p", i)
+			w := fixture.Watch(t, in, fixture.At("0", ""))
+			fixture.Put(t, in, id, "")
+			fixture.Expect(t, w, "ADDED "+id)
+			stall()
+			deleted, err := client.KV.Delete(t.Context(), "/registry/pods/"+id)
+			require.NoError(t, err)
+			_, err = client.Compact(t.Context(), deleted.Header.Revision, clientv3.WithCompactPhysical())
+			require.NoError(t, err)
+			proxy.Mend()
+			require.Contains(t, []string{"DELETED " + id, "ERROR 410"}, fixture.Describe(fixture.Next(t, w)))
+			in.destroy()
+		}
+	})
+}
+
+func TestWatchersOutlastTheirMember(t *testing.T) {
+	t.Parallel()
+	members := rig.Cluster(t, rig.New, rig.New, rig.New)
+	in := open(t, rig.URLs(members)...)
+	w := fixture.Watch(t, in, fixture.WatchList(""))
+	fixture.Expect(t, w, "END")
+
+	// deliver writes through a member that the fault has spared, and expects the event once.
+	written := 0
+	deliver := func(victim *rig.Member) {
+		written++
+		spared := members[(slices.Index(members, victim)+1)%len(members)]
+		store, id := fixture.Store(t, fixture.Config(spared.URL)), fmt.Sprint("ns/p", written)
+		defer store.Close()
+		fixture.Eventually(t, "a write is taken", func() bool {
+			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+			defer cancel()
+			err := store.Create(ctx, "/pods/"+id, fixture.Pod(id, ""), nil, 0)
+			return err == nil || apistorage.IsExist(err)
+		})
+		fixture.Expect(t, w, "ADDED "+id)
+	}
+	// Each member has its turn, so the leader and the feed's member are among them.
+	for _, victim := range members {
+		victim.Kill()
+		deliver(victim)
+		victim.Start(t)
+
+		mend := rig.Isolate(members, victim)
+		fixture.Eventually(t, "the member has lost its leader", func() bool { return victim.Metric(t, "etcd_server_has_leader", "") == 0 })
+		deliver(victim)
+		mend()
+		require.NoError(t, victim.Ready())
+	}
+	require.Greater(t, members[0].Metric(t, "etcd_server_leader_changes_seen_total", ""), 1.0)
+
+	for _, member := range members {
+		member.Kill()
+	}
+	for _, member := range members {
+		require.NoError(t, member.Launch())
+	}
+	deliver(members[0])
+	require.Zero(t, in.metric("freshet_cache_rebuilds_total"))
+}
+
+// etcd is in another process here, so the heap is the cache's.
+func TestTheHeapFallsBackWhenQuiet(t *testing.T) {
+	heap := func() int64 {
+		var stats runtime.MemStats
+		runtime.GC()
+		runtime.GC()
+		runtime.ReadMemStats(&stats)
+		return int64(stats.HeapAlloc)
+	}
+	etcd := rig.Etcd(t, rig.New, "--unsafe-no-fsync")
+	client, config := fixture.Client(t, etcd.URL), fixture.Config(etcd.URL)
+	config.EventsHistoryWindow = 5 * time.Second
+	store, _ := fixture.Decorate(t, freshet.Decorator(), config)
+	stalled := fixture.Watch(t, store, fixture.WatchList(""))
+	before := heap()
+	for range 1500 {
+		fixture.Load(t, client, fixture.Names("ns", 10), "app=x")
+	}
+	fixture.List(t, store, fixture.At("", ""))
+	grown := heap() - before
+	require.Greater(t, grown, int64(10<<20))
+	fixture.Eventually(t, "the heap is back", func() bool { return heap()-before < grown/5 })
+	fixture.Expect(t, stalled, "END")
+	require.Equal(t, watch.Added, fixture.Next(t, stalled).Type)
+}
