@@ -6,6 +6,7 @@ import (
 
 	"github.com/freshet-io/freshet/internal/eventlog"
 	"github.com/freshet-io/freshet/internal/index"
+	"github.com/freshet-io/freshet/internal/intern"
 	"github.com/freshet-io/freshet/storage"
 )
 
@@ -48,6 +49,7 @@ func (c *core) apply(revision storage.Revision, now time.Time) error {
 	for i, change := range revision.Changes {
 		logged := &record.Changes[i]
 		if logged.Key = change.Key; change.Item != nil {
+			intern.Share(change.Item.Object, change.Item.Size, c.tree.Near(change.Key))
 			logged.New = c.entry(*change.Item)
 		}
 		logged.Old = c.tree.Set(change.Key, logged.New)

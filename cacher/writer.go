@@ -12,6 +12,7 @@ import (
 	"github.com/freshet-io/freshet/internal/eventlog"
 	"github.com/freshet-io/freshet/internal/group"
 	"github.com/freshet-io/freshet/internal/index"
+	"github.com/freshet-io/freshet/internal/intern"
 	"github.com/freshet-io/freshet/storage"
 )
 
@@ -84,6 +85,7 @@ func (c *Cacher) fill(ctx context.Context, rebuild bool) (w *writer, err error) 
 	}
 	tree, gathered := index.NewBuilder(), gather(feed)
 	revision, err := c.backend.Snapshot(e.ctx, c.root, func(item storage.Item) error {
+		intern.Share(item.Object, item.Size, nil)
 		tree.Set(item.Key, c.entry(item))
 		return nil
 	})

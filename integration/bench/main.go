@@ -48,6 +48,7 @@ func (d dataSet) String() string { return fmt.Sprintf("%s=%d", d.kind, d.size) }
 
 var jobs = []job{
 	{"Fresh", dataSet{"pods", 100}, everyLayer},
+	{"Fresh", dataSet{"pods", 5000}, everyLayer},
 	{"Herd", dataSet{"pods", 5000}, everyLayer},
 	{"Fanout", dataSet{"pods", 5000}, everyLayer},
 	{"LabelFanout", dataSet{"pods", 5000}, everyLayer},
@@ -56,6 +57,7 @@ var jobs = []job{
 	{"Start", dataSet{"pods", 30000}, everyLayer},
 	{"Start", dataSet{"widgets", 30000}, everyLayer},
 	{"Reads", dataSet{"pods", 100000}, everyLayer},
+	{"HTTPS", dataSet{"widgets", 2000}, []string{freshet, v037}},
 	{"Reads", dataSet{"pods", 2600}, []string{freshet}},
 	{"Reads", dataSet{"pods", 52000}, []string{freshet}},
 	{"Reads", dataSet{"pods", 400000}, []string{freshet}},
@@ -76,12 +78,16 @@ func main() {
 	layers := flag.String("storage", strings.Join(everyLayer, ","), "storage `layers`, separated by commas")
 	flag.IntVar(&r.count, "count", 6, "runs of each job")
 	flag.StringVar(&r.profiles, "profiles", "", "`directory` for CPU profiles")
+	results := flag.String("summarize", "", "run nothing, but print the tables for an output `file`")
+	chart := flag.String("chart", "", "with -summarize, the SVG `file` to draw")
 	flag.Parse()
 	grpclog.SetLoggerV2(grpclog.NewLoggerV2(io.Discard, io.Discard, io.Discard))
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 
 	var err error
-	if r.wanted, err = regexp.Compile(*pattern); err == nil {
+	if *results != "" {
+		err = summarize(*results, *chart)
+	} else if r.wanted, err = regexp.Compile(*pattern); err == nil {
 		r.layers = strings.Split(*layers, ",")
 		err = r.run(ctx, strings.Split(*versions, ","))
 	}

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/google/btree"
+	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/freshet-io/freshet/storage"
 )
@@ -77,6 +78,19 @@ func (s *State) BadLen() int { return s.bad.Len() }
 func (s *State) Get(key string) *Entry {
 	e, _ := s.entries.Get(at(key))
 	return e
+}
+
+// Near returns the object at key or, failing that, a neighbour's. It may be nil.
+func (s *State) Near(key string) runtime.Object {
+	near, _ := s.entries.Min()
+	s.entries.DescendLessOrEqual(at(key), func(e *Entry) bool {
+		near = e
+		return false
+	})
+	if near == nil {
+		return nil
+	}
+	return near.Object
 }
 
 // All yields the entries of r in key order, starting at from.

@@ -3,9 +3,9 @@ package main
 import (
 	"context"
 	"fmt"
+	"path"
 	"reflect"
 	"strconv"
-	"strings"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -31,7 +31,7 @@ type env struct {
 }
 
 func (e *env) prefix() string   { return fmt.Sprint("/bench-", e.size) }
-func (e *env) root() string     { return "/" + e.kind.name }
+func (e *env) root() string     { return "/example.com/" + e.kind.name }
 func (e *env) key(i int) string { return e.root() + "/" + namespace(i) + "/" + name(i) }
 
 func (e *env) client() *clientv3.Client {
@@ -59,8 +59,7 @@ func (e *env) open() {
 	config.Transport.ServerList, config.Transport.TracerProvider, config.CompactionInterval = []string{e.etcd}, noop.NewTracerProvider(), 0
 	keyOf := func(obj runtime.Object) (string, error) { return storage.NamespaceKeyFunc(e.root()+"/", obj) }
 	nameOf := func(key string) (name, namespace string, err error) {
-		parts := strings.Split(key, "/")
-		return parts[3], parts[2], nil
+		return path.Base(key), path.Base(path.Dir(key)), nil
 	}
 	// By reflection, because v0.38 has one parameter more.
 	decorator, of := reflect.ValueOf(decorators[e.layer]), reflect.ValueOf

@@ -1,0 +1,141 @@
+package main
+
+import (
+	"fmt"
+	"math"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/freshet-io/freshet/integration/rig"
+)
+
+// figure is a row of the main table. target is the least ratio of the better peer to Freshet.
+type figure struct {
+	name, title string
+	target      float64
+}
+
+var figures = []figure{
+	{"ConsistentList/pods=100", "Consistent list after a write elsewhere", 40},
+	{"ConsistentWatchList/pods=100", "Watch-list after a write elsewhere", 40},
+	{"ListAfterPause/pods=100", "The same list after a pause", 1},
+	{"WatchListHerd/pods=5000", "50 watch-lists of 5,000 pods (CPU)", 10},
+	{"Fanout/pods=5000", "1,000 watchers of all, 2,000 updates (CPU)", 3},
+	{"LabelFanout/pods=5000", "2,000 watchers of a label each, 4,000 updates (CPU)", 5},
+	{"Replay/pods=5000", "50 watchers replay 2,000 events (CPU)", 10},
+	{"FirstPage/pods=100000", "100,000 pods: first page of 500", 10},
+	{"AllPages/pods=100000", "100,000 pods: all pages", 5},
+	{"LabelList/pods=100000", "100,000 pods: list by a label that 10 have", 100},
+	{"NameWatchList/pods=100000", "100,000 pods: watch-list of a name, any namespace", 100},
+	{"KeyWatchList/pods=100000", "100,000 pods: watch-list of a name in its namespace", 1},
+	{"NamespaceWatchList/pods=100000", "100,000 pods: watch-list of a namespace", 10},
+	{"WholeList/pods=100000", "100,000 pods: whole list", 1},
+	{"Heap/widgets=30000", "Heap per custom resource", 2},
+	{"Heap/pods=30000", "Heap per pod", 1},
+	{"IdleWatcher/pods=5000", "Memory per idle watcher", 1},
+	{"Start/pods=30000", "Start to first list, 30,000 pods", 1},
+	{"Start/widgets=30000", "Start to first list, 30,000 custom resources", 0.8},
+	{"Update/pods=5000", "One update (CPU)", 1},
+	{"InformerSync/widgets=2000", "HTTPS: 20 informers sync", 0},
+	{"InformerSyncServer/widgets=2000", "HTTPS: the server's CPU for that", 0},
+	{"InformerUpdates/widgets=2000", "HTTPS: 500 patches reach them all", 0},
+	{"InformerUpdatesServer/widgets=2000", "HTTPS: the server's CPU for that", 0},
+}
+
+// samples are the runs of one benchmark.
+type samples struct {
+	values []float64
+	unit   string
+}
+
+// median is infinite without a run, so that a missing peer is never the better one.
+func (s samples) median() float64 {
+	if len(s.values) == 0 {
+		return math.Inf(1)
+	}
+	sorted := slices.Sorted(slices.Values(s.values))
+	return (sorted[len(sorted)/2] + sorted[(len(sorted)-1)/2]) / 2
+}
+
+func (s samples) String() string {
+	if len(s.values) == 0 {
+		return "-"
+	}
+	value, units := s.median(), []string{"B", "KB", "MB"}
+	if strings.HasSuffix(s.unit, "ns/op") {
+		units = []string{"ns", "µs", "ms", "s"}
+	}
+	for ; value >= 1000 && len(units) > 1; units = units[1:] {
+		value /= 1000
+	}
+	return round(value) + " " + units[0]
+}
+
+// round keeps about three digits.
+func round(value float64) string {
+	return fmt.Sprintf("%.*f", min(2, max(0, 2-int(math.Log10(value)))), value)
+}
+
+type results map[string]samples
+
+func (r results) of(name, etcd, layer string) samples {
+	return r[fmt.Sprintf("Benchmark%s/etcd=%s/storage=%s", name, etcd, layer)]
+}
+
+func summarize(path, chart string) error {
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	r := results{}
+	for line := range strings.Lines(string(text)) {
+		var name, unit string
+		var value float64
+		if _, err := fmt.Sscanf(line, "%s 1 %g %s", &name, &value, &unit); err == nil {
+			r[name] = samples{append(r[name].values, value), unit}
+		}
+	}
+	if len(r) == 0 {
+		return fmt.Errorf("%s holds no benchmark result", path)
+	}
+
+	var bars []bar
+	fmt.Printf("| Scenario | Freshet | %s | %s | Ratio | Target |\n|---|--:|--:|--:|--:|--:|\n", v037, v038)
+	for _, f := range figures {
+		ours, older, newer := r.of(f.name, rig.New, freshet), r.of(f.name, rig.New, v037), r.of(f.name, rig.New, v038)
+		ratio, target := min(older.median(), newer.median())/ours.median(), "-"
+		if len(ours.values) == 0 || math.IsInf(ratio, 0) {
+			continue
+		}
+		if f.target > 0 {
+			target, bars = fmt.Sprint(f.target), append(bars, bar{f.title, ratio})
+		}
+		if ratio < f.target {
+			target += ", missed"
+		}
+		fmt.Printf("| %s | %s | %s | %s | %s | %s |\n", f.title, ours, older, newer, round(ratio), target)
+	}
+
+	grid("Pods", []string{"2600", "52000", "400000"}, []string{"FirstPage", "LabelList", "NameWatchList", "Start", "Heap"},
+		func(row, size string) string { return r.of(row+"/pods="+size, rig.New, freshet).String() })
+	grid("Freshet / "+v037+" on etcd", rig.Pinned, []string{"ConsistentList/pods=100", "ConsistentList/pods=5000", "WatchListHerd/pods=5000"},
+		func(row, etcd string) string {
+			return fmt.Sprint(r.of(row, etcd, freshet), " / ", r.of(row, etcd, v037))
+		})
+	if chart == "" {
+		return nil
+	}
+	return os.WriteFile(chart, draw(bars), 0o644)
+}
+
+func grid(corner string, columns, rows []string, cell func(row, column string) string) {
+	fmt.Printf("\n| %s | %s |\n|---|%s\n", corner, strings.Join(columns, " | "), strings.Repeat("--:|", len(columns)))
+	for _, row := range rows {
+		fmt.Printf("| %s |", row)
+		for _, column := range columns {
+			fmt.Printf(" %s |", cell(row, column))
+		}
+		fmt.Println()
+	}
+}
