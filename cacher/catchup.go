@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"io"
 	"slices"
 	"sync"
 	"time"
@@ -65,8 +66,6 @@ func (c *Cacher) readHistory(ctx context.Context, e *era, position int64, into [
 	case <-ctx.Done():
 		e.catchUp.leave(w)
 		return into, position, ctx.Err()
-	case <-e.ctx.Done():
-		return into, position, errEraEnded
 	}
 	if w.err != nil {
 		return into, position, w.err
@@ -212,7 +211,7 @@ func (c *Cacher) fillSegment(e *era, s *segment) error {
 			}
 		case revisions, ok := <-feed.Revisions():
 			if !ok {
-				return cmp.Or(feed.Err(), errEraEnded)
+				return cmp.Or(feed.Err(), io.EOF)
 			}
 			// A batch is taken whole: it has been decoded already.
 			for _, revision := range revisions {

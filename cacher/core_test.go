@@ -63,6 +63,7 @@ type follower struct {
 	*watcher
 	pred     apistorage.SelectionPredicate
 	position int64
+	woken    bool
 }
 
 func show(obj runtime.Object) string {
@@ -98,7 +99,7 @@ func (m *machine) write(t *rapid.T) {
 		revision.Changes = append(revision.Changes, change)
 	}
 	require.NoError(t, m.core.apply(revision, time.Time{}))
-	m.core.log.Wake()
+	new(m.core.log.Woken()).Run()
 	m.states = append(m.states, state)
 }
 
@@ -150,8 +151,9 @@ func (m *machine) list(t *rapid.T) {
 
 func (m *machine) open(t *rapid.T) {
 	f := &follower{pred: genPredicate.Draw(t, "selector"), position: m.position(t) + rapid.Int64Range(0, 2).Draw(t, "ahead")}
-	f.watcher = m.cache.newWatcher(request.Watch{Range: genScope.Draw(t, "scope")}, f.pred, start{era: m.era, revision: f.position})
-	f.cursor.Skip(f.position) // a watcher's first read needs no signal
+	f.watcher = &watcher{cache: m.cache, scope: genScope.Draw(t, "scope"), selector: index.NewSelector(f.pred)}
+	f.cursor = m.core.log.Open(f.position, f.scope, f.selector.Terms, func(*eventlog.Round) { f.woken = true })
+	f.woken = true // a watcher starts with a read
 	m.followers = append(m.followers, f)
 }
 
@@ -183,9 +185,7 @@ func (m *machine) read(t *rapid.T) {
 	}
 	i := rapid.IntRange(0, len(m.followers)-1).Draw(t, "watcher")
 	f := m.followers[i]
-	select {
-	case <-f.cursor.Ready():
-	default:
+	if !f.woken {
 		require.Empty(t, m.owed(t, f, m.head()), "it was not woken")
 	}
 	records, position, inLog := f.cursor.Read(nil)
@@ -207,7 +207,7 @@ func (m *machine) read(t *rapid.T) {
 	}
 	require.GreaterOrEqual(t, position, f.position)
 	require.Equal(t, m.owed(t, f, position), got)
-	f.position = position
+	f.position, f.woken = position, len(records) == eventlog.Batch
 }
 
 // A failure prints its seed, which -rapid.seed runs again.

@@ -60,7 +60,7 @@ func (c *Cacher) Watch(ctx context.Context, key string, opts apistorage.ListOpti
 		}
 		return stream.Failed(ctx, err), nil
 	}
-	return stream.Start(ctx, c.running, c.newWatcher(req, opts.Predicate, at).run), nil
+	return c.startWatcher(ctx, req, opts.Predicate, at), nil
 }
 
 // waitUntilWatchCacheFreshAndForceAllEvents finds the state whose every object

@@ -22,6 +22,12 @@ const (
 	// firstRetry doubles up to lastRetry while the backend keeps failing.
 	firstRetry = 50 * time.Millisecond
 	lastRetry  = 2 * time.Second
+
+	// Waking a watcher costs as much as sending it several events. So once a crowd
+	// has been woken, the next events gather for restPerWatcher each, up to maxRest.
+	crowd          = 100
+	restPerWatcher = 20 * time.Microsecond
+	maxRest        = 20 * time.Millisecond
 )
 
 // writer is the one goroutine that changes the cache during an era.
@@ -32,7 +38,8 @@ type writer struct {
 
 	feed   storage.Feed // nil between a break and the next comparison
 	cutOff time.Time
-	edits  chan edit // from the chores
+	edits  chan edit        // from the chores
+	rested <-chan time.Time // nil unless watchers are resting
 }
 
 // write runs one era after another, until the cache is closed.
@@ -179,8 +186,11 @@ func (w *writer) reconnect() error {
 
 // follow applies the feed until it ends.
 func (w *writer) follow() error {
+	defer w.wake()
 	for {
 		select {
+		case <-w.rested:
+			w.wake()
 		case <-w.era.ctx.Done():
 			return nil
 		case edit := <-w.edits:
@@ -210,9 +220,19 @@ func (w *writer) apply(revisions []storage.Revision) error {
 			w.metrics.Applied(now.Sub(revision.Received))
 		}
 	}
-	w.publishView()
-	w.core.log.Wake()
+	if w.publishView(); w.rested == nil {
+		w.wake()
+	}
 	return nil
+}
+
+func (w *writer) wake() {
+	w.rested = nil
+	round := w.core.log.Woken()
+	if len(round) >= crowd {
+		w.rested = time.After(min(time.Duration(len(round))*restPerWatcher, maxRest))
+	}
+	round.Leave() // the writer waits for no reader
 }
 
 func (w *writer) publishView() {

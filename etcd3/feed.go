@@ -18,8 +18,8 @@ import (
 const inFlight = 16
 
 // feed turns one etcd watch into whole revisions. etcd never splits a revision
-// across responses, so each response is decoded by a goroutine of its own, which
-// then waits for its turn to deliver.
+// across responses, so each response is decoded by one worker, which then waits
+// for its turn to deliver.
 type feed struct {
 	store *Store
 	watch *etcdconn.Watch
@@ -105,7 +105,8 @@ func (f *feed) sendProgressRequests(ctx context.Context) {
 }
 
 func (f *feed) receive(ctx context.Context) {
-	room := make(chan struct{}, inFlight)
+	workers := workers{jobs: make(chan func()), running: &f.running}
+	defer close(workers.jobs)
 	turn := make(chan struct{})
 	close(turn)
 	for f.err == nil {
@@ -115,11 +116,10 @@ func (f *feed) receive(ctx context.Context) {
 		if len(events) == 0 && progress == 0 {
 			continue
 		}
-		room <- struct{}{}
 		received, mine, next := time.Now(), turn, make(chan struct{})
 		turn = next
-		go func() {
-			defer func() { <-room; close(next) }()
+		workers.do(func() {
+			defer close(next)
 			revisions := []storage.Revision{{Number: progress, Received: received}}
 			if len(events) > 0 {
 				revisions = f.decode(ctx, events, received)
@@ -131,11 +131,36 @@ func (f *feed) receive(ctx context.Context) {
 				case <-ctx.Done():
 				}
 			}
-		}()
+		})
 	}
 	<-turn
 	f.watch.Close()
 	close(f.out)
+}
+
+// workers start as they are needed, and then stay: a new goroutine spends as
+// long on growing its stack as on decoding.
+type workers struct {
+	jobs    chan func()
+	started int
+	running *sync.WaitGroup
+}
+
+func (w *workers) do(job func()) {
+	select {
+	case w.jobs <- job:
+		return
+	default:
+	}
+	if w.started < inFlight {
+		w.started++
+		w.running.Go(func() {
+			for job := range w.jobs {
+				job()
+			}
+		})
+	}
+	w.jobs <- job
 }
 
 // next returns the wanted events of one response, or the progress that it reports.

@@ -50,7 +50,9 @@ func (s *Store) Watch(ctx context.Context, key string, opts apistorage.ListOptio
 		}
 		w.position, w.seen = int64(current), int64(current)
 	}
-	return stream.Start(ctx, s.watches, w.run), nil
+	w.out, ctx = stream.Open(ctx, s.watches)
+	go func() { w.out.End(w.run(ctx)) }()
+	return w.out, nil
 }
 
 // RequestWatchProgress asks etcd to report progress to the open watches that
@@ -63,11 +65,10 @@ func (s *Store) RequestWatchProgress(context.Context) error {
 	return nil
 }
 
-func (w *watcher) run(ctx context.Context, out *stream.Stream) error {
+func (w *watcher) run(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(w.store.watches.Context(), cancel)()
-	w.out = out
 
 	var err error
 	if w.req.Initial {

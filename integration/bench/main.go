@@ -48,7 +48,7 @@ func (d dataSet) String() string { return fmt.Sprintf("%s=%d", d.kind, d.size) }
 
 var jobs = []job{
 	{"Fresh", dataSet{"pods", 100}, everyLayer},
-	{"Fresh", dataSet{"pods", 5000}, everyLayer},
+	{"Fresh", dataSet{"pods", 5000}, []string{freshet, v037}},
 	{"Herd", dataSet{"pods", 5000}, everyLayer},
 	{"Fanout", dataSet{"pods", 5000}, everyLayer},
 	{"LabelFanout", dataSet{"pods", 5000}, everyLayer},

@@ -9,12 +9,12 @@ import (
 // it keeps alive when it stalls.
 const Batch = 64
 
-// Cursor is one watcher's position in a log. One goroutine reads through it.
+// Cursor is one watcher's position in a log. It has one reader at a time.
 type Cursor struct {
 	log   *Log
+	wake  func(*Round)
 	scope storage.Range
 	term  *index.Term // nil to be woken by every change in scope
-	ready chan struct{}
 
 	// The log's lock guards these.
 	position int64 // every record up to here has been read or skipped
@@ -25,11 +25,12 @@ type Cursor struct {
 func (c *Cursor) idle() bool { return c.wanted <= c.position }
 
 // Open returns a cursor that reads what comes after a revision. That may be
-// above the head, or below the floor.
-func (l *Log) Open(after int64, scope storage.Range, terms []index.Term) *Cursor {
+// above the head, or below the floor. wake is called when a cursor that has read
+// everything gets more.
+func (l *Log) Open(after int64, scope storage.Range, terms []index.Term, wake func(*Round)) *Cursor {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	c := &Cursor{log: l, scope: scope, ready: make(chan struct{}, 1), position: after, wanted: l.floor}
+	c := &Cursor{log: l, scope: scope, wake: wake, position: after, wanted: l.floor}
 	if len(l.slots) > 0 {
 		c.wanted = l.slots[len(l.slots)-1].Revision
 	}
@@ -46,19 +47,10 @@ func (c *Cursor) Close() {
 	delete(c.log.cursors, c)
 }
 
-// Ready signals that there may be more to Read.
-func (c *Cursor) Ready() <-chan struct{} { return c.ready }
-
-func (c *Cursor) signal() {
-	select {
-	case c.ready <- struct{}{}:
-	default:
-	}
-}
-
 // Read appends the next records to into, and returns the position after them.
-// They may hold changes that do not concern the cursor. If the next ones are
-// below the floor, ok is false and the position is unchanged.
+// They may hold changes that do not concern the cursor. After a full Batch,
+// there may be more. If the next ones are below the floor, ok is false and the
+// position is unchanged.
 func (c *Cursor) Read(into []*Record) (records []*Record, position int64, ok bool) {
 	l := c.log
 	l.mu.Lock()
@@ -72,7 +64,6 @@ func (c *Cursor) Read(into []*Record) (records []*Record, position int64, ok boo
 				break
 			}
 			if len(into) == Batch {
-				c.signal()
 				return into, c.position, true
 			}
 			into, c.position = append(into, s.Record), s.Revision
@@ -87,5 +78,4 @@ func (c *Cursor) Skip(to int64) {
 	c.log.mu.Lock()
 	defer c.log.mu.Unlock()
 	c.position = max(c.position, to)
-	c.signal()
 }

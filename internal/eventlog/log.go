@@ -91,7 +91,7 @@ type Log struct {
 	routes      routes
 	cursors     map[*Cursor]struct{}
 
-	woken []*Cursor // the writer's own
+	woken Round // the writer's own
 }
 
 // New returns a log that starts after a state, and keeps about budget bytes.
@@ -100,7 +100,7 @@ func New(state *index.State, revision, budget int64) *Log {
 }
 
 // Append adds a revision above the head, and the state that it led to. Cursors
-// learn of it through Wake.
+// learn of it through Woken.
 func (l *Log) Append(record *Record, state *index.State) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -155,13 +155,11 @@ func (l *Log) Heal(healed map[*index.Entry]*index.Entry) {
 	}
 }
 
-// Wake signals the cursors that Append has given work.
-func (l *Log) Wake() {
-	for _, c := range l.woken {
-		c.signal()
-	}
-	clear(l.woken)
-	l.woken = l.woken[:0]
+// Woken returns the cursors that Append has given work since the last call.
+func (l *Log) Woken() Round {
+	woken := l.woken
+	l.woken = make(Round, 0, len(woken))
+	return woken
 }
 
 // Trim drops the oldest records for as long as drop says so.

@@ -17,6 +17,8 @@ const (
 	lifetime = 5 * time.Second
 	// budget bounds the bytes of one pool.
 	budget = 64 << 20
+	// overhead is what an encoding takes beside its bytes.
+	overhead = 128
 )
 
 // Value is an object that never changes, and its recent encodings.
@@ -30,7 +32,7 @@ type encoding struct {
 	next *encoding
 
 	once sync.Once
-	data []byte // nil if encoding failed
+	data []byte // nil if it cannot be shared
 }
 
 // Pool decides how long encodings live. The zero value is ready for use.
@@ -49,14 +51,13 @@ type held struct {
 var buffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
 
 func (p *Pool) encode(v *Value, id runtime.Identifier, encode func(runtime.Object, io.Writer) error, w io.Writer) error {
-	// A table row holds the object's age.
-	if strings.Contains(string(id), "Kind=Table") {
-		return encode(v.Object.DeepCopyObject(), w)
-	}
 	e := v.encoding(id)
 	e.once.Do(func() {
 		// Also after a failure, so that the next encoder gets to share again.
 		defer func() { p.hold(v, len(e.data)) }()
+		if strings.Contains(string(id), "Kind=Table") {
+			return // a row holds the object's age
+		}
 		buffer := buffers.Get().(*bytes.Buffer)
 		defer buffers.Put(buffer)
 		buffer.Reset()
@@ -94,6 +95,7 @@ func (v *Value) encoding(id runtime.Identifier) *encoding {
 func (p *Pool) hold(v *Value, size int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	size += overhead
 	p.held = append(p.held, held{v, size, time.Now()})
 	for p.bytes += size; p.bytes > budget; {
 		p.dropOldest()

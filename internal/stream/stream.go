@@ -16,9 +16,9 @@ import (
 
 // buffer lets the watch handler, which flushes whenever the channel is empty,
 // write several events at once.
-const buffer = 10
+const buffer = 32
 
-// Stream is a watch.Interface. One goroutine sends, and closes the channel.
+// Stream is a watch.Interface. It has one sender at a time.
 type Stream struct {
 	// Events stays readable after Stop.
 	Events chan watch.Event
@@ -26,35 +26,36 @@ type Stream struct {
 	// of the initial events. A client that resumed there would miss the rest.
 	Partial bool
 
-	stop context.CancelFunc
+	ctx    context.Context
+	stop   context.CancelFunc
+	owner  *group.Group
+	joined bool
 }
 
-// Start runs send in the owner's group. Its error becomes the last event. The
-// context that send gets ends with ctx and with Stop; send must also return
-// when the group is closed. Even for a closed group, send is called.
-func Start(ctx context.Context, owner *group.Group, send func(context.Context, *Stream) error) *Stream {
-	ctx, stop := context.WithCancel(ctx)
-	s := &Stream{Events: make(chan watch.Event, buffer), stop: stop}
-	joined := owner.Join()
-	go func() {
-		defer close(s.Events)
-		defer stop()
-		err := send(ctx, s)
-		// The last event may wait for a slow client, and Close must not.
-		if joined {
-			owner.Leave()
+// Open returns a stream that the owner's Close waits for, until End. The
+// context ends with ctx and with Stop.
+func Open(ctx context.Context, owner *group.Group) (*Stream, context.Context) {
+	s := &Stream{Events: make(chan watch.Event, buffer), owner: owner, joined: owner.Join()}
+	s.ctx, s.stop = context.WithCancel(ctx)
+	return s, s.ctx
+}
+
+// End closes the channel, after an event for err. That may wait for the client.
+func (s *Stream) End(err error) {
+	defer close(s.Events)
+	defer s.stop()
+	if s.joined {
+		s.owner.Leave()
+	}
+	if s.owner.Context().Err() != nil {
+		if !s.Partial {
+			return
 		}
-		if owner.Context().Err() != nil {
-			if !s.Partial {
-				return
-			}
-			err = apierrors.NewResourceExpired("the store was closed in the middle of a revision")
-		}
-		if err != nil && ctx.Err() == nil {
-			_ = s.Send(ctx, errorEvent(err))
-		}
-	}()
-	return s
+		err = apierrors.NewResourceExpired("the store was closed in the middle of a revision")
+	}
+	if err != nil && s.ctx.Err() == nil {
+		_ = s.Send(s.ctx, errorEvent(err))
+	}
 }
 
 // Failed returns a watch that ends at once with err, or with no event if ctx is done.

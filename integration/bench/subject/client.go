@@ -97,8 +97,10 @@ func (e *env) follow(q query, want int) func() {
 					q.version = strconv.FormatUint(last, 10)
 				}
 				w = e.watch(q)
-			case event.Type == watch.Modified && revision(event.Object) > last:
-				last, want = revision(event.Object), want-1
+			case event.Type == watch.Modified:
+				next := revision(event.Object)
+				expect("revisions grow", next > last, true)
+				last, want = next, want-1
 				out.send(event)
 			case event.Type != watch.Bookmark:
 				check(fmt.Errorf("unexpected event after revision %d: %v", last, event))

@@ -10,20 +10,21 @@ import (
 
 func report(name string, value int64, unit string) { fmt.Println(name, value, unit) }
 
-// median reports the median time of a run. prepare, which may be nil, is not timed.
+// median reports the median time of a run. prepare, which may be nil, is not
+// timed. After 21 runs, it stops early if they have taken three seconds.
 func median(name string, runs int, prepare func(), run func(i int)) {
 	runtime.GC()
-	took := make([]time.Duration, runs)
-	for i := range took {
+	took := make([]time.Duration, 0, runs)
+	for i, first := 0, time.Now(); i < runs && (i < 21 || time.Since(first) < 3*time.Second); i++ {
 		if prepare != nil {
 			prepare()
 		}
 		began := time.Now()
 		run(i)
-		took[i] = time.Since(began)
+		took = append(took, time.Since(began))
 	}
 	slices.Sort(took)
-	report(name, int64(took[runs/2]), "ns/op")
+	report(name, int64(took[len(took)/2]), "ns/op")
 }
 
 // cpu reports the process's user and system time for one of ops operations.

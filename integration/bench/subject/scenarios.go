@@ -32,11 +32,14 @@ func together(clients []func(), meanwhile func()) {
 	running.Wait()
 }
 
+// times builds them all at once, because v0.38 takes 100 ms to open a watch.
 func times[T any](count int, build func(i int) T) []T {
 	all := make([]T, count)
+	var building sync.WaitGroup
 	for i := range all {
-		all[i] = build(i)
+		building.Go(func() { all[i] = build(i) })
 	}
+	building.Wait()
 	return all
 }
 
@@ -101,7 +104,7 @@ func start(e *env) {
 
 // reads asks for a revision that the cache has, so etcd takes no part in them.
 func reads(e *env) {
-	const pageSize, runs = 500, 51
+	const pageSize, runs = 500, 1001
 	start(e)
 	version := e.list(query{limit: 1}).GetResourceVersion()
 	pick := func(run int) int { return (run + 1) * 7919 % e.size }
@@ -121,6 +124,6 @@ func reads(e *env) {
 		i = pick(runs + i)
 		e.sync(query{version: version, namespace: namespace(i), name: name(i)}, 1)
 	})
-	median("NamespaceWatchList", runs, nil, func(i int) { e.sync(query{version: version, namespace: namespace(pick(i))}, perNamespace) })
+	median("NamespaceWatchList", min(e.size/perNamespace, 101), nil, func(i int) { e.sync(query{version: version, namespace: namespace(i * 7919 * perNamespace % e.size)}, perNamespace) })
 	median("WholeList", 7, nil, func(int) { e.expectList(query{version: version}, e.size) })
 }
