@@ -21,6 +21,7 @@ $(LINTER):
 e2e:
 	cd integration/e2e && npm ci --ignore-scripts --no-audit --no-fund --loglevel=error
 	cd integration && go test -race -count=1 -timeout 30m -tags e2e ./e2e
+	scripts/check-install
 
 # For the flags: make bench BENCH=-help
 bench:

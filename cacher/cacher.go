@@ -132,6 +132,9 @@ func (c *Cacher) ReadinessCheck() error {
 	return nil
 }
 
+// Backend returns the one that the cache was given.
+func (c *Cacher) Backend() storage.Backend { return c.backend }
+
 // Versioner returns the mapping between revisions and resource versions.
 func (c *Cacher) Versioner() apistorage.Versioner { return request.Versioner }
 

@@ -2,6 +2,7 @@ package cacher
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -147,6 +148,10 @@ func (c *chores) heal(ctx context.Context, now time.Time) {
 		if item.Err == nil {
 			healed, failures = append(healed, item), 0
 			continue
+		}
+		if errors.Is(item.Err, storage.ErrWithdrawn) {
+			c.era.end(&divergence{causeMismatch, item.Err.Error()})
+			return
 		}
 		if failures++; failures == 1 && c.healPause == 0 {
 			klog.ErrorS(item.Err, "A stored object cannot be read", "resource", c.config.GroupResource, "badObjects", state.BadLen())

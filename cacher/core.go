@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"time"
 
+	"k8s.io/apimachinery/pkg/runtime"
+
 	"github.com/freshet-io/freshet/internal/eventlog"
 	"github.com/freshet-io/freshet/internal/index"
 	"github.com/freshet-io/freshet/internal/intern"
@@ -49,7 +51,7 @@ func (c *core) apply(revision storage.Revision, now time.Time) error {
 	for i, change := range revision.Changes {
 		logged := &record.Changes[i]
 		if logged.Key = change.Key; change.Item != nil {
-			intern.Share(change.Item.Object, change.Item.Size, c.tree.Near(change.Key))
+			share(*change.Item, c.tree.Near(change.Key))
 			logged.New = c.entry(*change.Item)
 		}
 		logged.Old = c.tree.Set(change.Key, logged.New)
@@ -60,6 +62,13 @@ func (c *core) apply(revision storage.Revision, now time.Time) error {
 	c.state, c.revision = c.tree.Freeze(), revision.Number
 	c.log.Append(record, c.state)
 	return nil
+}
+
+// share saves memory by rewriting an item's object, where that is allowed.
+func share(item storage.Item, like runtime.Object) {
+	if !item.Shared {
+		intern.Share(item.Object, item.Size, like)
+	}
 }
 
 // heal replaces bad entries by what a retry has read, unless they have been

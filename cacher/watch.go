@@ -113,7 +113,7 @@ func (c *Cacher) startFromBackend(ctx context.Context, req request.Watch, began 
 		return start{}, err
 	}
 	tree := index.NewBuilder()
-	revision, err := c.backend.Snapshot(ctx, req.Range, func(item storage.Item) error {
+	revision, err := c.backend.Snapshot(ctx, req.Range, 0, func(item storage.Item) error {
 		tree.Set(item.Key, c.entry(item))
 		return nil
 	})

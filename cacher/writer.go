@@ -12,7 +12,6 @@ import (
 	"github.com/freshet-io/freshet/internal/eventlog"
 	"github.com/freshet-io/freshet/internal/group"
 	"github.com/freshet-io/freshet/internal/index"
-	"github.com/freshet-io/freshet/internal/intern"
 	"github.com/freshet-io/freshet/storage"
 )
 
@@ -91,8 +90,8 @@ func (c *Cacher) fill(ctx context.Context, rebuild bool) (w *writer, err error) 
 		return nil, err
 	}
 	tree, gathered := index.NewBuilder(), gather(feed)
-	revision, err := c.backend.Snapshot(e.ctx, c.root, func(item storage.Item) error {
-		intern.Share(item.Object, item.Size, nil)
+	revision, err := c.backend.Snapshot(e.ctx, c.root, 0, func(item storage.Item) error {
+		share(item, nil)
 		tree.Set(item.Key, c.entry(item))
 		return nil
 	})

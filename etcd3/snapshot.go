@@ -23,7 +23,7 @@ const (
 //
 // Reading runs ahead of decoding. Otherwise a slow webhook could hold the read
 // open until its revision is compacted, on every attempt.
-func (s *Store) Snapshot(ctx context.Context, r storage.Range, visit func(storage.Item) error) (int64, error) {
+func (s *Store) Snapshot(ctx context.Context, r storage.Range, at int64, visit func(storage.Item) error) (int64, error) {
 	var (
 		reader   sync.WaitGroup
 		revision int64
@@ -35,7 +35,7 @@ func (s *Store) Snapshot(ctx context.Context, r storage.Range, visit func(storag
 	read := make(chan []*mvccpb.KeyValue, chunksAhead)
 	reader.Go(func() {
 		defer close(read)
-		for c, err := range s.chunks(ctx, scan{Range: r, page: firstPage, whole: true}) {
+		for c, err := range s.chunks(ctx, scan{Range: r, revision: at, page: firstPage, whole: true}) {
 			revision, readErr = c.revision, err
 			select {
 			case read <- c.kvs:

@@ -141,6 +141,9 @@ func (s *Store) Close() {
 // Features tells what this store's etcd can do. The store keeps it current.
 func (s *Store) Features() *feature.Checker { return &s.conn.Probe.Features }
 
+// ResourcePrefix returns the one that the store was given.
+func (s *Store) ResourcePrefix() string { return s.resource.Prefix }
+
 // Versioner returns the mapping between revisions and resource versions.
 func (s *Store) Versioner() apistorage.Versioner { return request.Versioner }
 

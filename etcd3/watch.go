@@ -95,7 +95,7 @@ func (w *watcher) sendInitial(ctx context.Context) error {
 		}
 	}
 	w.out.Partial = true
-	revision, err := w.store.Snapshot(ctx, w.req.Range, func(item storage.Item) error {
+	revision, err := w.store.Snapshot(ctx, w.req.Range, 0, func(item storage.Item) error {
 		event, err := w.event(storage.Change{Item: &item}, item.Revision)
 		if err != nil || event.Type == "" {
 			return err

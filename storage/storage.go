@@ -22,6 +22,9 @@ var (
 	ErrCompacted = errors.New("the revision has been compacted")
 	// ErrFutureRevision says that the backend has not reached the revision.
 	ErrFutureRevision = errors.New("the revision is in the future")
+	// ErrWithdrawn comes from an Item's Retry, if the item should never have
+	// been delivered. Its consumer must start again from a snapshot.
+	ErrWithdrawn = errors.New("the item is withdrawn")
 )
 
 // CompactedError is an ErrCompacted that says how far the history is gone.
@@ -66,8 +69,10 @@ type Item struct {
 	Stamp
 	// Size is the number of bytes stored.
 	Size int
-	// Object belongs to the receiver. It is nil if Err is set.
+	// Object is nil if Err is set. It belongs to the receiver, unless it is
+	// Shared: then no one may change it.
 	Object runtime.Object
+	Shared bool
 	// Err names the key.
 	Err error
 	// Retry reads the same bytes again. It is set with an Err that may pass,
@@ -120,9 +125,9 @@ type FeedOptions struct {
 
 // Source is what a cache fills itself from.
 type Source interface {
-	// Snapshot visits the current items of r in key order, and returns the
-	// revision at which they were read. An error from visit ends it.
-	Snapshot(ctx context.Context, r Range, visit func(Item) error) (int64, error)
+	// Snapshot visits the items of r in key order, as of a revision or, with zero,
+	// as they are now. It returns the revision read. An error from visit ends it.
+	Snapshot(ctx context.Context, r Range, revision int64, visit func(Item) error) (int64, error)
 	// Follow opens a feed of r, which lasts no longer than ctx.
 	Follow(ctx context.Context, r Range, opts FeedOptions) (Feed, error)
 	// Stamps visits what r held at a revision, without decoding it. Checksums

@@ -10,6 +10,7 @@ import (
 	upstream "k8s.io/apiserver/pkg/storage/cacher/metrics"
 	"k8s.io/component-base/metrics"
 	"k8s.io/component-base/metrics/legacyregistry"
+	"k8s.io/klog/v2"
 )
 
 func counter(name, help string, labels ...string) *metrics.CounterVec {
@@ -21,13 +22,21 @@ var (
 	refused  = counter("freshet_watch_lists_refused_total", "Watch-lists refused because etcd cannot answer progress requests.")
 	rebuilds = counter("freshet_cache_rebuilds_total", "Times that a cache was dropped and filled anew, by cause.", "cause")
 	catchUps = counter("freshet_catch_ups_total", "Reads of etcd's history for watches older than the cache's own.")
+	failures = counter("freshet_view_source_errors_total", "Failed calls to a view's source.")
 
 	register = sync.OnceFunc(func() {
 		upstream.Register()
-		legacyregistry.MustRegister(refused, rebuilds, catchUps)
+		legacyregistry.MustRegister(refused, rebuilds, catchUps, failures)
 		legacyregistry.CustomMustRegister(&gauges{})
 	})
 )
+
+// SourceFailed logs and counts a failed call to a view's source.
+func SourceFailed(view schema.GroupResource, err error) {
+	register()
+	failures.WithLabelValues(view.Group, view.Resource).Inc()
+	klog.ErrorS(err, "Reading a view's source failed", "resource", view)
+}
 
 // Cache records for one cache.
 type Cache struct {

@@ -124,6 +124,8 @@ func reads(e *env) {
 		i = pick(runs + i)
 		e.sync(query{version: version, namespace: namespace(i), name: name(i)}, 1)
 	})
-	median("NamespaceWatchList", min(e.size/perNamespace, 101), nil, func(i int) { e.sync(query{version: version, namespace: namespace(i * 7919 * perNamespace % e.size)}, perNamespace) })
+	median("NamespaceWatchList", min(e.size/perNamespace, 101), nil, func(i int) {
+		e.sync(query{version: version, namespace: namespace(i * 7919 * perNamespace % e.size)}, perNamespace)
+	})
 	median("WholeList", 7, nil, func(int) { e.expectList(query{version: version}, e.size) })
 }

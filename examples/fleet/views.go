@@ -1,0 +1,94 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apiserver/pkg/registry/generic/registry"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/freshet-io/freshet/view"
+)
+
+func identity(source metav1.ObjectMeta) metav1.ObjectMeta {
+	return metav1.ObjectMeta{
+		Namespace: source.Namespace, Name: source.Name, UID: source.UID, Labels: source.Labels, CreationTimestamp: source.CreationTimestamp,
+	}
+}
+
+// endpoints has one for each machine that is ready.
+func endpoints(machines *registry.Store) (*view.View, error) {
+	return view.New(view.Config[*object[machine]]{
+		Source:   view.FromStore[*object[machine]](machines.Storage.Storage),
+		Resource: resource("endpoints"), Singular: "endpoint", Namespaced: true,
+		New: newObject[endpoint], NewList: newList[endpoint],
+		Filter: func(m *object[machine]) bool { return m.Spec.Ready },
+		Convert: func(m *object[machine]) (runtime.Object, error) {
+			return &object[endpoint]{ObjectMeta: identity(m.ObjectMeta), Spec: endpoint{URL: "https://" + m.Spec.Address}}, nil
+		},
+	})
+}
+
+// replicas mirrors the machines of a cluster.
+func replicas(cluster *rest.Config) (*view.View, error) {
+	config := rest.CopyConfig(cluster)
+	config.APIPath, config.GroupVersion, config.ContentType = "/apis", &groupVersion, runtime.ContentTypeJSON
+	config.NegotiatedSerializer = codecs.WithoutConversion()
+	client, err := rest.RESTClientFor(config)
+	if err != nil {
+		return nil, err
+	}
+	return view.New(view.Config[*object[machine]]{
+		Source:   view.FromListerWatcher[*object[machine]](cache.NewListWatchFromClient(client, "machines", "", fields.Everything())),
+		Resource: resource("replicas"), Singular: "replica", Namespaced: true,
+		New: newObject[replica], NewList: newList[replica],
+		Convert: func(m *object[machine]) (runtime.Object, error) {
+			return &object[replica]{ObjectMeta: identity(m.ObjectMeta), Spec: replica(m.Spec)}, nil
+		},
+	})
+}
+
+// inventory stands for an outside system. Each device is a file in "devices"
+// that holds its model. "export" has a line "NAME MODEL" for each, and like any
+// bulk export it may be behind.
+type inventory string
+
+type entry struct{ name, model string }
+
+func (dir inventory) export(context.Context) (all []entry, err error) {
+	text, err := os.ReadFile(filepath.Join(string(dir), "export"))
+	for line := range strings.Lines(string(text)) {
+		if name, model, _ := strings.Cut(strings.TrimSpace(line), " "); name != "" {
+			all = append(all, entry{name, model})
+		}
+	}
+	return all, err
+}
+
+func (dir inventory) find(_ context.Context, _, name string) (entry, bool, error) {
+	model, err := os.ReadFile(filepath.Join(string(dir), "devices", name))
+	if errors.Is(err, fs.ErrNotExist) {
+		return entry{}, false, nil
+	}
+	return entry{name, strings.TrimSpace(string(model))}, err == nil, err
+}
+
+func devices(dir inventory) (*view.View, error) {
+	return view.New(view.Config[entry]{
+		Source:   view.FromPoll(view.Poll[entry]{List: dir.export, LookUp: dir.find, Every: time.Second}),
+		Resource: resource("devices"), Singular: "device",
+		New: newObject[device], NewList: newList[device],
+		Convert: func(e entry) (runtime.Object, error) {
+			return &object[device]{ObjectMeta: metav1.ObjectMeta{Name: e.name}, Spec: device{Model: e.model}}, nil
+		},
+	})
+}

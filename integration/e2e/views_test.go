@@ -1,0 +1,31 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/freshet-io/freshet/integration/rig"
+)
+
+func TestKubectlOnViews(t *testing.T) {
+	fleet := rig.StartFleet(t)
+	k := newKubectl(t, fleet.Server)
+	k.run("apply", "-f", rig.Path("examples", "fleet", "machines.yaml"))
+	require.Equal(t, "north", k.names("endpoints"))
+	k.run("patch", "machine", "south", "--type=merge", "-p", `{"spec":{"ready":true}}`)
+	require.Regexp(t, `NAME .*\nnorth .*\nsouth `, k.run("get", "endpoints", "--chunk-size=1"))
+	require.NotZero(t, k.start("delete", "endpoint", "north").Wait())
+
+	unplug := fleet.Plug(t, "probe")
+	require.Empty(t, k.names("devices"), "no poll has it")
+	waiting := k.start("wait", "--for=delete", "device/probe", "-v=6")
+	awaitOutput(t, waiting, &waiting.Stderr, "watch=true")
+	time.Sleep(3 * time.Second) // three polls that lack it
+	require.False(t, waiting.Exited(), waiting.Stderr.String())
+	unplug()
+	require.Zero(t, waiting.Wait(), waiting.Stderr.String())
+}

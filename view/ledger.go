@@ -1,0 +1,185 @@
+package view
+
+import (
+	"encoding/json"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/freshet-io/freshet/feature"
+	"github.com/freshet-io/freshet/internal/request"
+	"github.com/freshet-io/freshet/storage"
+)
+
+const (
+	ledgerPrefix = "/view"
+	// stride is the step between revisions. Their remainder is random for each
+	// ledger, which tells them from those of another run or another server.
+	stride = 1 << 20
+)
+
+// ledger gives revisions to a source that has none to rely on. It has the
+// current objects, which it shares with the cache, and no history.
+//
+// Each change gets a revision of its own, so a client may resume after any event.
+type ledger struct {
+	first  int64
+	filled chan struct{} // closed once the whole source has been read
+
+	writing sync.Mutex // keeps the feed in order; taken before mu
+	feed    *ledgerFeed
+
+	mu       sync.RWMutex
+	records  map[string]*record
+	revision int64
+}
+
+// record is what is known of a key. It never changes.
+type record struct {
+	storage.Item
+	// lookedUp says that a look-up found this, and no poll has agreed yet. Only
+	// such a record can be of an object that does not exist.
+	lookedUp bool
+}
+
+func (r *record) exists() bool { return r != nil && present(r.Item) }
+
+func newLedgerBackend() *backend {
+	// From the clock, so that revisions also grow from one run to the next.
+	first := time.Now().UnixNano()/stride*stride + rand.Int64N(stride)
+	l := &ledger{first: first, revision: first, filled: make(chan struct{}), records: map[string]*record{}}
+	b := &backend{origin: l, ledger: l, prefix: ledgerPrefix, features: &feature.Checker{}}
+	b.features.SetRequestWatchProgress(feature.Status{State: feature.Supported}) // every revision is an event
+	return b
+}
+
+func (l *ledger) issued(revision int64) bool {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	return l.first <= revision && revision <= l.revision && (revision-l.first)%stride == 0
+}
+
+func (l *ledger) get(key string) *record {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	return l.records[key]
+}
+
+// edit replaces a record, unless that has been replaced since.
+type edit struct {
+	from    *record
+	to      record
+	changes bool // what clients see
+}
+
+// propose compares an item with its record. It takes the item over.
+func propose(from *record, item storage.Item) edit {
+	same := from.exists() == present(item)
+	if same && present(item) {
+		if item.Object != nil {
+			_ = request.Versioner.UpdateObject(item.Object, uint64(from.Revision)) // a served object has metadata
+		}
+		same = fmt.Sprint(item.Err) == fmt.Sprint(from.Err) && equality.Semantic.DeepEqual(item.Object, from.Object)
+	}
+	if same && from != nil {
+		item = from.Item
+	} else if item.Object != nil {
+		text, _ := json.Marshal(item.Object) // only an estimate depends on it
+		item.Size, item.Shared = len(text), true
+	}
+	return edit{from: from, to: record{Item: item}, changes: !same}
+}
+
+// differences returns the edits that would make the ledger hold exactly these items.
+func (l *ledger) differences(items map[string]storage.Item) (edits []edit) {
+	for key, item := range items {
+		if e := propose(l.get(key), item); e.changes || e.from != nil && e.from.lookedUp {
+			edits = append(edits, e)
+		}
+	}
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	for key, r := range l.records {
+		if _, listed := items[key]; !listed {
+			edits = append(edits, propose(r, storage.Item{Stamp: storage.Stamp{Key: key}}))
+		}
+	}
+	return edits
+}
+
+// commit reports whether every edit still applied.
+func (l *ledger) commit(edits ...edit) (all bool) {
+	slices.SortFunc(edits, func(a, b edit) int { return strings.Compare(a.to.Key, b.to.Key) })
+	l.writing.Lock()
+	defer l.writing.Unlock()
+	revisions, all := l.apply(edits)
+	if l.feed != nil && len(revisions) > 0 {
+		select {
+		case l.feed.out <- revisions:
+		case <-l.feed.ctx.Done():
+		}
+	}
+	return all
+}
+
+func (l *ledger) apply(edits []edit) (revisions []storage.Revision, all bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	announce := func(change storage.Change) {
+		l.revision += stride
+		revisions = append(revisions, storage.Revision{Number: l.revision, Changes: []storage.Change{change}, Received: time.Now()})
+	}
+	all = true
+	for _, e := range edits {
+		key, to := e.to.Key, new(e.to)
+		if l.records[key] != e.from {
+			all = false
+			continue
+		}
+		if e.changes {
+			// Another UID is another object: a client that waits for a deletion must see one.
+			deleted := e.from.exists() && (!to.exists() || to.Object != nil && e.from.Object != nil && uid(to) != uid(e.from))
+			if deleted {
+				announce(storage.Change{Key: key})
+			}
+			if to.exists() {
+				announce(storage.Change{Key: key, Item: &to.Item, Created: deleted || !e.from.exists()})
+				if to.Revision = l.revision; to.Object != nil {
+					_ = request.Versioner.UpdateObject(to.Object, uint64(l.revision))
+				}
+			}
+		}
+		if l.records[key] = to; !to.exists() && !to.lookedUp {
+			delete(l.records, key)
+		}
+	}
+	return revisions, all
+}
+
+func uid(r *record) types.UID {
+	obj, _ := meta.Accessor(r.Object)
+	return obj.GetUID()
+}
+
+// markFilled is for the one goroutine that reads the source.
+func (l *ledger) markFilled() {
+	if !l.isFilled() {
+		close(l.filled)
+	}
+}
+
+func (l *ledger) isFilled() bool {
+	select {
+	case <-l.filled:
+		return true
+	default:
+		return false
+	}
+}

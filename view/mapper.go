@@ -1,0 +1,110 @@
+package view
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"reflect"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/api/validate/content"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/registry/rest"
+	apistorage "k8s.io/apiserver/pkg/storage"
+
+	"github.com/freshet-io/freshet/storage"
+)
+
+// shape is the served resource, with its defaults filled in.
+type shape struct {
+	resource         schema.GroupResource
+	singular         string
+	namespaced       bool
+	blank, blankList func() runtime.Object
+	attrs            apistorage.AttrFunc
+	table            rest.TableConvertor
+}
+
+// mapper turns source objects into served ones.
+type mapper[S any] struct {
+	shape
+	filter  func(S) bool
+	convert func(S) (runtime.Object, error)
+	served  reflect.Type
+}
+
+func newMapper[S any](c Config[S]) (*mapper[S], error) {
+	if c.Source.open == nil || c.Resource.Resource == "" || c.New == nil || c.NewList == nil {
+		return nil, errors.New("a view needs Source, Resource, New and NewList")
+	}
+	m := &mapper[S]{filter: c.Filter, convert: c.Convert, served: reflect.TypeOf(c.New())}
+	if _, err := meta.Accessor(c.New()); err != nil || !meta.IsListType(c.NewList()) {
+		return nil, fmt.Errorf("the view of %s needs New to return an object with metadata, and NewList a list", c.Resource)
+	}
+	if m.convert == nil {
+		if !m.served.AssignableTo(reflect.TypeFor[S]()) {
+			return nil, fmt.Errorf("the view of %s needs Convert, to make a %s of a %s", c.Resource, m.served, reflect.TypeFor[S]())
+		}
+		m.convert = func(source S) (runtime.Object, error) {
+			obj, _ := any(source).(runtime.Object)
+			return obj, nil
+		}
+	}
+	kind := cmp.Or(c.New().GetObjectKind().GroupVersionKind().Kind, m.served.Elem().Name())
+	m.shape = shape{c.Resource, cmp.Or(c.Singular, strings.ToLower(kind)), c.Namespaced, c.New, c.NewList, c.GetAttrs, c.Table}
+	if m.attrs == nil {
+		m.attrs = apistorage.DefaultNamespaceScopedAttr
+	}
+	if m.table == nil {
+		m.table = rest.NewDefaultTableConvertor(c.Resource)
+	}
+	return m, nil
+}
+
+func isName(name string) bool { return name != "" && len(content.IsPathSegmentName(name)) == 0 }
+
+func objectKey(prefix, namespace, name string) string {
+	if namespace == "" {
+		return prefix + "/" + name
+	}
+	return prefix + "/" + namespace + "/" + name
+}
+
+// serve returns a copy of the served object, and its key. The object is nil if the filter excludes it.
+func (m *mapper[S]) serve(prefix string, source S) (key string, obj runtime.Object, err error) {
+	if m.filter != nil && !m.filter(source) {
+		return "", nil, nil
+	}
+	if obj, err = m.convert(source); err != nil {
+		return "", nil, err
+	}
+	if reflect.TypeOf(obj) != m.served || reflect.ValueOf(obj).IsNil() {
+		return "", nil, fmt.Errorf("the result is no %s, but %T(%[2]v)", m.served, obj)
+	}
+	served, _ := meta.Accessor(obj) // the type has been checked for that
+	namespace, name := served.GetNamespace(), served.GetName()
+	if !isName(name) || m.namespaced && !isName(namespace) || !m.namespaced && namespace != "" {
+		return "", nil, fmt.Errorf("name %q and namespace %q do not fit a view with Namespaced=%t", name, namespace, m.namespaced)
+	}
+	return objectKey(prefix, namespace, name), obj.DeepCopyObject(), nil
+}
+
+// serveAt is serve for a source that has keys. A failure makes a bad item, which
+// fails only the reads that cover it.
+func (m *mapper[S]) serveAt(prefix, key string, obj runtime.Object) storage.Item {
+	item, servedKey := storage.Item{Stamp: storage.Stamp{Key: key}}, ""
+	if source, ok := obj.(S); !ok {
+		item.Err = fmt.Errorf("the source has a %T, not a %s", obj, reflect.TypeFor[S]())
+	} else if servedKey, item.Object, item.Err = m.serve(prefix, source); item.Object != nil && servedKey != key {
+		item.Object, item.Err = nil, fmt.Errorf("the result belongs at %q, but must keep its source's name and namespace", servedKey)
+	}
+	if item.Err != nil {
+		item.Err = fmt.Errorf("unable to convert %q for %s: %w", key, m.resource, item.Err)
+	}
+	return item
+}
+
+// present reports whether an item is an object or a fault, and not an absence.
+func present(item storage.Item) bool { return item.Object != nil || item.Err != nil }

@@ -1,0 +1,134 @@
+package view
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/tools/pager"
+
+	"github.com/freshet-io/freshet/internal/group"
+	"github.com/freshet-io/freshet/internal/metrics"
+	"github.com/freshet-io/freshet/storage"
+)
+
+// FromListerWatcher derives a view from anything that client-go can list and
+// watch, such as a resource of another cluster. Convert must keep each object's
+// name and namespace.
+//
+// It keeps one watch open, and lists at start and whenever that cannot resume.
+// It needs neither watch-list nor bookmarks, nor a revision on the list.
+//
+// A consistent read has every event that has arrived, so it may be behind the
+// source, and stays as it was while the source is away. Revisions hold for one
+// run of one server; any other gets 410.
+func FromListerWatcher[S runtime.Object](source cache.ListerWatcher) Source[S] {
+	return Source[S]{func(m *mapper[S], running *group.Group) (*backend, error) {
+		if source == nil {
+			return nil, errors.New("the ListerWatcher is nil")
+		}
+		b := newLedgerBackend()
+		mirror := &mirror[S]{source: cache.ToListerWatcherWithContext(source), mapper: m, ledger: b.ledger}
+		calls := listThenWatch{&cache.ListWatch{ListWithContextFunc: mirror.list, WatchFuncWithContext: mirror.watch}}
+		running.Go(cache.NewReflectorWithOptions(calls, nil, mirror, cache.ReflectorOptions{Name: m.resource.String()}).RunWithContext)
+		return b, nil
+	}}
+}
+
+// listThenWatch keeps a reflector from waiting for an end bookmark that many sources never send.
+type listThenWatch struct{ *cache.ListWatch }
+
+func (listThenWatch) IsWatchListSemanticsUnSupported() bool { return true }
+
+// mirror is the store of a reflector, and the ledger's one writer.
+type mirror[S runtime.Object] struct {
+	source cache.ListerWatcherWithContext
+	mapper *mapper[S]
+	ledger *ledger
+}
+
+func (m *mirror[S]) list(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+	options.ResourceVersion = "" // a stale list would bring deleted objects back
+	list, err := m.source.ListWithContext(ctx, options)
+	return list, m.count(ctx, err)
+}
+
+func (m *mirror[S]) watch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+	w, err := m.source.WatchWithContext(ctx, options)
+	if err != nil || options.ResourceVersion != "" {
+		return w, m.count(ctx, err)
+	}
+	// Without a revision, only a list from after the watch has opened leaves no gap.
+	var all []any
+	listed, _, err := pager.New(m.list).List(ctx, metav1.ListOptions{})
+	if err == nil {
+		err = meta.EachListItem(listed, func(obj runtime.Object) error {
+			all = append(all, obj)
+			return nil
+		})
+	}
+	if err == nil {
+		err = m.Replace(all, "")
+	}
+	if err != nil {
+		w.Stop()
+		return nil, err
+	}
+	return w, nil
+}
+
+func (m *mirror[S]) count(ctx context.Context, err error) error {
+	if err != nil && ctx.Err() == nil {
+		metrics.SourceFailed(m.mapper.resource, err)
+	}
+	return err
+}
+
+func (m *mirror[S]) item(received any, deleted bool) (storage.Item, error) {
+	obj, isObject := received.(runtime.Object)
+	named, err := meta.Accessor(received)
+	if err != nil || !isObject {
+		return storage.Item{}, fmt.Errorf("a %T has no metadata", received)
+	}
+	key := objectKey(ledgerPrefix, named.GetNamespace(), named.GetName())
+	if deleted {
+		return storage.Item{Stamp: storage.Stamp{Key: key}}, nil
+	}
+	// Freshet's own watches, called in process, wrap their objects.
+	if shared, ok := obj.(runtime.CacheableObject); ok {
+		obj = shared.GetObject()
+	}
+	return m.mapper.serveAt(ledgerPrefix, key, obj), nil
+}
+
+func (m *mirror[S]) set(received any, deleted bool) error {
+	item, err := m.item(received, deleted)
+	if err == nil {
+		m.ledger.commit(propose(m.ledger.get(item.Key), item))
+	}
+	return err
+}
+
+func (m *mirror[S]) Add(obj any) error    { return m.set(obj, false) }
+func (m *mirror[S]) Update(obj any) error { return m.set(obj, false) }
+func (m *mirror[S]) Delete(obj any) error { return m.set(obj, true) }
+func (m *mirror[S]) Resync() error        { return nil }
+
+func (m *mirror[S]) Replace(all []any, _ string) error {
+	items := make(map[string]storage.Item, len(all))
+	for _, received := range all {
+		item, err := m.item(received, false)
+		if err != nil {
+			return err
+		}
+		items[item.Key] = item
+	}
+	m.ledger.commit(m.ledger.differences(items)...)
+	m.ledger.markFilled()
+	return nil
+}

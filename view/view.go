@@ -1,0 +1,177 @@
+// Package view serves a read-only resource that is derived from something else:
+// another resource, or an inventory polled from outside. A View gives get, list,
+// watch and table output, with selectors, pages, bookmarks and watch-list, and
+// installs into a generic apiserver like any REST storage.
+//
+// A view holds every object that it serves, in a cache of its own, and 75 seconds
+// of their history. It holds none that its Filter excludes. Each source says what
+// it reads unasked, and what a consistent read means for it.
+package view
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metainternal "k8s.io/apimachinery/pkg/apis/meta/internalversion"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/watch"
+	apirequest "k8s.io/apiserver/pkg/endpoints/request"
+	"k8s.io/apiserver/pkg/registry/rest"
+	apistorage "k8s.io/apiserver/pkg/storage"
+	storeerrors "k8s.io/apiserver/pkg/storage/errors"
+
+	"github.com/freshet-io/freshet/cacher"
+	"github.com/freshet-io/freshet/internal/group"
+	"github.com/freshet-io/freshet/internal/stream"
+)
+
+// Source is where a view's objects of type S come from: FromStore,
+// FromListerWatcher or FromPoll.
+type Source[S any] struct {
+	open func(*mapper[S], *group.Group) (*backend, error)
+}
+
+// Config describes a view. The first four fields are required.
+type Config[S any] struct {
+	Source Source[S]
+	// Resource names the view in errors, logs and metrics.
+	Resource schema.GroupResource
+	// New returns an empty object of the served type, and NewList an empty list.
+	// Unstructured ones must have their kind set.
+	New, NewList func() runtime.Object
+
+	// Namespaced says that each object has a namespace. By default none has.
+	Namespaced bool
+	// Singular is the singular name in discovery. By default it is the lower-cased name of the served type.
+	Singular string
+	// Filter says which source objects belong to the view; by default, all. An
+	// object that starts or stops passing it is ADDED or DELETED.
+	Filter func(S) bool
+	// Convert returns the served object; by default, the source object itself. The
+	// view copies the result, and sets its resource version.
+	//
+	// Filter and Convert are called concurrently, and again for the same object.
+	// They must depend on their argument alone, and leave it unchanged.
+	Convert func(S) (runtime.Object, error)
+	// GetAttrs returns the labels and fields of a served object. The default has
+	// metadata.name and metadata.namespace. The scheme must allow any other
+	// field, through AddFieldLabelConversionFunc.
+	GetAttrs apistorage.AttrFunc
+	// Table makes kubectl's columns. The default has name and creation time.
+	Table rest.TableConvertor
+}
+
+// View is read-only REST storage. It is safe for concurrent use. As with any
+// resource in Freshet, list items must not be changed in place.
+type View struct {
+	shape
+	backend *backend
+	cache   *cacher.Cacher
+	running *group.Group
+}
+
+var _ interface {
+	rest.StorageWithReadiness
+	rest.Getter
+	rest.Lister
+	rest.Watcher
+	rest.Scoper
+	rest.SingularNameProvider
+} = (*View)(nil)
+
+// New returns a view that fills in the background, and until then answers 429.
+// The apiserver that it is installed in destroys it; otherwise the caller must.
+func New[S any](config Config[S]) (*View, error) {
+	m, err := newMapper(config)
+	if err != nil {
+		return nil, err
+	}
+	v := &View{shape: m.shape, running: group.New()}
+	if v.backend, err = config.Source.open(m, v.running); err == nil {
+		v.cache, err = cacher.New(cacher.Config{
+			Backend: v.backend, Features: v.backend.features, ResourcePrefix: v.backend.prefix,
+			New: v.blank, GetAttrs: v.attrs, GroupResource: v.resource,
+		})
+	}
+	if err != nil {
+		v.running.Close()
+		return nil, fmt.Errorf("the view of %s: %w", v.resource, err)
+	}
+	return v, nil
+}
+
+// Destroy ends the view's watches, and stops reading its source. It is safe twice.
+func (v *View) Destroy() {
+	v.cache.Close()
+	v.running.Close()
+}
+
+// ReadinessCheck fails until the source has been read once.
+func (v *View) ReadinessCheck() error { return v.cache.ReadinessCheck() }
+
+// New implements rest.Storage.
+func (v *View) New() runtime.Object { return v.blank() }
+
+// NewList implements rest.Lister.
+func (v *View) NewList() runtime.Object { return v.blankList() }
+
+// NamespaceScoped implements rest.Scoper.
+func (v *View) NamespaceScoped() bool { return v.namespaced }
+
+// GetSingularName implements rest.SingularNameProvider.
+func (v *View) GetSingularName() string { return v.singular }
+
+// ConvertToTable implements rest.TableConvertor.
+func (v *View) ConvertToTable(ctx context.Context, obj, options runtime.Object) (*metav1.Table, error) {
+	return v.table.ConvertToTable(ctx, obj, options)
+}
+
+// Get implements rest.Getter. It is a list pinned to the name, so the two agree.
+func (v *View) Get(ctx context.Context, name string, options *metav1.GetOptions) (runtime.Object, error) {
+	if v.namespaced && apirequest.NamespaceValue(ctx) == "" {
+		return nil, apierrors.NewBadRequest("a namespace is required")
+	}
+	pinned := &metainternal.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name)}
+	if options != nil {
+		pinned.ResourceVersion = options.ResourceVersion
+	}
+	list, err := v.List(ctx, pinned)
+	if err != nil {
+		return nil, err
+	}
+	items, err := meta.ExtractList(list)
+	if err != nil || len(items) == 0 {
+		return nil, cmp.Or[error](err, apierrors.NewNotFound(v.resource, name))
+	}
+	return items[0].DeepCopyObject(), nil
+}
+
+// List implements rest.Lister.
+func (v *View) List(ctx context.Context, options *metainternal.ListOptions) (runtime.Object, error) {
+	r, err := v.prepare(ctx, options, false)
+	if err != nil {
+		return nil, err
+	}
+	list := v.blankList()
+	if err := v.cache.GetList(ctx, r.key, r.ListOptions, list); err != nil {
+		return nil, storeerrors.InterpretListError(err, v.resource)
+	}
+	return list, nil
+}
+
+// Watch implements rest.Watcher.
+func (v *View) Watch(ctx context.Context, options *metainternal.ListOptions) (watch.Interface, error) {
+	r, err := v.prepare(ctx, options, true)
+	if apierrors.IsResourceExpired(err) {
+		return stream.Failed(ctx, err), nil // clients look for this one in the stream
+	} else if err != nil {
+		return nil, err
+	}
+	return v.cache.Watch(ctx, r.key, r.ListOptions)
+}
