@@ -14,8 +14,11 @@ import (
 func (c *Cacher) compare(ctx context.Context, state *index.State, revision int64, contents bool) error {
 	count := 0
 	err := c.backend.Stamps(ctx, c.root, revision, contents, func(theirs storage.Stamp) error {
-		count++
 		ours := state.Get(theirs.Key)
+		if ours == nil && theirs.Doubtful {
+			return nil
+		}
+		count++
 		if ours == nil || ours.Revision != theirs.Revision || contents && ours.Checksum != theirs.Checksum {
 			return &divergence{causeMismatch, fmt.Sprintf("the cache and the backend differ at %s", theirs.Key)}
 		}

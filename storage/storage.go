@@ -62,6 +62,9 @@ type Stamp struct {
 	// Checksum covers the stored bytes. After a restore, one key and revision
 	// can stand for different content.
 	Checksum uint32
+	// Doubtful, from Stamps, says that the backend cannot tell just now whether
+	// it delivers this key. A consumer that lacks it is not wrong.
+	Doubtful bool
 }
 
 // Item is a stored value: an object, or the reason why it cannot be read.

@@ -36,7 +36,10 @@ type backend struct {
 
 // Stamps costs a whole snapshot, because only an object tells whether its key belongs.
 func (b *backend) Stamps(ctx context.Context, r storage.Range, revision int64, _ bool, visit func(storage.Stamp) error) error {
-	_, err := b.Snapshot(ctx, r, revision, func(item storage.Item) error { return visit(item.Stamp) })
+	_, err := b.Snapshot(ctx, r, revision, func(item storage.Item) error {
+		item.Doubtful = item.Retry != nil
+		return visit(item.Stamp)
+	})
 	return err
 }
 

@@ -1,17 +1,16 @@
 package view
 
 import (
+	"crypto/sha256"
 	"encoding/json"
-	"fmt"
 	"math/rand/v2"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 
-	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
-	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/freshet-io/freshet/feature"
 	"github.com/freshet-io/freshet/internal/request"
@@ -23,6 +22,8 @@ const (
 	// stride is the step between revisions. Their remainder is random for each
 	// ledger, which tells them from those of another run or another server.
 	stride = 1 << 20
+	// batchSize lets watchers read a large poll before it has overrun the history.
+	batchSize = 256
 )
 
 // ledger gives revisions to a source that has none to rely on. It has the
@@ -44,6 +45,7 @@ type ledger struct {
 // record is what is known of a key. It never changes.
 type record struct {
 	storage.Item
+	digest [sha256.Size]byte // of what clients see, less the revision
 	// lookedUp says that a look-up found this, and no poll has agreed yet. Only
 	// such a record can be of an object that does not exist.
 	lookedUp bool
@@ -81,20 +83,20 @@ type edit struct {
 
 // propose compares an item with its record. It takes the item over.
 func propose(from *record, item storage.Item) edit {
-	same := from.exists() == present(item)
-	if same && present(item) {
-		if item.Object != nil {
-			_ = request.Versioner.UpdateObject(item.Object, uint64(from.Revision)) // a served object has metadata
-		}
-		same = fmt.Sprint(item.Err) == fmt.Sprint(from.Err) && equality.Semantic.DeepEqual(item.Object, from.Object)
+	var content []byte
+	if item.Object != nil {
+		_ = request.Versioner.UpdateObject(item.Object, 0) // a served object has metadata
+		content, item.Err = json.Marshal(item.Object)
+		item.Size, item.Shared = len(content), true
 	}
-	if same && from != nil {
-		item = from.Item
-	} else if item.Object != nil {
-		text, _ := json.Marshal(item.Object) // only an estimate depends on it
-		item.Size, item.Shared = len(text), true
+	if item.Err != nil {
+		content, item.Object = []byte(item.Err.Error()), nil
 	}
-	return edit{from: from, to: record{Item: item}, changes: !same}
+	to := record{Item: item, digest: sha256.Sum256(content)}
+	if from != nil && from.digest == to.digest {
+		return edit{from: from, to: record{Item: from.Item, digest: from.digest}}
+	}
+	return edit{from: from, to: to, changes: from != nil || present(item)}
 }
 
 // differences returns the edits that would make the ledger hold exactly these items.
@@ -120,9 +122,12 @@ func (l *ledger) commit(edits ...edit) (all bool) {
 	l.writing.Lock()
 	defer l.writing.Unlock()
 	revisions, all := l.apply(edits)
-	if l.feed != nil && len(revisions) > 0 {
+	if l.feed == nil {
+		return all
+	}
+	for batch := range slices.Chunk(revisions, batchSize) {
 		select {
-		case l.feed.out <- revisions:
+		case l.feed.out <- batch:
 		case <-l.feed.ctx.Done():
 		}
 	}
@@ -144,8 +149,7 @@ func (l *ledger) apply(edits []edit) (revisions []storage.Revision, all bool) {
 			continue
 		}
 		if e.changes {
-			// Another UID is another object: a client that waits for a deletion must see one.
-			deleted := e.from.exists() && (!to.exists() || to.Object != nil && e.from.Object != nil && uid(to) != uid(e.from))
+			deleted := e.from.exists() && (!to.exists() || replaces(to.Object, e.from.Object))
 			if deleted {
 				announce(storage.Change{Key: key})
 			}
@@ -163,9 +167,12 @@ func (l *ledger) apply(edits []edit) (revisions []storage.Revision, all bool) {
 	return revisions, all
 }
 
-func uid(r *record) types.UID {
-	obj, _ := meta.Accessor(r.Object)
-	return obj.GetUID()
+// replaces reports whether a is known to be another object than b, and not a
+// version of it. A client that waits for b's deletion must then see one.
+func replaces(a, b runtime.Object) bool {
+	first, firstErr := meta.Accessor(a)
+	second, secondErr := meta.Accessor(b)
+	return firstErr == nil && secondErr == nil && first.GetUID() != "" && second.GetUID() != "" && first.GetUID() != second.GetUID()
 }
 
 // markFilled is for the one goroutine that reads the source.

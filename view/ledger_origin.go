@@ -28,7 +28,7 @@ func (l *ledger) CompactRevision() int64 { return 0 }
 
 func (l *ledger) Snapshot(_ context.Context, r storage.Range, at int64, visit func(storage.Item) error) (int64, error) {
 	if !l.isFilled() {
-		return 0, apierrors.NewTooManyRequests("the view has not been able to read its source yet", 1)
+		return 0, errNotFilled()
 	}
 	records, revision := l.within(r)
 	if at != 0 && at != revision {
@@ -41,6 +41,10 @@ func (l *ledger) Snapshot(_ context.Context, r storage.Range, at int64, visit fu
 		}
 	}
 	return revision, nil
+}
+
+func errNotFilled() error {
+	return apierrors.NewTooManyRequests("the view has not been able to read its source yet", 1)
 }
 
 func (l *ledger) within(r storage.Range) (records []*record, revision int64) {

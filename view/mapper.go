@@ -4,11 +4,14 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"reflect"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/api/validate/content"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/registry/rest"
@@ -53,14 +56,26 @@ func newMapper[S any](c Config[S]) (*mapper[S], error) {
 		}
 	}
 	kind := cmp.Or(c.New().GetObjectKind().GroupVersionKind().Kind, m.served.Elem().Name())
-	m.shape = shape{c.Resource, cmp.Or(c.Singular, strings.ToLower(kind)), c.Namespaced, c.New, c.NewList, c.GetAttrs, c.Table}
-	if m.attrs == nil {
-		m.attrs = apistorage.DefaultNamespaceScopedAttr
-	}
+	m.shape = shape{c.Resource, cmp.Or(c.Singular, strings.ToLower(kind)), c.Namespaced, c.New, c.NewList, withNames(c.GetAttrs), c.Table}
 	if m.table == nil {
 		m.table = rest.NewDefaultTableConvertor(c.Resource)
 	}
 	return m, nil
+}
+
+// withNames adds the fields by which a read is pinned to one object.
+func withNames(attrs apistorage.AttrFunc) apistorage.AttrFunc {
+	if attrs == nil {
+		return apistorage.DefaultNamespaceScopedAttr
+	}
+	return func(obj runtime.Object) (labels.Set, fields.Set, error) {
+		theirLabels, theirFields, theirErr := attrs(obj)
+		_, names, err := apistorage.DefaultNamespaceScopedAttr(obj)
+		all := fields.Set{}
+		maps.Copy(all, theirFields)
+		maps.Copy(all, names)
+		return theirLabels, all, errors.Join(theirErr, err)
+	}
 }
 
 func isName(name string) bool { return name != "" && len(content.IsPathSegmentName(name)) == 0 }

@@ -4,10 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strconv"
+	"sync"
+	"sync/atomic"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/pager"
@@ -22,7 +26,9 @@ import (
 // name and namespace.
 //
 // It keeps one watch open, and lists at start and whenever that cannot resume.
-// It needs neither watch-list nor bookmarks, nor a revision on the list.
+// It needs neither watch-list nor bookmarks. If the source's lists have no
+// revision, it also lists after opening each watch; should the objects have no
+// numeric revisions either, a change from during that list may be shown twice.
 //
 // A consistent read has every event that has arrived, so it may be behind the
 // source, and stays as it was while the source is away. Revisions hold for one
@@ -50,15 +56,38 @@ type mirror[S runtime.Object] struct {
 	source cache.ListerWatcherWithContext
 	mapper *mapper[S]
 	ledger *ledger
+
+	// These are for a source whose lists have no revision.
+	revisionless atomic.Bool        // the reflector lists on another goroutine
+	stop         func()             // ends the open watch
+	listed       map[string]version // what no event has followed yet; nil once the watch is given up
+}
+
+// version tells a source's object from its earlier selves.
+type version struct {
+	uid      types.UID
+	revision uint64
+}
+
+func versionOf(received any) version {
+	obj, _ := meta.Accessor(received) // item has checked
+	revision, _ := strconv.ParseUint(obj.GetResourceVersion(), 10, 64)
+	return version{obj.GetUID(), revision}
 }
 
 func (m *mirror[S]) list(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
 	options.ResourceVersion = "" // a stale list would bring deleted objects back
 	list, err := m.source.ListWithContext(ctx, options)
+	if listed, noList := meta.ListAccessor(list); err == nil && noList == nil {
+		m.revisionless.Store(listed.GetResourceVersion() == "" || listed.GetResourceVersion() == "0")
+	}
 	return list, m.count(ctx, err)
 }
 
 func (m *mirror[S]) watch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+	if m.revisionless.Load() {
+		options.ResourceVersion = "" // an event's revision is none to resume from
+	}
 	w, err := m.source.WatchWithContext(ctx, options)
 	if err != nil || options.ResourceVersion != "" {
 		return w, m.count(ctx, err)
@@ -79,7 +108,32 @@ func (m *mirror[S]) watch(ctx context.Context, options metav1.ListOptions) (watc
 		w.Stop()
 		return nil, err
 	}
-	return w, nil
+	once := &stopOnce{Interface: w}
+	m.stop = once.Stop
+	return once, nil
+}
+
+// stopOnce is for sources whose watches cannot be stopped twice.
+type stopOnce struct {
+	watch.Interface
+	once sync.Once
+}
+
+func (w *stopOnce) Stop() { w.once.Do(w.Interface.Stop) }
+
+// outdated reports whether an event may be from before the list. Revisions that
+// only seem to be ordered could mislead, so it has the source listed again.
+func (m *mirror[S]) outdated(key string, event version, deleted bool) bool {
+	if m.stop == nil {
+		return false
+	}
+	listed, pending := m.listed[key]
+	if pending && (event.revision < listed.revision || deleted && event.uid != listed.uid) {
+		m.listed = nil
+		m.stop()
+	}
+	delete(m.listed, key)
+	return m.listed == nil
 }
 
 func (m *mirror[S]) count(ctx context.Context, err error) error {
@@ -108,7 +162,7 @@ func (m *mirror[S]) item(received any, deleted bool) (storage.Item, error) {
 
 func (m *mirror[S]) set(received any, deleted bool) error {
 	item, err := m.item(received, deleted)
-	if err == nil {
+	if err == nil && !m.outdated(item.Key, versionOf(received), deleted) {
 		m.ledger.commit(propose(m.ledger.get(item.Key), item))
 	}
 	return err
@@ -121,12 +175,15 @@ func (m *mirror[S]) Resync() error        { return nil }
 
 func (m *mirror[S]) Replace(all []any, _ string) error {
 	items := make(map[string]storage.Item, len(all))
+	m.listed, m.stop = map[string]version{}, nil
 	for _, received := range all {
 		item, err := m.item(received, false)
 		if err != nil {
 			return err
 		}
-		items[item.Key] = item
+		if items[item.Key] = item; m.revisionless.Load() {
+			m.listed[item.Key] = versionOf(received)
+		}
 	}
 	m.ledger.commit(m.ledger.differences(items)...)
 	m.ledger.markFilled()

@@ -8,6 +8,7 @@ import (
 	"path"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -18,8 +19,12 @@ import (
 	"github.com/freshet-io/freshet/storage"
 )
 
-// confirmers is how many look-ups a poll makes at once.
-const confirmers = 8
+const (
+	// confirmers is how many look-ups a poll makes at once.
+	confirmers = 8
+	// maxAbsences bounds the unknown names that are remembered between two polls.
+	maxAbsences = 10_000
+)
 
 // Poll describes a source that can only be asked for all its objects.
 type Poll[S any] struct {
@@ -29,7 +34,7 @@ type Poll[S any] struct {
 	// Every is the pause between two calls of List. The default is 30 s. Each call
 	// costs a conversion and a comparison of every object.
 	Every time.Duration
-	// Timeout ends the context of each call. The default is one minute.
+	// Timeout bounds each call, and all the look-ups after one poll. The default is one minute.
 	Timeout time.Duration
 
 	// LookUp returns one object by its served name, and is trusted over List. It is
@@ -64,8 +69,9 @@ func FromPoll[S any](poll Poll[S]) Source[S] {
 
 type poller[S any] struct {
 	Poll[S]
-	mapper *mapper[S]
-	ledger *ledger
+	mapper   *mapper[S]
+	ledger   *ledger
+	absences atomic.Int64
 
 	mu    sync.Mutex
 	turns map[string]*turn // of the keys being looked up
@@ -121,6 +127,10 @@ func (p *poller[S]) poll(ctx context.Context) error {
 	p.ledger.commit(certain...) // an edit that no longer applies has lost to a look-up
 	p.ledger.markFilled()
 
+	// What is not confirmed in time stays as it is until the next poll.
+	p.absences.Store(0)
+	ctx, cancel = context.WithTimeout(ctx, p.Timeout)
+	defer cancel()
 	var confirming errgroup.Group
 	confirming.SetLimit(confirmers)
 	for _, key := range doubted {
@@ -130,8 +140,10 @@ func (p *poller[S]) poll(ctx context.Context) error {
 }
 
 func (p *poller[S]) lookUpForRequest(ctx context.Context, key string) error {
-	if !p.ledger.isFilled() {
-		return nil // the cache gives that answer
+	select {
+	case <-p.ledger.filled:
+	case <-time.After(time.Second):
+		return errNotFilled()
 	}
 	if err := p.lookUp(ctx, key); err != nil {
 		if ctx.Err() == nil {
@@ -161,8 +173,8 @@ func (p *poller[S]) lookUp(ctx context.Context, key string) error {
 			return fmt.Errorf("looking up %s: %w", strings.TrimPrefix(key, ledgerPrefix+"/"), err)
 		}
 		e := propose(from, item)
-		// An absence is remembered only for an object that a late poll could bring back.
-		e.to.lookedUp = from != nil || present(item)
+		// An absence is remembered too, or a late poll would bring the object back.
+		e.to.lookedUp = from != nil || present(item) || p.absences.Add(1) <= maxAbsences
 		if p.ledger.commit(e) {
 			t.answered = began
 			break

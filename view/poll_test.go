@@ -1,14 +1,20 @@
 package view_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/freshet-io/freshet/internal/fixture"
@@ -109,10 +115,60 @@ func TestAnotherUIDIsAnotherObject(t *testing.T) {
 	i.exported["ns/a"] = fixture.Pod("ns/a", "")
 	w := ready(t, i.source(5*time.Millisecond)).watch(options{})
 	fixture.Expect(t, w, "ADDED ns/a")
-	next := fixture.Pod("ns/a", "")
-	next.UID = "second"
-	i.change(func() { i.exported["ns/a"] = next })
+	become := func(uid types.UID) {
+		next := fixture.Pod("ns/a", "")
+		next.UID = uid
+		i.change(func() { i.exported["ns/a"] = next })
+	}
+	become("first")
+	fixture.Expect(t, w, "MODIFIED ns/a")
+	become("second")
 	fixture.Expect(t, w, "DELETED ns/a", "ADDED ns/a")
+}
+
+// gated returns a source whose polls each return what the test sends.
+func (i *inventory) gated() (view.Source[pod], chan<- []pod) {
+	results := make(chan []pod)
+	return view.FromPoll(view.Poll[pod]{LookUp: i.lookUp, Every: time.Millisecond, List: func(ctx context.Context) ([]pod, error) {
+		select {
+		case pods := <-results:
+			return pods, nil
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}}), results
+}
+
+func TestASlowPollContradictsNoLookUp(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		i := newInventory()
+		i.known["ns/a"] = fixture.Pod("ns/a", "")
+		source, results := i.gated()
+		c := open(t, source)
+		time.AfterFunc(time.Second/2, func() { results <- nil })
+		_, err := c.get("ns/a")
+		require.NoError(t, err, "a get from before the first poll")
+
+		_, err = c.get("ns/gone")
+		require.True(t, apierrors.IsNotFound(err), "%v", err)
+		results <- []pod{fixture.Pod("ns/gone", "")}
+		synctest.Wait()
+		require.Equal(t, []string{"ns/a"}, c.ids(options{}))
+	})
+}
+
+func TestGetNeedsNothingOfGetAttrs(t *testing.T) {
+	i := newInventory()
+	i.known["ns/a"] = fixture.Pod("ns/a", "")
+	zoned := config(t, i.source(time.Hour))
+	zoned.GetAttrs = func(runtime.Object) (labels.Set, fields.Set, error) { return nil, fields.Set{"spec.zone": "east"}, nil }
+	v, err := view.New(zoned)
+	require.NoError(t, err)
+	defer v.Destroy()
+	c := client{View: v, t: t}
+	_, err = c.get("ns/a")
+	require.NoError(t, err)
+	require.Equal(t, []string{"ns/a"}, c.ids(options{FieldSelector: fields.OneTermEqualSelector("spec.zone", "east")}))
 }
 
 func TestAnotherRunsRevisionGets410(t *testing.T) {

@@ -74,4 +74,15 @@ func TestAnUnreadableObjectTurnsOutToBeExcluded(t *testing.T) {
 		return err == nil
 	})
 	require.Equal(t, []string{"ns/a"}, c.ids(options{}))
+
+	// The reverse: a comparison that cannot read it is no reason to rebuild.
+	rebuilds := fixture.Metric(t, "freshet_cache_rebuilds_total", "resource="+c.name)
+	up.Store(false)
+	_, meta := c.list(options{})
+	fixture.Compact(t, client, fixture.Revision(t, meta.ResourceVersion))
+	fixture.Eventually(t, "it is compared", func() bool {
+		return fixture.Metric(t, "apiserver_storage_consistency_checks_total", "resource="+c.name) > 0
+	})
+	require.Equal(t, []string{"ns/a"}, c.ids(options{}))
+	require.Equal(t, rebuilds, fixture.Metric(t, "freshet_cache_rebuilds_total", "resource="+c.name))
 }

@@ -59,9 +59,9 @@ type Config[S any] struct {
 	// Filter and Convert are called concurrently, and again for the same object.
 	// They must depend on their argument alone, and leave it unchanged.
 	Convert func(S) (runtime.Object, error)
-	// GetAttrs returns the labels and fields of a served object. The default has
-	// metadata.name and metadata.namespace. The scheme must allow any other
-	// field, through AddFieldLabelConversionFunc.
+	// GetAttrs returns the labels and fields of a served object. The default gives
+	// its labels. The fields always include metadata.name and metadata.namespace;
+	// the scheme must allow any other, through AddFieldLabelConversionFunc.
 	GetAttrs apistorage.AttrFunc
 	// Table makes kubectl's columns. The default has name and creation time.
 	Table rest.TableConvertor

@@ -116,7 +116,7 @@ func TestADeletionAtTheCompactionIsNeverSilent(t *testing.T) {
 			fixture.Put(t, in, id, "")
 			fixture.Expect(t, w, "ADDED "+id)
 			stall()
-			deleted, err := client.KV.Delete(t.Context(), "/registry/pods/"+id)
+			deleted, err := client.Delete(t.Context(), "/registry/pods/"+id)
 			require.NoError(t, err)
 			_, err = client.Compact(t.Context(), deleted.Header.Revision, clientv3.WithCompactPhysical())
 			require.NoError(t, err)

@@ -153,7 +153,7 @@ func (w *world) play(number int, random *rand.Rand) History {
 	stop()
 	busy.Wait()
 	w.insist("the round's pods are deleted", func(ctx context.Context) error {
-		_, err := w.etcd.KV.Delete(ctx, prefix+r.namespace+"/", clientv3.WithPrefix())
+		_, err := w.etcd.Delete(ctx, prefix+r.namespace+"/", clientv3.WithPrefix())
 		return err
 	})
 	end.Store(w.mark())
