@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -100,18 +99,22 @@ func (c *Cacher) awaitSince(ctx context.Context, began time.Time, age request.Ag
 	if (age.Latest || age.Revision > 0) && c.capability(ctx, start).State != feature.Supported {
 		return nil, errNoProgress
 	}
-	if _, err := c.filled(ctx, start); err != nil {
+	v, err := c.filled(ctx, start)
+	if err != nil {
 		return nil, err
 	}
 	target := age.Revision
 	if age.Latest {
-		var err error
+		if v.live() && c.progress.anticipate(v, time.Now()) {
+			v.feed.RequestProgress()
+		}
 		if target, err = c.currentRevision(ctx); err != nil {
 			return nil, err
 		}
+		c.progress.behind.Store(v.revision < target)
 	}
 	defer c.metrics.Waited(began)
-	v, err := c.reach(ctx, target, age.Latest, began.Add(readPatience))
+	v, err = c.reach(ctx, target, age.Latest, began.Add(readPatience))
 	if !errors.Is(err, errLagging) {
 		return v, err
 	}
@@ -126,7 +129,7 @@ func (c *Cacher) awaitSince(ctx context.Context, began time.Time, age request.Ag
 	return c.reach(ctx, target, age.Latest, began.Add(patience))
 }
 
-// reach waits for a view at or past target. The readers who wait here are the
+// reach waits for a view at or past target. Readers on their way here are the
 // only cause of progress requests.
 func (c *Cacher) reach(ctx context.Context, target int64, live bool, deadline time.Time) (*view, error) {
 	for pause := firstProgressRetry; ; {
@@ -149,51 +152,4 @@ func (c *Cacher) reach(ctx context.Context, target int64, live bool, deadline ti
 			pause = min(2*pause, lastProgressRetry)
 		}
 	}
-}
-
-// progress lets the waiting readers share their progress requests.
-type progress struct {
-	mu      sync.Mutex
-	sent    time.Time
-	covered int64 // the last request was sent once the backend had this revision
-
-	// The oldest revision that the backend is known to have, and the cache not.
-	lacking      int64
-	lackingSince time.Time
-}
-
-// due reports whether a reader should send a request: none has gone out for its
-// target, or the last one is a pause old. exists says that the backend has had target.
-func (p *progress) due(v *view, target int64, exists bool, now time.Time, pause time.Duration) bool {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if exists && p.lacking <= v.revision {
-		p.lacking, p.lackingSince = target, now
-	}
-	if (!exists || target <= p.covered) && now.Sub(p.sent) < pause {
-		return false
-	}
-	if p.sent = now; exists {
-		p.covered = target
-	}
-	return true
-}
-
-// reset forgets the revisions of an era that has ended.
-func (p *progress) reset() {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.covered, p.lacking = 0, 0
-}
-
-func (p *progress) lag(v *view) time.Duration {
-	if v.feed == nil {
-		return time.Since(v.cutOff)
-	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.lacking > v.revision {
-		return time.Since(p.lackingSince)
-	}
-	return 0
 }
