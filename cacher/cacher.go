@@ -14,6 +14,7 @@
 package cacher
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"strings"
@@ -62,7 +63,7 @@ type Config struct {
 	// the caller may change. It costs a deep copy and an encoding for each.
 	PrivateObjects bool
 
-	checkEvery time.Duration // tests cannot wait for the default
+	checkEvery, indexLifetime time.Duration // tests cannot wait for the defaults
 }
 
 // Cacher is a watch cache for one resource. It is safe for concurrent use.
@@ -100,9 +101,7 @@ func New(config Config) (*Cacher, error) {
 	if config.HistoryBytes == 0 {
 		config.HistoryBytes = defaultHistoryBytes
 	}
-	if config.checkEvery == 0 {
-		config.checkEvery = checkEvery
-	}
+	config.checkEvery, config.indexLifetime = cmp.Or(config.checkEvery, checkEvery), cmp.Or(config.indexLifetime, indexLifetime)
 	c := &Cacher{
 		config:    config,
 		backend:   config.Backend,

@@ -70,7 +70,7 @@ func (c *chores) run() {
 			c.heal(ctx, now)
 			c.check(ctx, now)
 			c.checkCompaction(ctx)
-			c.dropIndex(now.Add(-indexLifetime))
+			c.dropIndex(now.Add(-c.config.indexLifetime))
 			cancel()
 		}
 	}
