@@ -28,10 +28,11 @@ import (
 func TestManyStoresShareAFewConnections(t *testing.T) {
 	server := fixture.Etcd(t, 0)
 	client, proxy := fixture.Client(t, server), fixture.NewProxy(t, server)
+	group := fixture.Unique(t)
 	var stores []apistorage.Interface
 	for i := range 200 {
 		config := fixture.Config(proxy.URL)
-		config.Prefix, config.GroupResource.Group = fmt.Sprint("/tenant", i), t.Name()
+		config.Prefix, config.GroupResource.Group = fmt.Sprint("/tenant", i), group
 		store, _ := fixture.Decorate(t, freshet.Decorator(), config)
 		stores = append(stores, store)
 	}
@@ -40,7 +41,7 @@ func TestManyStoresShareAFewConnections(t *testing.T) {
 		require.Equal(t, fmt.Sprint(current), fixture.List(t, store, fixture.At("", "")).ResourceVersion)
 		require.LessOrEqual(t, proxy.Connections(), 4)
 	}
-	require.EqualValues(t, len(stores), fixture.Metric(t, "apiserver_watch_cache_consistent_read_total", "group="+t.Name(), "fallback=false"))
+	require.EqualValues(t, len(stores), fixture.Metric(t, "apiserver_watch_cache_consistent_read_total", "group="+group, "fallback=false"))
 }
 
 func TestShardsSplitListsAndWatches(t *testing.T) {
