@@ -17,6 +17,7 @@ import (
 	"k8s.io/apiserver/pkg/server/egressselector"
 	"k8s.io/apiserver/pkg/server/options"
 	apistorage "k8s.io/apiserver/pkg/storage"
+	etcdmetrics "k8s.io/apiserver/pkg/storage/etcd3/metrics"
 
 	"github.com/freshet-io/freshet"
 	"github.com/freshet-io/freshet/cacher"
@@ -28,6 +29,8 @@ func TestMain(m *testing.M) { fixture.Main(m) }
 
 func TestWrapFollowsTheWatchCacheFlags(t *testing.T) {
 	server := fixture.Etcd(t, 0)
+	// ApplyTo leaves a global behind, which would dial this etcd at each later scrape.
+	defer etcdmetrics.SetStorageMonitorGetter(func() ([]etcdmetrics.Monitor, error) { return nil, nil })
 	for name, test := range map[string]struct {
 		set  func(*options.EtcdOptions)
 		want apistorage.Interface
