@@ -200,3 +200,16 @@ func TestOneOldMemberDecidesForItsCluster(t *testing.T) {
 	in.becomes(feature.Supported)
 	fixture.Expect(t, fixture.Watch(t, in, fixture.WatchList("")), "ADDED ns/a", "END")
 }
+
+func TestALoadBalancerDoesNotVouchForAnOldMember(t *testing.T) {
+	t.Parallel()
+	old := rig.Etcd(t, rig.Old)
+	balancer := fixture.NewProxy(t, old.URL)
+	in := open(t, balancer.URL)
+	// The feed stays on the old member, while the version check now meets a new one.
+	balancer.Aim(rig.Etcd(t, rig.New).URL)
+	in.becomes(feature.Supported)
+	current := fixture.Touch(t, fixture.Client(t, old.URL))
+	require.Equal(t, fmt.Sprint(current), fixture.List(t, in, fixture.At("", "")).ResourceVersion)
+	require.Zero(t, old.ProgressRequests(t))
+}
