@@ -167,7 +167,7 @@ func (c *Cacher) RequestWatchProgress(context.Context) error {
 func (c *Cacher) Stats(ctx context.Context) (apistorage.Stats, error) {
 	// Where progress cannot be had, a count that is a moment old beats a scan of etcd.
 	v := c.view.Load()
-	if status, _ := c.config.Features.RequestWatchProgress(); status.State == feature.Supported && v.live() {
+	if c.supported() && v.live() {
 		v, _ = c.await(ctx, request.Age{Latest: true})
 	}
 	if v == nil || !v.live() {

@@ -9,7 +9,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/freshet-io/freshet/feature"
 	"github.com/freshet-io/freshet/internal/eventlog"
 	"github.com/freshet-io/freshet/internal/group"
 	"github.com/freshet-io/freshet/internal/index"
@@ -204,7 +203,7 @@ func (c *Cacher) fillSegment(e *era, s *segment) error {
 	for bytes := int64(0); s.through < floor && bytes < segmentBytes; {
 		select {
 		case <-ask.C:
-			if status, _ := c.config.Features.RequestWatchProgress(); status.State == feature.Supported {
+			if c.supported() {
 				feed.RequestProgress()
 			} else if time.Since(heard) > quietTime && (s.through > s.after || !e.catchUp.needs(s.after)) {
 				return nil

@@ -47,6 +47,12 @@ func (c *Cacher) capability(ctx context.Context, deadline time.Time) feature.Sta
 	}
 }
 
+// supported reports whether the backend can be asked for progress right now.
+func (c *Cacher) supported() bool {
+	status, _ := c.config.Features.RequestWatchProgress()
+	return status.State == feature.Supported
+}
+
 // filled returns the current view, waiting until a deadline for there to be one.
 func (c *Cacher) filled(ctx context.Context, deadline time.Time) (*view, error) {
 	for {
@@ -137,10 +143,10 @@ func (c *Cacher) reach(ctx context.Context, target int64, live bool, deadline ti
 		if v.filled() && v.revision >= target && (!live || v.live()) {
 			return v, nil
 		}
-		switch status, _ := c.config.Features.RequestWatchProgress(); {
+		switch {
 		case ctx.Err() != nil:
 			return nil, ctx.Err()
-		case status.State != feature.Supported:
+		case !c.supported():
 			return nil, errNoProgress
 		case !now.Before(deadline) || c.running.Context().Err() != nil:
 			return nil, errLagging

@@ -2,6 +2,7 @@ package view
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -17,6 +18,7 @@ import (
 	"k8s.io/apiserver/pkg/registry/rest"
 	apistorage "k8s.io/apiserver/pkg/storage"
 
+	"github.com/freshet-io/freshet/internal/metrics"
 	"github.com/freshet-io/freshet/storage"
 )
 
@@ -28,6 +30,14 @@ type shape struct {
 	blank, blankList func() runtime.Object
 	attrs            apistorage.AttrFunc
 	table            rest.TableConvertor
+}
+
+// report counts and returns an error of the source, unless the caller has given up.
+func (s *shape) report(ctx context.Context, err error) error {
+	if err != nil && ctx.Err() == nil {
+		metrics.SourceFailed(s.resource, err)
+	}
+	return err
 }
 
 // mapper turns source objects into served ones.

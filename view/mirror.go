@@ -17,7 +17,6 @@ import (
 	"k8s.io/client-go/tools/pager"
 
 	"github.com/freshet-io/freshet/internal/group"
-	"github.com/freshet-io/freshet/internal/metrics"
 	"github.com/freshet-io/freshet/storage"
 )
 
@@ -81,7 +80,7 @@ func (m *mirror[S]) list(ctx context.Context, options metav1.ListOptions) (runti
 	if listed, noList := meta.ListAccessor(list); err == nil && noList == nil {
 		m.revisionless.Store(listed.GetResourceVersion() == "" || listed.GetResourceVersion() == "0")
 	}
-	return list, m.count(ctx, err)
+	return list, m.mapper.report(ctx, err)
 }
 
 func (m *mirror[S]) watch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
@@ -90,7 +89,7 @@ func (m *mirror[S]) watch(ctx context.Context, options metav1.ListOptions) (watc
 	}
 	w, err := m.source.WatchWithContext(ctx, options)
 	if err != nil || options.ResourceVersion != "" {
-		return w, m.count(ctx, err)
+		return w, m.mapper.report(ctx, err)
 	}
 	// Without a revision, only a list from after the watch has opened leaves no gap.
 	var all []any
@@ -134,13 +133,6 @@ func (m *mirror[S]) outdated(key string, event version, deleted bool) bool {
 	}
 	delete(m.listed, key)
 	return m.listed == nil
-}
-
-func (m *mirror[S]) count(ctx context.Context, err error) error {
-	if err != nil && ctx.Err() == nil {
-		metrics.SourceFailed(m.mapper.resource, err)
-	}
-	return err
 }
 
 func (m *mirror[S]) item(received any, deleted bool) (storage.Item, error) {

@@ -15,7 +15,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/freshet-io/freshet/internal/group"
-	"github.com/freshet-io/freshet/internal/metrics"
 	"github.com/freshet-io/freshet/storage"
 )
 
@@ -86,9 +85,7 @@ type turn struct {
 
 func (p *poller[S]) run(ctx context.Context) {
 	for pause := time.Duration(0); group.Sleep(ctx, pause); {
-		if err := p.poll(ctx); err != nil && ctx.Err() == nil {
-			metrics.SourceFailed(p.mapper.resource, err)
-		}
+		_ = p.mapper.report(ctx, p.poll(ctx)) // the next poll is the retry
 		// Until the first poll succeeds, nothing is served.
 		if pause = p.Every; !p.ledger.isFilled() {
 			pause = min(pause, time.Second)
@@ -145,10 +142,7 @@ func (p *poller[S]) lookUpForRequest(ctx context.Context, key string) error {
 	case <-time.After(time.Second):
 		return errNotFilled()
 	}
-	if err := p.lookUp(ctx, key); err != nil {
-		if ctx.Err() == nil {
-			metrics.SourceFailed(p.mapper.resource, err)
-		}
+	if err := p.mapper.report(ctx, p.lookUp(ctx, key)); err != nil {
 		// Whatever the error says, it must not pass for NotFound.
 		return apierrors.NewServiceUnavailable(err.Error())
 	}

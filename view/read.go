@@ -18,8 +18,7 @@ import (
 // read is a list or a watch, in the cache's terms.
 type read struct {
 	apistorage.ListOptions
-	key             string
-	namespace, name string // if it is pinned to one object
+	key string
 }
 
 func (v *View) translate(ctx context.Context, options *metainternal.ListOptions) (r read, err error) {
@@ -46,18 +45,19 @@ func (v *View) translate(ctx context.Context, options *metainternal.ListOptions)
 
 	// A name that no object can have pins nothing, and the selector finds nothing.
 	if r.key = v.backend.prefix; v.namespaced {
-		if r.namespace = apirequest.NamespaceValue(ctx); r.namespace == "" {
-			r.namespace, _ = r.Predicate.MatchesSingleNamespace()
-		} else if !isName(r.namespace) {
+		namespace := apirequest.NamespaceValue(ctx)
+		if namespace == "" {
+			namespace, _ = r.Predicate.MatchesSingleNamespace()
+		} else if !isName(namespace) {
 			return r, apierrors.NewBadRequest("invalid namespace")
 		}
-		if !isName(r.namespace) {
+		if !isName(namespace) {
 			return r, nil
 		}
-		r.key += "/" + r.namespace
+		r.key += "/" + namespace
 	}
 	if name, _ := r.Predicate.MatchesSingle(); isName(name) {
-		r.key, r.name, r.Recursive = r.key+"/"+name, name, false
+		r.key, r.Recursive = r.key+"/"+name, false
 	}
 	return r, nil
 }
@@ -85,7 +85,7 @@ func (v *View) prepare(ctx context.Context, options *metainternal.ListOptions, w
 	if age.Revision > 0 && !v.backend.ledger.issued(age.Revision) {
 		return r, apierrors.NewResourceExpired("too old resource version: it is not from this run of the server")
 	}
-	if r.name == "" || v.backend.lookUp == nil || age.Exact {
+	if r.Recursive || v.backend.lookUp == nil || age.Exact {
 		return r, nil
 	}
 	if age.Latest || !v.backend.ledger.get(r.key).exists() {

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"testing"
 	"time"
@@ -175,26 +174,19 @@ func TestWatchersOutlastTheirMember(t *testing.T) {
 
 // etcd is in another process here, so the heap is the cache's.
 func TestTheHeapFallsBackWhenQuiet(t *testing.T) {
-	heap := func() int64 {
-		var stats runtime.MemStats
-		runtime.GC()
-		runtime.GC()
-		runtime.ReadMemStats(&stats)
-		return int64(stats.HeapAlloc)
-	}
 	etcd := rig.Etcd(t, rig.New, "--unsafe-no-fsync")
 	client, config := fixture.Client(t, etcd.URL), fixture.Config(etcd.URL)
 	config.EventsHistoryWindow = 5 * time.Second
 	store, _ := fixture.Decorate(t, freshet.Decorator(), config)
 	stalled := fixture.Watch(t, store, fixture.WatchList(""))
-	before := heap()
+	before := fixture.LiveHeap()
 	for range 1500 {
 		fixture.Load(t, client, fixture.Names("ns", 10), "app=x")
 	}
 	fixture.List(t, store, fixture.At("", ""))
-	grown := heap() - before
+	grown := fixture.LiveHeap() - before
 	require.Greater(t, grown, int64(10<<20))
-	fixture.Eventually(t, "the heap is back", func() bool { return heap()-before < grown/5 })
+	fixture.Eventually(t, "the heap is back", func() bool { return fixture.LiveHeap()-before < grown/5 })
 	fixture.Expect(t, stalled, "END")
 	require.Equal(t, watch.Added, fixture.Next(t, stalled).Type)
 }

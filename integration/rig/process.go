@@ -54,9 +54,6 @@ func Spawn(cmd *exec.Cmd) (*Process, error) {
 	return p, nil
 }
 
-// Pid returns the process's id.
-func (p *Process) Pid() int { return p.cmd.Process.Pid }
-
 // Signal does nothing to a process that has ended.
 func (p *Process) Signal(signal os.Signal) { _ = p.cmd.Process.Signal(signal) }
 

@@ -9,7 +9,6 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apiserver/pkg/apis/example"
 
 	"github.com/freshet-io/freshet/integration/rig"
@@ -103,9 +102,7 @@ func (c client) expire() {
 		}
 		var puts []clientv3.Op
 		for _, id := range fixture.Names(fmt.Sprintf("leased-%x", lease.ID), 30) {
-			data, err := runtime.Encode(fixture.Codec, fixture.Pod(id, "value=leased,color="+pick(c.Rand, "red", "blue")))
-			require.NoError(c.t, err)
-			puts = append(puts, clientv3.OpPut(prefix+id, string(data), clientv3.WithLease(lease.ID)))
+			puts = append(puts, fixture.PutOp(c.t, id, "value=leased,color="+pick(c.Rand, "red", "blue"), clientv3.WithLease(lease.ID)))
 		}
 		_, err = c.etcd.Txn(ctx).Then(puts...).Commit()
 		return err

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
-	goruntime "runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -108,9 +107,7 @@ func (w *world) awaitTruth(revision int64) {
 func (w *world) mark() (revision int64) {
 	var puts []clientv3.Op
 	for _, color := range []string{"red", "blue"} {
-		data, err := runtime.Encode(fixture.Codec, fixture.Pod("marks/"+color, "color="+color))
-		require.NoError(w.t, err)
-		puts = append(puts, clientv3.OpPut(prefix+"marks/"+color, string(data)))
+		puts = append(puts, fixture.PutOp(w.t, "marks/"+color, "color="+color))
 	}
 	w.insist("a mark is written", func(ctx context.Context) error {
 		resp, err := w.etcd.Txn(ctx).Then(puts...).Commit()
@@ -171,14 +168,6 @@ func (w *world) play(number int, random *rand.Rand) History {
 	return r.History
 }
 
-func liveHeap() uint64 {
-	var stats goruntime.MemStats
-	goruntime.GC()
-	goruntime.GC()
-	goruntime.ReadMemStats(&stats)
-	return stats.HeapAlloc
-}
-
 func TestRobustness(t *testing.T) {
 	chosen := cmp.Or(*seed, rand.Uint64())
 	fmt.Println("robustness: -seed", chosen)
@@ -198,7 +187,7 @@ func TestRobustness(t *testing.T) {
 	}
 
 	total := map[string]int{}
-	var heaps []uint64
+	var heaps []int64
 	for began := time.Now(); time.Since(began) < *duration; total["rounds"]++ {
 		h := w.play(total["rounds"], random)
 		require.NoError(t, h.Check())
@@ -209,7 +198,7 @@ func TestRobustness(t *testing.T) {
 		for _, watch := range h.Watches {
 			total["events"] += len(watch.Events)
 		}
-		heaps = append(heaps, liveHeap())
+		heaps = append(heaps, fixture.LiveHeap())
 	}
 	total["catch-ups"] = int(fixture.Metric(t, "freshet_catch_ups_total"))
 	t.Logf("%v; live heap after each round: %v", total, heaps)
