@@ -16,10 +16,21 @@ linters:
     depguard:
       rules:
         the-cache-knows-no-etcd:
-          files: ["**/cacher/*.go", "**/view/*.go", "**/storage/*.go", "**/feature/*.go", "!$test"]
+          files: ["**/cacher/*.go", "**/view/*.go", "**/storage/*.go", "**/feature/*.go", "**/internal/engine/**", "**/internal/base/**", "!$test"]
           deny:
             - pkg: go.etcd.io
             - pkg: github.com/freshet-io/freshet/etcd3
+            - pkg: github.com/freshet-io/freshet/internal/etcd
+        the-store-knows-no-cache:
+          files: ["**/etcd3/*.go", "**/internal/etcd/**", "**/internal/base/**", "!$test"]
+          deny:
+            - pkg: github.com/freshet-io/freshet/cacher
+            - pkg: github.com/freshet-io/freshet/internal/engine
+        commands-and-test-support-stand-above:
+          files: ["$all", "!$test", "!**/cmd/**", "!**/integration/**", "!**/internal/command/**", "!**/internal/testkit/**"]
+          deny:
+            - pkg: github.com/freshet-io/freshet/internal/command
+            - pkg: github.com/freshet-io/freshet/internal/testkit
 formatters:
   enable: [gofmt, goimports]
   settings:

@@ -22,7 +22,7 @@ import (
 	gatetesting "k8s.io/component-base/featuregate/testing"
 
 	"github.com/freshet-io/freshet"
-	"github.com/freshet-io/freshet/internal/fixture"
+	"github.com/freshet-io/freshet/internal/testkit/fixture"
 )
 
 func TestManyStoresShareAFewConnections(t *testing.T) {

@@ -22,7 +22,7 @@ import (
 	"github.com/freshet-io/freshet"
 	"github.com/freshet-io/freshet/cacher"
 	"github.com/freshet-io/freshet/etcd3"
-	"github.com/freshet-io/freshet/internal/fixture"
+	"github.com/freshet-io/freshet/internal/testkit/fixture"
 )
 
 func TestMain(m *testing.M) { fixture.Main(m) }

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/freshet-io/freshet/internal/index"
+	"github.com/freshet-io/freshet/internal/engine/index"
 	"github.com/freshet-io/freshet/storage"
 )
 

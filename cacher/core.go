@@ -6,9 +6,9 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime"
 
-	"github.com/freshet-io/freshet/internal/eventlog"
-	"github.com/freshet-io/freshet/internal/index"
-	"github.com/freshet-io/freshet/internal/intern"
+	"github.com/freshet-io/freshet/internal/engine/eventlog"
+	"github.com/freshet-io/freshet/internal/engine/index"
+	"github.com/freshet-io/freshet/internal/engine/intern"
 	"github.com/freshet-io/freshet/storage"
 )
 

@@ -19,10 +19,10 @@ import (
 	apistorage "k8s.io/apiserver/pkg/storage"
 	"pgregory.net/rapid"
 
-	"github.com/freshet-io/freshet/internal/eventlog"
-	"github.com/freshet-io/freshet/internal/index"
-	"github.com/freshet-io/freshet/internal/metrics"
-	"github.com/freshet-io/freshet/internal/request"
+	"github.com/freshet-io/freshet/internal/base/request"
+	"github.com/freshet-io/freshet/internal/engine/eventlog"
+	"github.com/freshet-io/freshet/internal/engine/index"
+	"github.com/freshet-io/freshet/internal/engine/metrics"
 	"github.com/freshet-io/freshet/storage"
 )
 

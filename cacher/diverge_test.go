@@ -8,7 +8,7 @@ import (
 
 	"github.com/freshet-io/freshet/cacher"
 	"github.com/freshet-io/freshet/feature"
-	"github.com/freshet-io/freshet/internal/fixture"
+	"github.com/freshet-io/freshet/internal/testkit/fixture"
 	"github.com/freshet-io/freshet/storage"
 )
 

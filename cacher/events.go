@@ -9,11 +9,11 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/watch"
 
-	"github.com/freshet-io/freshet/internal/corrupt"
-	"github.com/freshet-io/freshet/internal/eventlog"
-	"github.com/freshet-io/freshet/internal/index"
-	"github.com/freshet-io/freshet/internal/shared"
-	"github.com/freshet-io/freshet/internal/stream"
+	"github.com/freshet-io/freshet/internal/base/corrupt"
+	"github.com/freshet-io/freshet/internal/base/stream"
+	"github.com/freshet-io/freshet/internal/engine/eventlog"
+	"github.com/freshet-io/freshet/internal/engine/index"
+	"github.com/freshet-io/freshet/internal/engine/shared"
 )
 
 // sendInitial gives up on a client that reads nothing for a whole history

@@ -9,7 +9,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/freshet-io/freshet/feature"
-	"github.com/freshet-io/freshet/internal/request"
+	"github.com/freshet-io/freshet/internal/base/request"
 )
 
 const (

@@ -15,8 +15,8 @@ import (
 	utilfeature "k8s.io/apiserver/pkg/util/feature"
 	gatetesting "k8s.io/component-base/featuregate/testing"
 
-	"github.com/freshet-io/freshet/internal/fixture"
-	"github.com/freshet-io/freshet/internal/group"
+	"github.com/freshet-io/freshet/internal/base/group"
+	"github.com/freshet-io/freshet/internal/testkit/fixture"
 	"github.com/freshet-io/freshet/storage"
 )
 

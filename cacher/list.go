@@ -12,9 +12,9 @@ import (
 	apistorage "k8s.io/apiserver/pkg/storage"
 	"k8s.io/component-base/tracing"
 
-	"github.com/freshet-io/freshet/internal/corrupt"
-	"github.com/freshet-io/freshet/internal/index"
-	"github.com/freshet-io/freshet/internal/request"
+	"github.com/freshet-io/freshet/internal/base/corrupt"
+	"github.com/freshet-io/freshet/internal/base/request"
+	"github.com/freshet-io/freshet/internal/engine/index"
 	"github.com/freshet-io/freshet/storage"
 )
 

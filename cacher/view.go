@@ -4,8 +4,8 @@ import (
 	"context"
 	"time"
 
-	"github.com/freshet-io/freshet/internal/eventlog"
-	"github.com/freshet-io/freshet/internal/index"
+	"github.com/freshet-io/freshet/internal/engine/eventlog"
+	"github.com/freshet-io/freshet/internal/engine/index"
 	"github.com/freshet-io/freshet/storage"
 )
 

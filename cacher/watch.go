@@ -11,9 +11,9 @@ import (
 	utilflowcontrol "k8s.io/apiserver/pkg/util/flowcontrol"
 
 	"github.com/freshet-io/freshet/feature"
-	"github.com/freshet-io/freshet/internal/index"
-	"github.com/freshet-io/freshet/internal/request"
-	"github.com/freshet-io/freshet/internal/stream"
+	"github.com/freshet-io/freshet/internal/base/request"
+	"github.com/freshet-io/freshet/internal/base/stream"
+	"github.com/freshet-io/freshet/internal/engine/index"
 	"github.com/freshet-io/freshet/storage"
 )
 

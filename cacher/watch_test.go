@@ -9,7 +9,7 @@ import (
 	"k8s.io/apiserver/pkg/apis/example"
 
 	"github.com/freshet-io/freshet/cacher"
-	"github.com/freshet-io/freshet/internal/fixture"
+	"github.com/freshet-io/freshet/internal/testkit/fixture"
 )
 
 func TestAStalledWatcher(t *testing.T) {

@@ -7,7 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	apistorage "k8s.io/apiserver/pkg/storage"
 
-	"github.com/freshet-io/freshet/internal/request"
+	"github.com/freshet-io/freshet/internal/base/request"
 )
 
 // base is the value that a compare-and-swap starts from.

@@ -13,8 +13,8 @@ import (
 	"k8s.io/apiserver/pkg/storage/etcd3/metrics"
 	"k8s.io/apiserver/pkg/storage/value"
 
-	"github.com/freshet-io/freshet/internal/corrupt"
-	"github.com/freshet-io/freshet/internal/request"
+	"github.com/freshet-io/freshet/internal/base/corrupt"
+	"github.com/freshet-io/freshet/internal/base/request"
 	"github.com/freshet-io/freshet/storage"
 )
 

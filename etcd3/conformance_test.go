@@ -5,8 +5,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/freshet-io/freshet/internal/conformance"
-	"github.com/freshet-io/freshet/internal/fixture"
+	"github.com/freshet-io/freshet/internal/testkit/conformance"
+	"github.com/freshet-io/freshet/internal/testkit/fixture"
 )
 
 func TestMain(m *testing.M) { fixture.Main(m) }

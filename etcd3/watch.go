@@ -11,11 +11,11 @@ import (
 	utilflowcontrol "k8s.io/apiserver/pkg/util/flowcontrol"
 
 	"github.com/freshet-io/freshet/feature"
-	"github.com/freshet-io/freshet/internal/corrupt"
-	"github.com/freshet-io/freshet/internal/etcdconn"
-	"github.com/freshet-io/freshet/internal/group"
-	"github.com/freshet-io/freshet/internal/request"
-	"github.com/freshet-io/freshet/internal/stream"
+	"github.com/freshet-io/freshet/internal/base/corrupt"
+	"github.com/freshet-io/freshet/internal/base/group"
+	"github.com/freshet-io/freshet/internal/base/request"
+	"github.com/freshet-io/freshet/internal/base/stream"
+	"github.com/freshet-io/freshet/internal/etcd/etcdconn"
 	"github.com/freshet-io/freshet/storage"
 )
 

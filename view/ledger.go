@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/freshet-io/freshet/feature"
-	"github.com/freshet-io/freshet/internal/request"
+	"github.com/freshet-io/freshet/internal/base/request"
 	"github.com/freshet-io/freshet/storage"
 )
 

@@ -18,7 +18,7 @@ import (
 	"k8s.io/apiserver/pkg/registry/rest"
 	apistorage "k8s.io/apiserver/pkg/storage"
 
-	"github.com/freshet-io/freshet/internal/metrics"
+	"github.com/freshet-io/freshet/internal/engine/metrics"
 	"github.com/freshet-io/freshet/storage"
 )
 

@@ -16,7 +16,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/pager"
 
-	"github.com/freshet-io/freshet/internal/group"
+	"github.com/freshet-io/freshet/internal/base/group"
 	"github.com/freshet-io/freshet/storage"
 )
 

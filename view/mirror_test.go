@@ -11,7 +11,7 @@ import (
 	"k8s.io/apiserver/pkg/apis/example"
 	"k8s.io/client-go/tools/cache"
 
-	"github.com/freshet-io/freshet/internal/fixture"
+	"github.com/freshet-io/freshet/internal/testkit/fixture"
 	"github.com/freshet-io/freshet/view"
 )
 

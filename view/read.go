@@ -12,7 +12,7 @@ import (
 	"k8s.io/apiserver/pkg/sharding"
 	apistorage "k8s.io/apiserver/pkg/storage"
 
-	"github.com/freshet-io/freshet/internal/request"
+	"github.com/freshet-io/freshet/internal/base/request"
 )
 
 // read is a list or a watch, in the cache's terms.

@@ -9,8 +9,8 @@ import (
 
 	"github.com/freshet-io/freshet/cacher"
 	"github.com/freshet-io/freshet/feature"
-	"github.com/freshet-io/freshet/internal/group"
-	"github.com/freshet-io/freshet/internal/request"
+	"github.com/freshet-io/freshet/internal/base/group"
+	"github.com/freshet-io/freshet/internal/base/request"
 	"github.com/freshet-io/freshet/storage"
 )
 

@@ -10,7 +10,7 @@ import (
 
 	"k8s.io/apiserver/pkg/storage/storagebackend"
 
-	"github.com/freshet-io/freshet/internal/probe"
+	"github.com/freshet-io/freshet/internal/command/probe"
 )
 
 func probeEtcd(ctx context.Context, args []string) error {

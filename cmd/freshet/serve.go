@@ -11,7 +11,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/freshet-io/freshet"
-	"github.com/freshet-io/freshet/internal/server"
+	"github.com/freshet-io/freshet/internal/command/server"
 )
 
 func serve(ctx context.Context, args []string) error {

@@ -17,7 +17,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/freshet-io/freshet/integration/rig"
-	"github.com/freshet-io/freshet/internal/fixture"
+	"github.com/freshet-io/freshet/internal/testkit/fixture"
 )
 
 // requests records the kinds of read that clients make of one resource.

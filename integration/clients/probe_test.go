@@ -7,8 +7,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/freshet-io/freshet/integration/rig"
-	"github.com/freshet-io/freshet/internal/fixture"
-	"github.com/freshet-io/freshet/internal/probe"
+	"github.com/freshet-io/freshet/internal/command/probe"
+	"github.com/freshet-io/freshet/internal/testkit/fixture"
 )
 
 func TestProbe(t *testing.T) {

@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/freshet-io/freshet/integration/rig"
-	"github.com/freshet-io/freshet/internal/fixture"
+	"github.com/freshet-io/freshet/internal/testkit/fixture"
 )
 
 func TestMain(m *testing.M) {

@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/freshet-io/freshet/integration/rig"
-	"github.com/freshet-io/freshet/internal/conformance"
+	"github.com/freshet-io/freshet/internal/testkit/conformance"
 )
 
 func TestCachedListAndWatchConformance(t *testing.T) {

@@ -19,8 +19,8 @@ import (
 	"go.uber.org/zap"
 	"k8s.io/apiserver/pkg/storage/storagebackend"
 
-	"github.com/freshet-io/freshet/internal/etcdconn"
-	"github.com/freshet-io/freshet/internal/fixture"
+	"github.com/freshet-io/freshet/internal/etcd/etcdconn"
+	"github.com/freshet-io/freshet/internal/testkit/fixture"
 )
 
 // Member is one etcd server. Its exported fields apply from its next Start.

@@ -11,7 +11,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/freshet-io/freshet/internal/fixture"
+	"github.com/freshet-io/freshet/internal/testkit/fixture"
 )
 
 // Process is a running command.

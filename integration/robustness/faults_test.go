@@ -12,7 +12,7 @@ import (
 	"k8s.io/apiserver/pkg/apis/example"
 
 	"github.com/freshet-io/freshet/integration/rig"
-	"github.com/freshet-io/freshet/internal/fixture"
+	"github.com/freshet-io/freshet/internal/testkit/fixture"
 )
 
 // faults each return once they are over.

@@ -24,8 +24,8 @@ import (
 
 	"github.com/freshet-io/freshet"
 	"github.com/freshet-io/freshet/integration/rig"
-	"github.com/freshet-io/freshet/internal/etcdconn"
-	"github.com/freshet-io/freshet/internal/fixture"
+	"github.com/freshet-io/freshet/internal/etcd/etcdconn"
+	"github.com/freshet-io/freshet/internal/testkit/fixture"
 )
 
 // keys writes with the first key, and reads with any.

@@ -24,7 +24,7 @@ import (
 
 	"github.com/freshet-io/freshet"
 	"github.com/freshet-io/freshet/integration/rig"
-	"github.com/freshet-io/freshet/internal/server"
+	"github.com/freshet-io/freshet/internal/command/server"
 )
 
 func init() { scenarios["HTTPS"], scenarios["Serve"] = https, serve }

@@ -12,7 +12,7 @@ import (
 	utilfeature "k8s.io/apiserver/pkg/util/feature"
 	gatetesting "k8s.io/component-base/featuregate/testing"
 
-	"github.com/freshet-io/freshet/internal/fixture"
+	"github.com/freshet-io/freshet/internal/testkit/fixture"
 )
 
 // Layer says what is tested.

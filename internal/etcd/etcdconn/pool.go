@@ -10,7 +10,7 @@ import (
 	"go.etcd.io/etcd/client/v3/kubernetes"
 	"k8s.io/apiserver/pkg/storage/storagebackend"
 
-	"github.com/freshet-io/freshet/internal/group"
+	"github.com/freshet-io/freshet/internal/base/group"
 )
 
 // poolSize is the number of clients on one transport, each with a connection to

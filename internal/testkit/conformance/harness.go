@@ -18,8 +18,8 @@ import (
 	"k8s.io/apiserver/pkg/storage/value"
 
 	"github.com/freshet-io/freshet/etcd3"
-	"github.com/freshet-io/freshet/internal/corrupt"
-	"github.com/freshet-io/freshet/internal/fixture"
+	"github.com/freshet-io/freshet/internal/base/corrupt"
+	"github.com/freshet-io/freshet/internal/testkit/fixture"
 )
 
 const storedPrefix = "test!"

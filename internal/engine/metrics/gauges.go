@@ -7,7 +7,7 @@ import (
 	"k8s.io/component-base/metrics"
 
 	"github.com/freshet-io/freshet/feature"
-	"github.com/freshet-io/freshet/internal/group"
+	"github.com/freshet-io/freshet/internal/base/group"
 )
 
 // Sample is a cache at the moment of a scrape.

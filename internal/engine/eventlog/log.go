@@ -13,9 +13,9 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime"
 
-	"github.com/freshet-io/freshet/internal/index"
-	"github.com/freshet-io/freshet/internal/request"
-	"github.com/freshet-io/freshet/internal/shared"
+	"github.com/freshet-io/freshet/internal/base/request"
+	"github.com/freshet-io/freshet/internal/engine/index"
+	"github.com/freshet-io/freshet/internal/engine/shared"
 )
 
 // heapPerChange estimates the tree nodes that a write copies.

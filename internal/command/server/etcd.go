@@ -11,8 +11,8 @@ import (
 	"go.uber.org/zap/zapcore"
 	"k8s.io/apiserver/pkg/storage/storagebackend"
 
-	"github.com/freshet-io/freshet/internal/embedded"
-	"github.com/freshet-io/freshet/internal/etcdconn"
+	"github.com/freshet-io/freshet/internal/etcd/embedded"
+	"github.com/freshet-io/freshet/internal/etcd/etcdconn"
 )
 
 const (

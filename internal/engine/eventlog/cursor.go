@@ -1,7 +1,7 @@
 package eventlog
 
 import (
-	"github.com/freshet-io/freshet/internal/index"
+	"github.com/freshet-io/freshet/internal/engine/index"
 	"github.com/freshet-io/freshet/storage"
 )
 

@@ -17,7 +17,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/freshet-io/freshet/feature"
-	"github.com/freshet-io/freshet/internal/group"
+	"github.com/freshet-io/freshet/internal/base/group"
 )
 
 const (

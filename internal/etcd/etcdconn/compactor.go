@@ -16,7 +16,7 @@ import (
 	apietcd3 "k8s.io/apiserver/pkg/storage/etcd3"
 	"k8s.io/klog/v2"
 
-	"github.com/freshet-io/freshet/internal/group"
+	"github.com/freshet-io/freshet/internal/base/group"
 )
 
 // compactKey is where apiservers agree on who compacts, and say how far they did.
