@@ -2,7 +2,6 @@ package cacher_test
 
 import (
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -40,7 +39,6 @@ func TestALostDeletionIsFound(t *testing.T) {
 		then  func(in *instance, deleted int64)
 		left  []string
 	}{
-		"by the periodic check": {tweak: cacher.CheckEvery(time.Second), then: func(*instance, int64) {}},
 		"after a compaction": {tweak: func(*cacher.Config) {}, then: func(in *instance, _ int64) {
 			fixture.Compact(in.t, in.client, fixture.Revision(in.t, in.sync()))
 		}},
@@ -68,10 +66,11 @@ func TestALostDeletionIsFound(t *testing.T) {
 
 func TestAHealthyEtcdCausesNoRebuild(t *testing.T) {
 	t.Parallel()
-	in := start(t, cacher.CheckEvery(time.Millisecond))
+	in := start(t)
 	for i := 0; in.metric("apiserver_storage_consistency_checks_total", "status=success") < 4; i++ {
 		fixture.Put(t, in, "ns/"+version(int64(i%20)), "v="+version(int64(i)))
-		if current := in.sync(); i%50 == 10 {
+		current := in.sync()
+		if i%50 == 10 {
 			fixture.Compact(t, in.client, fixture.Revision(t, current))
 		}
 	}

@@ -3,13 +3,11 @@ package cacher_test
 import (
 	"fmt"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 	"k8s.io/apimachinery/pkg/fields"
 	apistorage "k8s.io/apiserver/pkg/storage"
 
-	"github.com/freshet-io/freshet/cacher"
 	"github.com/freshet-io/freshet/internal/testkit/fixture"
 )
 
@@ -43,13 +41,4 @@ func TestIndexesAreBuiltOnDemandAndBounded(t *testing.T) {
 		return in.metric("freshet_indexes") == 8
 	})
 	require.Equal(t, 2, in.examined(byName, "ns/a", "other/a"), "one that is in use keeps its place")
-}
-
-func TestAnUnusedIndexIsDropped(t *testing.T) {
-	t.Parallel()
-	in := start(t, cacher.IndexLifetime(2*time.Second))
-	fixture.Load(t, in.client, fixture.Names("ns", 300), "")
-	fixture.Eventually(t, "it is built", func() bool { return in.examined(fixture.At("", "app=x")) == 0 })
-	fixture.Eventually(t, "it is dropped", func() bool { return in.metric("freshet_indexes") == 0 })
-	require.Equal(t, 300, in.examined(fixture.At("", "app=x")))
 }

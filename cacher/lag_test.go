@@ -68,7 +68,8 @@ func TestAWatchListDoesNotChaseAMovingTarget(t *testing.T) {
 	// The feed stays behind because each revision waits until 4 s after it was written.
 	var written sync.Map
 	in.tap.Alter(func(r storage.Revision) []storage.Revision {
-		if at, ok := written.LoadOrStore(r.Number, time.Now()); ok || len(r.Changes) > 0 {
+		at, known := written.LoadOrStore(r.Number, time.Now())
+		if known || len(r.Changes) > 0 {
 			group.Sleep(ctx, time.Until(at.(time.Time).Add(4*time.Second)))
 		}
 		return []storage.Revision{r}

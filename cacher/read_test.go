@@ -58,7 +58,8 @@ func TestPagesStayAtTheirRevision(t *testing.T) {
 	var remaining []int64
 	for {
 		page := fixture.List(t, in, opts)
-		if got = append(got, fixture.IDs(page)...); page.Continue == "" {
+		got = append(got, fixture.IDs(page)...)
+		if page.Continue == "" {
 			break
 		}
 		remaining, opts.Predicate.Continue = append(remaining, *page.RemainingItemCount), page.Continue

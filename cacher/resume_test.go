@@ -35,7 +35,8 @@ func TestAWatchHandsOverToTheLogUnderWrites(t *testing.T) {
 	from, ids := in.sync(), fixture.Names("ns", 400)
 	var watchers []watch.Interface
 	for i, id := range ids {
-		if fixture.Put(t, in, id, ""); i%50 == 49 {
+		fixture.Put(t, in, id, "")
+		if i%50 == 49 {
 			watchers = append(watchers, fixture.Watch(t, in, fixture.At(from, "")))
 		}
 	}
@@ -46,4 +47,5 @@ func TestAWatchHandsOverToTheLogUnderWrites(t *testing.T) {
 	for _, w := range watchers {
 		fixture.Expect(t, w, "DELETED "+ids[0])
 	}
+	require.Positive(t, in.metric("freshet_catch_ups_total"), "no watch began below the log")
 }

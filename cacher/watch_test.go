@@ -33,6 +33,7 @@ func TestAStalledWatcher(t *testing.T) {
 			require.Positive(t, in.metric("freshet_watcher_lag_revisions"))
 			if !test.compact {
 				fixture.Expect(t, stalled, fixture.Prefixed("ADDED", ids)...)
+				require.Equal(t, test.historyBytes > 0, in.metric("freshet_catch_ups_total") > 0, "whether it read from etcd")
 				return
 			}
 			fixture.Compact(t, in.client, fixture.Touch(t, in.client), in)

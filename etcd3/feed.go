@@ -89,8 +89,8 @@ func (f *feed) RequestProgress() {
 // sendProgressRequests is the only code that sends one to a store's etcd.
 func (f *feed) sendProgressRequests(ctx context.Context) {
 	allowed := f.store.conn.Probe.Gate(f.watch.Member)
-	if !f.opts.Previous {
-		allowed() // a cache's feed: have its member checked before a reader waits for that
+	if f.opts.ExpectProgressRequests {
+		allowed() // This has the member checked before a reader waits for that.
 	}
 	for {
 		select {
@@ -125,7 +125,8 @@ func (f *feed) receive(ctx context.Context) {
 				revisions = f.decode(ctx, events, received)
 			}
 			// Once one response is dropped, so is every later one.
-			if <-mine; ctx.Err() == nil {
+			<-mine
+if ctx.Err() == nil {
 				select {
 				case f.out <- revisions:
 				case <-ctx.Done():

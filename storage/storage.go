@@ -124,6 +124,9 @@ type FeedOptions struct {
 	// Previous asks for Change.Previous. Where a previous value is no longer
 	// there, the feed ends with ErrCompacted.
 	Previous bool
+	// ExpectProgressRequests says that readers will wait for the answers to
+	// RequestProgress, so that the backend may prepare for those.
+	ExpectProgressRequests bool
 }
 
 // Source is what a cache fills itself from.

@@ -30,12 +30,16 @@ const (
 // current objects, which it shares with the cache, and no history.
 //
 // Each change gets a revision of its own, so a client may resume after any event.
+//
+// Invariant: while writing is free, each open feed has been sent every revision since its start.
 type ledger struct {
-	first  int64
-	filled chan struct{} // closed once the whole source has been read
+	first int64
+	// filled is closed once the whole source has been read.
+	filled chan struct{}
 
-	writing sync.Mutex // keeps the feed in order; taken before mu
-	feed    *ledgerFeed
+	// writing keeps the feeds in order. It is taken before mu.
+	writing sync.Mutex
+	feeds   map[*ledgerFeed]struct{}
 
 	mu       sync.RWMutex
 	records  map[string]*record
@@ -45,7 +49,8 @@ type ledger struct {
 // record is what is known of a key. It never changes.
 type record struct {
 	storage.Item
-	digest [sha256.Size]byte // of what clients see, less the revision
+	// digest covers what clients see, less the revision.
+	digest [sha256.Size]byte
 	// lookedUp says that a look-up found this, and no poll has agreed yet. Only
 	// such a record can be of an object that does not exist.
 	lookedUp bool
@@ -53,13 +58,13 @@ type record struct {
 
 func (r *record) exists() bool { return r != nil && present(r.Item) }
 
-func newLedgerBackend() *backend {
+func newLedgerOrigin() *origin {
 	// From the clock, so that revisions also grow from one run to the next.
 	first := time.Now().UnixNano()/stride*stride + rand.Int64N(stride)
-	l := &ledger{first: first, revision: first, filled: make(chan struct{}), records: map[string]*record{}}
-	b := &backend{origin: l, ledger: l, prefix: ledgerPrefix, features: &feature.Checker{}}
-	b.features.SetRequestWatchProgress(feature.Status{State: feature.Supported}) // every revision is an event
-	return b
+	l := &ledger{first: first, revision: first, filled: make(chan struct{}), feeds: map[*ledgerFeed]struct{}{}, records: map[string]*record{}}
+	o := &origin{source: l, ledger: l, prefix: ledgerPrefix, features: &feature.Checker{}}
+	o.features.SetRequestWatchProgress(feature.Status{State: feature.Supported}) // Every revision is an event.
+	return o
 }
 
 func (l *ledger) issued(revision int64) bool {
@@ -78,14 +83,15 @@ func (l *ledger) get(key string) *record {
 type edit struct {
 	from    *record
 	to      record
-	changes bool // what clients see
+	// changes says that clients see a difference.
+	changes bool
 }
 
 // propose compares an item with its record. It takes the item over.
 func propose(from *record, item storage.Item) edit {
 	var content []byte
 	if item.Object != nil {
-		_ = request.Versioner.UpdateObject(item.Object, 0) // a served object has metadata
+		_ = request.Versioner.UpdateObject(item.Object, 0) // A served object has metadata.
 		content, item.Err = json.Marshal(item.Object)
 		item.Size, item.Shared = len(content), true
 	}
@@ -102,7 +108,8 @@ func propose(from *record, item storage.Item) edit {
 // differences returns the edits that would make the ledger hold exactly these items.
 func (l *ledger) differences(items map[string]storage.Item) (edits []edit) {
 	for key, item := range items {
-		if e := propose(l.get(key), item); e.changes || e.from != nil && e.from.lookedUp {
+		e := propose(l.get(key), item)
+if e.changes || e.from != nil && e.from.lookedUp {
 			edits = append(edits, e)
 		}
 	}
@@ -122,13 +129,9 @@ func (l *ledger) commit(edits ...edit) (all bool) {
 	l.writing.Lock()
 	defer l.writing.Unlock()
 	revisions, all := l.apply(edits)
-	if l.feed == nil {
-		return all
-	}
 	for batch := range slices.Chunk(revisions, batchSize) {
-		select {
-		case l.feed.out <- batch:
-		case <-l.feed.ctx.Done():
+		for feed := range l.feeds {
+			feed.send(batch)
 		}
 	}
 	return all
@@ -137,10 +140,6 @@ func (l *ledger) commit(edits ...edit) (all bool) {
 func (l *ledger) apply(edits []edit) (revisions []storage.Revision, all bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	announce := func(change storage.Change) {
-		l.revision += stride
-		revisions = append(revisions, storage.Revision{Number: l.revision, Changes: []storage.Change{change}, Received: time.Now()})
-	}
 	all = true
 	for _, e := range edits {
 		key, to := e.to.Key, new(e.to)
@@ -149,22 +148,40 @@ func (l *ledger) apply(edits []edit) (revisions []storage.Revision, all bool) {
 			continue
 		}
 		if e.changes {
-			deleted := e.from.exists() && (!to.exists() || replaces(to.Object, e.from.Object))
-			if deleted {
-				announce(storage.Change{Key: key})
-			}
-			if to.exists() {
-				announce(storage.Change{Key: key, Item: &to.Item, Created: deleted || !e.from.exists()})
-				if to.Revision = l.revision; to.Object != nil {
-					_ = request.Versioner.UpdateObject(to.Object, uint64(l.revision))
-				}
-			}
+			revisions = l.announce(revisions, e.from, to)
 		}
-		if l.records[key] = to; !to.exists() && !to.lookedUp {
+		if to.exists() || to.lookedUp {
+			l.records[key] = to
+		} else {
 			delete(l.records, key)
 		}
 	}
 	return revisions, all
+}
+
+// announce appends the revisions that lead from one record to the next, and gives that its revision.
+func (l *ledger) announce(revisions []storage.Revision, from, to *record) []storage.Revision {
+	add := func(change storage.Change) {
+		l.revision += stride
+		revisions = append(revisions, storage.Revision{Number: l.revision, Changes: []storage.Change{change}, Received: time.Now()})
+	}
+	var previous *storage.Item
+	if from.exists() {
+		previous = &from.Item
+	}
+	if previous != nil && (!to.exists() || replaces(to.Object, from.Object)) {
+		add(storage.Change{Key: to.Key, Previous: previous})
+		previous = nil
+	}
+	if !to.exists() {
+		return revisions
+	}
+	add(storage.Change{Key: to.Key, Item: &to.Item, Previous: previous, Created: previous == nil})
+	to.Revision = l.revision
+	if to.Object != nil {
+		_ = request.Versioner.UpdateObject(to.Object, uint64(l.revision))
+	}
+	return revisions
 }
 
 // replaces reports whether a is known to be another object than b, and not a

@@ -33,11 +33,11 @@ import (
 // source, and stays as it was while the source is away. Revisions hold for one
 // run of one server; any other gets 410.
 func FromListerWatcher[S runtime.Object](source cache.ListerWatcher) Source[S] {
-	return Source[S]{func(m *mapper[S], running *group.Group) (*backend, error) {
+	return Source[S]{func(m *mapper[S], running *group.Group) (*origin, error) {
 		if source == nil {
 			return nil, errors.New("the ListerWatcher is nil")
 		}
-		b := newLedgerBackend()
+		b := newLedgerOrigin()
 		mirror := &mirror[S]{source: cache.ToListerWatcherWithContext(source), mapper: m, ledger: b.ledger}
 		calls := listThenWatch{&cache.ListWatch{ListWithContextFunc: mirror.list, WatchFuncWithContext: mirror.watch}}
 		running.Go(cache.NewReflectorWithOptions(calls, nil, mirror, cache.ReflectorOptions{Name: m.resource.String()}).RunWithContext)

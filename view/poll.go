@@ -52,11 +52,11 @@ type Poll[S any] struct {
 // Revisions hold for one run of one server; any other gets 410.
 func FromPoll[S any](poll Poll[S]) Source[S] {
 	poll.Every, poll.Timeout = cmp.Or(poll.Every, 30*time.Second), cmp.Or(poll.Timeout, time.Minute)
-	return Source[S]{func(m *mapper[S], running *group.Group) (*backend, error) {
+	return Source[S]{func(m *mapper[S], running *group.Group) (*origin, error) {
 		if poll.List == nil || poll.Every < 0 || poll.Timeout < 0 {
 			return nil, errors.New("a poll needs List, and no negative duration")
 		}
-		b := newLedgerBackend()
+		b := newLedgerOrigin()
 		p := &poller[S]{Poll: poll, mapper: m, ledger: b.ledger, turns: map[string]*turn{}}
 		if poll.LookUp != nil {
 			b.lookUp = p.lookUpForRequest

@@ -38,13 +38,15 @@ func (v *View) translate(ctx context.Context, options *metainternal.ListOptions)
 		r.Predicate.Field = options.FieldSelector
 	}
 	if options.ShardSelector != "" {
-		if r.Predicate.ShardSelector, err = sharding.Parse(options.ShardSelector); err != nil {
+		r.Predicate.ShardSelector, err = sharding.Parse(options.ShardSelector)
+		if err != nil {
 			return r, apierrors.NewBadRequest("invalid shard selector: " + err.Error())
 		}
 	}
 
 	// A name that no object can have pins nothing, and the selector finds nothing.
-	if r.key = v.backend.prefix; v.namespaced {
+	r.key = v.origin.prefix
+	if v.namespaced {
 		namespace := apirequest.NamespaceValue(ctx)
 		if namespace == "" {
 			namespace, _ = r.Predicate.MatchesSingleNamespace()
@@ -66,36 +68,37 @@ func (v *View) translate(ctx context.Context, options *metainternal.ListOptions)
 // those of others, and look a pinned name up.
 func (v *View) prepare(ctx context.Context, options *metainternal.ListOptions, watch bool) (read, error) {
 	r, err := v.translate(ctx, options)
-	if err != nil || v.backend.ledger == nil {
+	if err != nil || v.origin.ledger == nil {
 		return r, err
 	}
-	var age request.Age
-	var current bool // the answer starts with the current state
-	if watch {
-		w, err := request.ParseWatch(v.backend.prefix, r.key, r.ListOptions)
-		if age, current = w.Age, w.Initial; err != nil {
-			return r, err
-		}
-	} else {
-		l, err := request.ParseList(v.backend.prefix, r.key, r.ListOptions)
-		if age, current = l.Age, !l.Exact; err != nil {
-			return r, err
-		}
+	age, startsCurrent, err := r.parse(v.origin.prefix, watch)
+	if err != nil {
+		return r, err
 	}
-	if age.Revision > 0 && !v.backend.ledger.issued(age.Revision) {
+	if age.Revision > 0 && !v.origin.ledger.issued(age.Revision) {
 		return r, apierrors.NewResourceExpired("too old resource version: it is not from this run of the server")
 	}
-	if r.Recursive || v.backend.lookUp == nil || age.Exact {
+	if r.Recursive || v.origin.lookUp == nil || age.Exact {
 		return r, nil
 	}
-	if age.Latest || !v.backend.ledger.get(r.key).exists() {
-		if err := v.backend.lookUp(ctx, r.key); err != nil {
+	if age.Latest || !v.origin.ledger.get(r.key).exists() {
+		if err := v.origin.lookUp(ctx, r.key); err != nil {
 			return r, err
 		}
 	}
-	if current {
+	if startsCurrent {
 		// The cache may not have applied what a look-up has found.
 		r.ResourceVersion, r.ResourceVersionMatch = "", ""
 	}
 	return r, nil
+}
+
+// parse returns the age that a read allows, and whether its answer starts with the current state.
+func (r read) parse(prefix string, watch bool) (age request.Age, startsCurrent bool, err error) {
+	if watch {
+		w, err := request.ParseWatch(prefix, r.key, r.ListOptions)
+		return w.Age, w.Initial, err
+	}
+	l, err := request.ParseList(prefix, r.key, r.ListOptions)
+	return l.Age, !l.Exact, err
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/freshet-io/freshet/feature"
 	"github.com/freshet-io/freshet/internal/base/group"
 	"github.com/freshet-io/freshet/internal/base/request"
+	"github.com/freshet-io/freshet/internal/engine"
 	"github.com/freshet-io/freshet/storage"
 )
 
@@ -25,7 +26,7 @@ import (
 // It keeps an etcd watch of its own on the resource, and reads and decodes all
 // of it at start, after each reconnect and compaction, and about every five minutes.
 func FromStore[S runtime.Object](store storage.Store) Source[S] {
-	return Source[S]{func(m *mapper[S], _ *group.Group) (*backend, error) {
+	return Source[S]{func(m *mapper[S], _ *group.Group) (*origin, error) {
 		below := store
 		if cache, ok := store.(*cacher.Cacher); ok {
 			below = cache.Backend()
@@ -39,13 +40,13 @@ func FromStore[S runtime.Object](store storage.Store) Source[S] {
 			return nil, fmt.Errorf("a %T is no Freshet store", store)
 		}
 		prefix := strings.TrimSuffix(etcd.ResourcePrefix(), "/")
-		return &backend{origin: &derived[S]{etcd, m, prefix}, prefix: prefix, features: etcd.Features()}, nil
+		return &origin{source: &derived[S]{etcd, m, prefix}, prefix: prefix, features: etcd.Features()}, nil
 	}}
 }
 
 // derived is a store as seen through a mapper.
 type derived[S runtime.Object] struct {
-	storage.Backend
+	engine.Source
 	mapper *mapper[S]
 	prefix string
 }
@@ -57,26 +58,37 @@ func (d *derived[S]) item(stored *storage.Item) *storage.Item {
 		return nil
 	}
 	item := *stored
-	if stored.Err == nil {
-		served := d.mapper.serveAt(d.prefix, item.Key, item.Object)
-		if item.Object, item.Err = served.Object, served.Err; !present(item) {
-			return nil
-		} else if item.Err == nil {
-			item.Err = request.Versioner.UpdateObject(item.Object, uint64(item.Revision))
-		}
-	} else if retry := stored.Retry; retry != nil {
-		item.Retry = func(ctx context.Context) storage.Item {
-			if healed := d.item(new(retry(ctx))); healed != nil {
-				return *healed
-			}
-			return storage.Item{Stamp: item.Stamp, Err: fmt.Errorf("%s turns out to be excluded: %w", item.Key, storage.ErrWithdrawn)}
-		}
+	if item.Err != nil {
+		item.Retry = d.retry(*stored)
+		return &item
+	}
+	served := d.mapper.serveAt(d.prefix, item.Key, item.Object)
+	if !present(served) {
+		return nil
+	}
+	item.Object, item.Err = served.Object, served.Err
+	if item.Err == nil {
+		item.Err = request.Versioner.UpdateObject(item.Object, uint64(item.Revision))
 	}
 	return &item
 }
 
+// retry returns a bad item's Retry, as seen through the mapper.
+func (d *derived[S]) retry(bad storage.Item) func(context.Context) storage.Item {
+	if bad.Retry == nil {
+		return nil
+	}
+	return func(ctx context.Context) storage.Item {
+		again := bad.Retry(ctx)
+		if healed := d.item(&again); healed != nil {
+			return *healed
+		}
+		return storage.Item{Stamp: bad.Stamp, Err: fmt.Errorf("%s turns out to be excluded: %w", bad.Key, storage.ErrWithdrawn)}
+	}
+}
+
 func (d *derived[S]) Snapshot(ctx context.Context, r storage.Range, revision int64, visit func(storage.Item) error) (int64, error) {
-	return d.Backend.Snapshot(ctx, r, revision, func(stored storage.Item) error {
+	return d.Source.Snapshot(ctx, r, revision, func(stored storage.Item) error {
 		if item := d.item(&stored); item != nil {
 			return visit(*item)
 		}
@@ -84,9 +96,15 @@ func (d *derived[S]) Snapshot(ctx context.Context, r storage.Range, revision int
 	})
 }
 
+// Stamps costs a whole snapshot, because only an object tells whether its key belongs.
+func (d *derived[S]) Stamps(ctx context.Context, r storage.Range, revision int64, _ bool, visit func(storage.Stamp) error) error {
+	return stampsOfSnapshot(ctx, d, r, revision, visit)
+}
+
 // Follow always asks for previous values: they tell whether an object enters or leaves.
 func (d *derived[S]) Follow(ctx context.Context, r storage.Range, opts storage.FeedOptions) (storage.Feed, error) {
-	feed, err := d.Backend.Follow(ctx, r, storage.FeedOptions{After: opts.After, Previous: true})
+	opts.Previous = true
+	feed, err := d.Source.Follow(ctx, r, opts)
 	if err != nil {
 		return nil, err
 	}
@@ -105,7 +123,8 @@ func (d *derived[S]) Follow(ctx context.Context, r storage.Range, opts storage.F
 
 func (d *derived[S]) changes(stored []storage.Change) (served []storage.Change) {
 	for _, change := range stored {
-		if item, previous := d.item(change.Item), d.item(change.Previous); item != nil || previous != nil {
+		item, previous := d.item(change.Item), d.item(change.Previous)
+		if item != nil || previous != nil {
 			served = append(served, storage.Change{Key: change.Key, Item: item, Previous: previous, Created: previous == nil})
 		}
 	}
@@ -121,6 +140,6 @@ func (f derivedFeed) Revisions() <-chan []storage.Revision { return f.out }
 
 func (f derivedFeed) Close() {
 	f.Feed.Close()
-	for range f.out { // until its goroutine has ended
+	for range f.out { // This waits until its goroutine has ended.
 	}
 }

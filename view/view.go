@@ -26,15 +26,15 @@ import (
 	apistorage "k8s.io/apiserver/pkg/storage"
 	storeerrors "k8s.io/apiserver/pkg/storage/errors"
 
-	"github.com/freshet-io/freshet/cacher"
 	"github.com/freshet-io/freshet/internal/base/group"
 	"github.com/freshet-io/freshet/internal/base/stream"
+	"github.com/freshet-io/freshet/internal/engine"
 )
 
 // Source is where a view's objects of type S come from: FromStore,
 // FromListerWatcher or FromPoll.
 type Source[S any] struct {
-	open func(*mapper[S], *group.Group) (*backend, error)
+	open func(*mapper[S], *group.Group) (*origin, error)
 }
 
 // Config describes a view. The first four fields are required.
@@ -71,8 +71,8 @@ type Config[S any] struct {
 // resource in Freshet, list items must not be changed in place.
 type View struct {
 	shape
-	backend *backend
-	cache   *cacher.Cacher
+	origin  *origin
+	cache   *engine.Engine
 	running *group.Group
 }
 
@@ -93,16 +93,19 @@ func New[S any](config Config[S]) (*View, error) {
 		return nil, err
 	}
 	v := &View{shape: m.shape, running: group.New()}
-	if v.backend, err = config.Source.open(m, v.running); err == nil {
-		v.cache, err = cacher.New(cacher.Config{
-			Backend: v.backend, Features: v.backend.features, ResourcePrefix: v.backend.prefix,
-			New: v.blank, GetAttrs: v.attrs, GroupResource: v.resource,
-		})
-	}
+	v.origin, err = config.Source.open(m, v.running)
 	if err != nil {
 		v.running.Close()
 		return nil, fmt.Errorf("the view of %s: %w", v.resource, err)
 	}
+	v.cache = engine.New(engine.Config{
+		Source:         v.origin.source,
+		Features:       v.origin.features,
+		ResourcePrefix: v.origin.prefix,
+		New:            v.blank,
+		GetAttrs:       v.attrs,
+		GroupResource:  v.resource,
+	})
 	return v, nil
 }
 
@@ -169,8 +172,9 @@ func (v *View) List(ctx context.Context, options *metainternal.ListOptions) (run
 func (v *View) Watch(ctx context.Context, options *metainternal.ListOptions) (watch.Interface, error) {
 	r, err := v.prepare(ctx, options, true)
 	if apierrors.IsResourceExpired(err) {
-		return stream.Failed(ctx, err), nil // clients look for this one in the stream
-	} else if err != nil {
+		return stream.Failed(ctx, err), nil // Clients look for this one in the stream.
+	}
+	if err != nil {
 		return nil, err
 	}
 	return v.cache.Watch(ctx, r.key, r.ListOptions)

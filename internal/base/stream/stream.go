@@ -4,6 +4,7 @@ package stream
 import (
 	"context"
 	"errors"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -74,14 +75,51 @@ func (s *Stream) ResultChan() <-chan watch.Event { return s.Events }
 // Stop implements watch.Interface.
 func (s *Stream) Stop() { s.stop() }
 
+// Room is how many events can be sent without a wait.
+func (s *Stream) Room() int { return cap(s.Events) - len(s.Events) }
+
+// ErrStalled says that the client has read nothing for too long.
+var ErrStalled = errors.New("the client has stopped reading")
+
 // Send waits for room in the channel.
 func (s *Stream) Send(ctx context.Context, event watch.Event) error {
+	return s.SendWithin(ctx, event, 0)
+}
+
+// SendWithin is Send that gives up with ErrStalled, unless patience is zero.
+func (s *Stream) SendWithin(ctx context.Context, event watch.Event, patience time.Duration) error {
+	// A client that keeps up must not keep a cancelled watch going.
+	if err := ctx.Err(); err != nil {
+		return err
+	}
 	select {
 	case s.Events <- event:
 		return nil
+	default:
+	}
+	var stalled <-chan time.Time
+	if patience > 0 {
+		stalled = time.After(patience)
+	}
+	select {
+	case s.Events <- event:
+		return nil
+	case <-stalled:
+		return ErrStalled
 	case <-ctx.Done():
 		return ctx.Err()
 	}
+}
+
+// SendRevision sends the events of one revision, and keeps Partial true to that.
+func (s *Stream) SendRevision(ctx context.Context, events []watch.Event) error {
+	for i, event := range events {
+		if err := s.Send(ctx, event); err != nil {
+			return err
+		}
+		s.Partial = i+1 < len(events)
+	}
+	return nil
 }
 
 // Expired is the error for a watch whose next event is gone.

@@ -1,6 +1,8 @@
 package eventlog
 
 import (
+	"math"
+
 	"github.com/freshet-io/freshet/internal/engine/index"
 	"github.com/freshet-io/freshet/storage"
 )
@@ -10,24 +12,27 @@ import (
 const Batch = 64
 
 // Cursor is one watcher's position in a log. It has one reader at a time.
+//
+// Invariant: each record up to position has been read, or does not concern the
+// cursor. No record above wanted concerns it.
 type Cursor struct {
 	log   *Log
-	wake  func(*Round)
+	wake  func()
 	scope storage.Range
-	term  *index.Term // nil to be woken by every change in scope
+	// term is nil for a cursor that every change in its scope wakes.
+	term *index.Term
 
 	// The log's lock guards these.
-	position int64 // every record up to here has been read or skipped
-	wanted   int64 // no record above this concerns the cursor
+	position, wanted int64
 }
 
-// An idle cursor has missed nothing, however far the log has moved on.
+// idle reports whether the cursor has missed nothing, however far the log has moved on.
 func (c *Cursor) idle() bool { return c.wanted <= c.position }
 
 // Open returns a cursor that reads what comes after a revision. That may be
 // above the head, or below the floor. wake is called when a cursor that has read
-// everything gets more.
-func (l *Log) Open(after int64, scope storage.Range, terms []index.Term, wake func(*Round)) *Cursor {
+// everything gets more, and must not wait.
+func (l *Log) Open(after int64, scope storage.Range, terms []index.Term, wake func()) *Cursor {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	c := &Cursor{log: l, scope: scope, wake: wake, position: after, wanted: l.floor}
@@ -47,30 +52,42 @@ func (c *Cursor) Close() {
 	delete(c.log.cursors, c)
 }
 
-// Read appends the next records to into, and returns the position after them.
-// They may hold changes that do not concern the cursor. After a full Batch,
-// there may be more. If the next ones are below the floor, ok is false and the
-// position is unchanged.
-func (c *Cursor) Read(into []*Record) (records []*Record, position int64, ok bool) {
+// Reading is what a cursor has read.
+type Reading struct {
+	// Records may also hold changes that do not concern the cursor.
+	Records []*Record
+	// Position is the cursor's, after them.
+	Position int64
+	// More says that the cursor has not read everything. It is not woken until it has.
+	More bool
+	// Gone says that its next records are below the floor.
+	Gone bool
+}
+
+// Read appends up to a Batch of records to into.
+func (c *Cursor) Read(into []*Record) Reading { return c.ReadAtMost(into, math.MaxInt) }
+
+// ReadAtMost is Read for a reader that can take only so many changes.
+func (c *Cursor) ReadAtMost(into []*Record, changes int) Reading {
 	l := c.log
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if !c.idle() {
-		if c.position < l.floor {
-			return into, c.position, false
+	if !c.idle() && c.position < l.floor {
+		return Reading{Position: c.position, More: true, Gone: true}
+	}
+	for _, s := range l.after(c.position) {
+		if s.Revision > c.wanted {
+			break
 		}
-		for _, s := range l.after(c.position) {
-			if s.Revision > c.wanted {
-				break
-			}
-			if len(into) == Batch {
-				return into, c.position, true
-			}
-			into, c.position = append(into, s.Record), s.Revision
+		changes -= len(s.Changes)
+		if len(into) == Batch || changes < 0 {
+			return Reading{Records: into, Position: c.position, More: true}
 		}
+		into = append(into, s.Record)
+		c.position = s.Revision
 	}
 	c.position = max(c.position, l.head)
-	return into, c.position, true
+	return Reading{Records: into, Position: c.position}
 }
 
 // Skip moves the cursor over revisions that its reader got elsewhere.
@@ -78,4 +95,15 @@ func (c *Cursor) Skip(to int64) {
 	c.log.mu.Lock()
 	defer c.log.mu.Unlock()
 	c.position = max(c.position, to)
+}
+
+// Round is the cursors that are to be woken. They take turns on one goroutine,
+// so an idle watcher needs none of its own.
+type Round []*Cursor
+
+// Run wakes each cursor.
+func (r Round) Run() {
+	for _, c := range r {
+		c.wake()
+	}
 }

@@ -50,7 +50,7 @@ func (c *Change) Gone(revision int64) *shared.Value {
 
 func atRevision(obj runtime.Object, revision int64) runtime.Object {
 	obj = obj.DeepCopyObject()
-	_ = request.Versioner.UpdateObject(obj, uint64(revision)) // every entry has metadata
+	_ = request.Versioner.UpdateObject(obj, uint64(revision)) // Every entry has metadata.
 	return obj
 }
 
@@ -86,12 +86,14 @@ type Log struct {
 	mu          sync.Mutex
 	slots       []slot
 	floor, head int64
-	base        *index.State // at floor
-	bytes       int64
-	routes      routes
-	cursors     map[*Cursor]struct{}
+	// base is the state at floor.
+	base    *index.State
+	bytes   int64
+	routes  routes
+	cursors map[*Cursor]struct{}
 
-	woken Round // the writer's own
+	// woken belongs to the writer.
+	woken Round
 }
 
 // New returns a log that starts after a state, and keeps about budget bytes.
@@ -107,15 +109,17 @@ func (l *Log) Append(record *Record, state *index.State) {
 	for i := range record.Changes {
 		l.routes.visit(&record.Changes[i], func(c *Cursor) {
 			if c.idle() && c.position < record.Revision {
-				c.position = record.Revision - 1 // nothing before it was meant for c
+				c.position = record.Revision - 1 // Nothing before it was meant for c.
 				l.woken = append(l.woken, c)
 			}
 			c.wanted = record.Revision
 		})
 	}
-	l.slots, l.head = append(l.slots, slot{record, state}), record.Revision
+	l.slots = append(l.slots, slot{record, state})
+	l.head = record.Revision
+	l.bytes += record.Cost()
 	// The newest record stays, however large: no one has had a chance to read it.
-	for l.bytes += record.Cost(); l.bytes > l.budget && len(l.slots) > 1; {
+	for l.bytes > l.budget && len(l.slots) > 1 {
 		l.dropOldest()
 	}
 }
@@ -173,9 +177,12 @@ func (l *Log) Trim(drop func(*Record) bool) {
 
 func (l *Log) dropOldest() {
 	oldest := l.slots[0]
-	l.floor, l.base, l.bytes = oldest.Revision, oldest.state, l.bytes-oldest.Cost()
+	l.floor = oldest.Revision
+	l.base = oldest.state
+	l.bytes -= oldest.Cost()
 	l.slots[0] = slot{}
-	if l.slots = l.slots[1:]; len(l.slots) == 0 {
+	l.slots = l.slots[1:]
+	if len(l.slots) == 0 {
 		l.slots = nil
 	}
 }

@@ -53,10 +53,12 @@ func (r routes) add(c *Cursor, terms []index.Term) {
 
 func (r routes) remove(c *Cursor) {
 	b := r[c.scope]
-	if delete(b.all, c); c.term != nil {
+	delete(b.all, c)
+	if c.term != nil {
 		values := b.byValue[c.term.Attribute]
 		for _, value := range c.term.Values {
-			if delete(values[value], c); len(values[value]) == 0 {
+			delete(values[value], c)
+			if len(values[value]) == 0 {
 				delete(values, value)
 			}
 		}

@@ -30,8 +30,8 @@ func gauge(name, help string, labels ...string) *metrics.Desc {
 }
 
 var (
-	capability   = gauge("freshet_watch_progress_capability", "Caches whose etcd is in this state as to RequestWatchProgress.", "state")
-	lag          = gauge("freshet_cache_lag_seconds", "How long the cache has been known to be behind etcd, or cut off from it.")
+	capability   = gauge("freshet_watch_progress_capability", "Caches whose source is in this state as to RequestWatchProgress.", "state")
+	lag          = gauge("freshet_cache_lag_seconds", "How long the cache has been known to be behind its source, or cut off from it.")
 	historyBytes = gauge("freshet_history_bytes", "Estimated memory that the cache's history holds.")
 	watchers     = gauge("freshet_watchers", "Open watches.")
 	behind       = gauge("freshet_watcher_lag_revisions", "Revisions in the history that the slowest watcher has yet to read.")
@@ -60,7 +60,9 @@ func (*gauges) CollectWithStability(out chan<- metrics.Metric) {
 		states := map[feature.State]int{feature.Unknown: 0, feature.Supported: 0, feature.Unsupported: 0}
 		for _, s := range caches {
 			states[s.Capability]++
-			all.Lag, all.Behind, all.BadObjects = max(all.Lag, s.Lag), max(all.Behind, s.Behind), max(all.BadObjects, s.BadObjects)
+			all.Lag = max(all.Lag, s.Lag)
+			all.Behind = max(all.Behind, s.Behind)
+			all.BadObjects = max(all.BadObjects, s.BadObjects)
 			all.HistoryBytes += s.HistoryBytes
 			all.Watchers += s.Watchers
 			all.Indexes += s.Indexes

@@ -19,9 +19,9 @@ func counter(name, help string, labels ...string) *metrics.CounterVec {
 }
 
 var (
-	refused  = counter("freshet_watch_lists_refused_total", "Watch-lists refused because etcd cannot answer progress requests.")
+	refused  = counter("freshet_watch_lists_refused_total", "Watch-lists refused because the source cannot answer progress requests.")
 	rebuilds = counter("freshet_cache_rebuilds_total", "Times that a cache was dropped and filled anew, by cause.", "cause")
-	catchUps = counter("freshet_catch_ups_total", "Reads of etcd's history for watches older than the cache's own.")
+	catchUps = counter("freshet_catch_ups_total", "Reads of the source's history for watches older than the cache's own.")
 	failures = counter("freshet_view_source_errors_total", "Failed calls to a view's source.")
 
 	register = sync.OnceFunc(func() {
@@ -42,28 +42,33 @@ func SourceFailed(view schema.GroupResource, err error) {
 type Cache struct {
 	name schema.GroupResource
 	// The counters are resolved once, as some are hit for each event.
-	Received, Dispatched, Initial, Terminated, Refused, CatchUps metrics.CounterMetric
-	Stages                                                       *upstream.WatcherMetricsObservers
-	// Close stops the gauges.
-	Close func()
+	Initial, Terminated, Refused, CatchUps metrics.CounterMetric
+	received, dispatched metrics.CounterMetric
+	stages *upstream.WatcherMetricsObservers
+	unpublish func()
 }
 
-// New returns a cache's recorder. sample is called for each scrape.
-func New(name schema.GroupResource, sample func() Sample) *Cache {
+// New returns a cache's recorder.
+func New(name schema.GroupResource) *Cache {
 	register()
 	g, r := name.Group, name.Resource
 	return &Cache{
 		name:       name,
-		Received:   upstream.EventsReceivedCounter.WithLabelValues(g, r),
-		Dispatched: upstream.EventsCounter.WithLabelValues(g, r),
+		received: upstream.EventsReceivedCounter.WithLabelValues(g, r),
+		dispatched: upstream.EventsCounter.WithLabelValues(g, r),
 		Initial:    upstream.InitCounter.WithLabelValues(g, r),
 		Terminated: upstream.TerminatedWatchersCounter.WithLabelValues(g, r),
 		Refused:    refused.WithLabelValues(g, r),
 		CatchUps:   catchUps.WithLabelValues(g, r),
-		Stages:     upstream.NewWatcherMetricsObservers(name),
-		Close:      sources.Add(&source{name, sample}),
+		stages:     upstream.NewWatcherMetricsObservers(name),
 	}
 }
+
+// Publish has sample called for each scrape, until Close.
+func (c *Cache) Publish(sample func() Sample) { c.unpublish = sources.Add(&source{c.name, sample}) }
+
+// Close undoes Publish.
+func (c *Cache) Close() { c.unpublish() }
 
 // Filled records an attempt to fill the cache.
 func (c *Cache) Filled(began time.Time, err error) {
@@ -100,7 +105,7 @@ func (c *Cache) ConsistentRead(err error, fallback string) {
 	upstream.ConsistentReadTotal.WithLabelValues(c.name.Group, c.name.Resource, success, fallback).Inc()
 }
 
-// Compared records a comparison with etcd: "success", "failure" or "error".
+// Compared records a comparison with the source: "success", "failure" or "error".
 func (c *Cache) Compared(status string) {
 	upstream.StorageConsistencyCheckTotal.WithLabelValues(c.name.Group, c.name.Resource, status).Inc()
 }
@@ -119,14 +124,16 @@ func (c *Cache) Sharded() (stopped func()) {
 // Filtered records an event that a watch of one shard was spared.
 func (c *Cache) Filtered() { upstream.RecordWatchFilteredEvent(c.name) }
 
-// Applied records how long a revision took from the backend into the cache.
-func (c *Cache) Applied(took time.Duration) {
-	c.Stages.ObserveStage(upstream.StageStorageToCache, took)
+// Applied records a revision's changes, and how long it took from the source into the cache.
+func (c *Cache) Applied(changes int, took time.Duration) {
+	c.received.Add(float64(changes))
+	c.dispatched.Add(float64(changes))
+	c.stages.ObserveStage(upstream.StageStorageToCache, took)
 }
 
 // Delivered records how long a revision took to reach a watcher.
 func (c *Cache) Delivered(received, applied time.Time) {
 	now := time.Now()
-	c.Stages.ObserveStage(upstream.StageCacheToWatcher, now.Sub(applied))
-	c.Stages.ObserveStage(upstream.StageTotal, now.Sub(received))
+	c.stages.ObserveStage(upstream.StageCacheToWatcher, now.Sub(applied))
+	c.stages.ObserveStage(upstream.StageTotal, now.Sub(received))
 }

@@ -1,6 +1,7 @@
-package cacher
+package engine
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -31,6 +32,8 @@ type (
 	plain  = map[string]object // the model of a state
 )
 
+var errUnreadable = errors.New("unreadable")
+
 var (
 	genKey = rapid.Custom(func(t *rapid.T) string {
 		return "/r/" + rapid.SampledFrom([]string{"a", "ab", "b"}).Draw(t, "namespace") + "/" + rapid.SampledFrom([]string{"x", "xy", "y", "z"}).Draw(t, "name")
@@ -52,15 +55,19 @@ var (
 
 // machine drives the core, its reads and its watchers on one goroutine, beside plain maps.
 type machine struct {
-	cache     *Cacher
-	core      *core
-	era       *era
-	states    []plain // by revision
-	followers []*follower
+	engine *Engine
+	core   *core
+	counts remaining
+	// states has the content at each revision.
+	states []plain
+	// unreadable has the versions that the core holds as bad entries.
+	unreadable map[object]bool
+	followers  []*follower
 }
 
 type follower struct {
-	*watcher
+	lens
+	cursor   *eventlog.Cursor
 	pred     apistorage.SelectionPredicate
 	position int64
 	woken    bool
@@ -95,11 +102,15 @@ func (m *machine) write(t *rapid.T) {
 				Namespace: parts[2], Name: parts[3], Labels: genLabels.Draw(t, "labels"), ResourceVersion: strconv.FormatInt(revision.Number, 10),
 			}}
 			change.Item = &storage.Item{Stamp: storage.Stamp{Key: key, Revision: revision.Number}, Size: 100, Object: state[key].DeepCopy()}
+			if rapid.IntRange(0, 15).Draw(t, "fault") == 15 {
+				change.Item.Object, change.Item.Err = nil, errUnreadable
+				m.unreadable[state[key]] = true
+			}
 		}
 		revision.Changes = append(revision.Changes, change)
 	}
 	require.NoError(t, m.core.apply(revision, time.Time{}))
-	new(m.core.log.Woken()).Run()
+	m.core.log.Woken().Run()
 	m.states = append(m.states, state)
 }
 
@@ -112,13 +123,48 @@ func (m *machine) trim(t *rapid.T) {
 	m.core.log.Trim(func(r *eventlog.Record) bool { return r.Revision <= upTo })
 }
 
-// index builds one from an older state, as the chores do under writes.
-func (m *machine) index(t *rapid.T) {
-	if attribute, at := genAttribute.Draw(t, "attribute"), m.position(t); m.core.state.Index(attribute) != nil {
-		m.core.drop(attribute)
-	} else {
-		m.core.adopt(index.Build(m.core.log.StateAt(at), attribute, time.Time{}), at)
+// covers reports whether a scope has a bad entry at a revision.
+func (m *machine) covers(scope storage.Range, revision int64) bool {
+	for key, obj := range m.states[revision] {
+		if scope.Contains(key) && m.unreadable[obj] {
+			return true
+		}
 	}
+	return false
+}
+
+// heal reads the bad entries of an earlier state again, as the healer does under writes.
+func (m *machine) heal(t *rapid.T) {
+	var items []storage.Item
+	then := m.states[m.position(t)]
+	for _, key := range slices.Sorted(maps.Keys(then)) {
+		obj := then[key]
+		if !m.unreadable[obj] {
+			continue
+		}
+		revision, err := strconv.ParseInt(obj.ResourceVersion, 10, 64)
+		require.NoError(t, err)
+		items = append(items, storage.Item{Stamp: storage.Stamp{Key: key, Revision: revision}, Size: 100, Object: obj.DeepCopy()})
+		if m.states[m.head()][key] == obj {
+			delete(m.unreadable, obj)
+		}
+	}
+	m.core.heal(items)
+}
+
+// index lets a write or a healing come between building and adopting, as the indexer does.
+func (m *machine) index(t *rapid.T) {
+	attribute := genAttribute.Draw(t, "attribute")
+	if m.core.state.Index(attribute) != nil {
+		m.core.drop(attribute)
+		return
+	}
+	built, revision, healings := index.Build(m.core.state, attribute, time.Time{}), m.head(), m.core.healings
+	between := rapid.SampledFrom([]func(*rapid.T){m.write, m.write, m.heal, m.trim})
+	for range rapid.IntRange(0, 3).Draw(t, "steps") {
+		between.Draw(t, "step")(t)
+	}
+	m.core.adopt(built, revision, healings)
 }
 
 func (m *machine) list(t *rapid.T) {
@@ -131,8 +177,18 @@ func (m *machine) list(t *rapid.T) {
 		}
 	}
 	state := m.core.log.StateAt(at)
+	if state == nil {
+		require.NotNil(t, m.core.log.StateAt(m.head()))
+		require.Positive(t, m.core.healings, "only healing forgets a state")
+		return
+	}
+	if m.covers(scope, at) {
+		_, err := m.engine.page(state, request.List{Range: scope, From: scope.Key}, pred)
+		require.ErrorContains(t, err, errUnreadable.Error())
+		return
+	}
 	for req := (request.List{Range: scope, From: scope.Key}); ; {
-		page, err := m.cache.page(state, req, pred)
+		page, err := m.engine.page(state, req, pred)
 		require.NoError(t, err)
 		for _, obj := range page.Objects {
 			got = append(got, show(obj))
@@ -141,8 +197,9 @@ func (m *machine) list(t *rapid.T) {
 			break
 		}
 		require.Len(t, page.Objects, int(pred.Limit))
-		if page.Revision = at; pred.Empty() {
-			require.EqualValues(t, len(want)-len(got), m.era.remaining.after(state, req, page, scope == m.cache.root))
+		page.Revision = at
+		if pred.Empty() {
+			require.EqualValues(t, len(want)-len(got), m.counts.after(state, req, page, scope == m.engine.resource.root))
 		}
 		req.From, req.Continued = page.LastKey+"\x00", true
 	}
@@ -151,9 +208,9 @@ func (m *machine) list(t *rapid.T) {
 
 func (m *machine) open(t *rapid.T) {
 	f := &follower{pred: genPredicate.Draw(t, "selector"), position: m.position(t) + rapid.Int64Range(0, 2).Draw(t, "ahead")}
-	f.watcher = &watcher{cache: m.cache, scope: genScope.Draw(t, "scope"), selector: index.NewSelector(f.pred)}
-	f.cursor = m.core.log.Open(f.position, f.scope, f.selector.Terms, func(*eventlog.Round) { f.woken = true })
-	f.woken = true // a watcher starts with a read
+	f.lens = lens{scope: genScope.Draw(t, "scope"), selector: index.NewSelector(f.pred)}
+	f.cursor = m.core.log.Open(f.position, f.scope, f.selector.Terms, func() { f.woken = true })
+	f.woken = true // A watcher starts with a read.
 	m.followers = append(m.followers, f)
 }
 
@@ -163,8 +220,11 @@ func (m *machine) owed(t *rapid.T, f *follower, upTo int64) (events []string) {
 		before, after := m.states[revision-1], m.states[revision]
 		keys := slices.AppendSeq(slices.Collect(maps.Keys(before)), maps.Keys(after))
 		for _, key := range slices.Compact(slices.Sorted(slices.Values(keys))) {
-			switch was, is := selects(t, f.pred, before[key]), selects(t, f.pred, after[key]); {
+			was, is := selects(t, f.pred, before[key]), selects(t, f.pred, after[key])
+			switch {
 			case before[key] == after[key] || !f.scope.Contains(key):
+			case m.unreadable[before[key]] || m.unreadable[after[key]]:
+				events = append(events, errUnreadable.Error())
 			case is && was:
 				events = append(events, fmt.Sprint(watch.Modified, show(after[key])))
 			case is:
@@ -188,8 +248,9 @@ func (m *machine) read(t *rapid.T) {
 	if !f.woken {
 		require.Empty(t, m.owed(t, f, m.head()), "it was not woken")
 	}
-	records, position, inLog := f.cursor.Read(nil)
-	if !inLog {
+	read := f.cursor.Read(nil)
+	records, position := read.Records, read.Position
+	if read.Gone {
 		require.Less(t, position, m.core.log.Floor())
 		require.Empty(t, m.owed(t, f, position), "it would catch up from too late")
 		f.cursor.Close()
@@ -200,29 +261,30 @@ func (m *machine) read(t *rapid.T) {
 	for _, record := range records {
 		for j := range record.Changes {
 			event, err := f.see(&record.Changes[j], record.Revision)
-			if require.NoError(t, err); event.Type != "" {
+			if err != nil {
+				got = append(got, err.Error())
+			}
+			if event.Type != "" {
 				got = append(got, fmt.Sprint(event.Type, show(event.Object)))
 			}
 		}
 	}
 	require.GreaterOrEqual(t, position, f.position)
 	require.Equal(t, m.owed(t, f, position), got)
-	f.position, f.woken = position, len(records) == eventlog.Batch
+	f.position, f.woken = position, read.More
 }
 
 // A failure prints its seed, which -rapid.seed runs again.
 func TestTheCoreAgreesWithAPlainMap(t *testing.T) {
-	recorder := metrics.New(schema.GroupResource{Resource: t.Name()}, func() metrics.Sample { return metrics.Sample{} })
-	defer recorder.Close()
+	pods := &resource{root: storage.Range{Key: "/r/", Recursive: true}, attrs: apistorage.DefaultNamespaceScopedAttr}
+	engine := &Engine{resource: pods, metrics: metrics.New(schema.GroupResource{Resource: t.Name()})}
 	rapid.Check(t, func(t *rapid.T) {
-		m := &machine{states: []plain{{}, {}}, cache: &Cacher{
-			config: Config{GetAttrs: apistorage.DefaultNamespaceScopedAttr, PrivateObjects: true},
-			root:   storage.Range{Key: "/r/", Recursive: true}, metrics: recorder,
-		}}
-		m.core = newCore(index.NewBuilder(), m.head(), rapid.SampledFrom([]int64{1, 20_000, 1 << 30}).Draw(t, "history"), m.cache.entry)
-		m.era = &era{log: m.core.log}
+		m := &machine{engine: engine, states: []plain{{}, {}}, unreadable: map[object]bool{}}
+		historyBytes := rapid.SampledFrom([]int64{1, 20_000, 1 << 30}).Draw(t, "history")
+		m.core = newCore(index.NewBuilder(), m.head(), historyBytes, pods.entry)
 		t.Repeat(map[string]func(*rapid.T){
-			"write": m.write, "write again": m.write, "trim": m.trim, "index": m.index, "list": m.list, "open": m.open, "read": m.read,
+			"write": m.write, "write again": m.write, "trim": m.trim, "heal": m.heal,
+			"index": m.index, "list": m.list, "open": m.open, "read": m.read,
 		})
 	})
 }

@@ -1,4 +1,4 @@
-package cacher
+package engine
 
 import (
 	"cmp"
@@ -25,15 +25,23 @@ const (
 	segmentLifetime = 5 * time.Second
 	maxSegments     = 3
 	// quietTime is when a read that gets nothing more hands over what it has.
-	// It is well above the 100 ms at which etcd serves a watch from the past.
+	// It is well above the 100 ms at which a source may serve a feed of the past.
 	quietTime = 300 * time.Millisecond
 	// catchUpPatience is how long reads of history may go on failing.
 	catchUpPatience = 30 * time.Second
 )
 
-// catchUp serves the watchers that are below the log's floor from the backend's
+// catchUp serves the watchers that are below the log's floor from the source's
 // history. One read runs at a time, for the whole resource, and all share it.
+//
+// Invariant: while anyone waits, a reader is running.
 type catchUp struct {
+	resource *resource
+	ctx      context.Context
+	log      *eventlog.Log
+	fresh    *freshness
+	running  *group.Group
+
 	mu       sync.Mutex
 	segments []*segment // oldest first
 	waiting  []*waiter  // in order of arrival
@@ -57,43 +65,46 @@ type waiter struct {
 	err      error
 }
 
-// readHistory appends the records after a position, and returns the position after those.
-func (c *Cacher) readHistory(ctx context.Context, e *era, position int64, into []*eventlog.Record) ([]*eventlog.Record, int64, error) {
-	w := e.catchUp.join(position, func() { c.running.Go(func(context.Context) { c.serveWaiters(e) }) })
+// read returns the records after a position, and the position after those.
+func (u *catchUp) read(ctx context.Context, position int64) ([]*eventlog.Record, int64, error) {
+	w := u.join(position)
 	select {
 	case <-w.done:
 	case <-ctx.Done():
-		e.catchUp.leave(w)
-		return into, position, ctx.Err()
+		u.leave(w)
+		return nil, position, ctx.Err()
 	}
 	if w.err != nil {
-		return into, position, w.err
+		return nil, position, w.err
 	}
 	records := w.segment.records
 	first, _ := slices.BinarySearchFunc(records, position+1, func(r *eventlog.Record, n int64) int { return cmp.Compare(r.Revision, n) })
-	if records = records[first:]; len(records) > eventlog.Batch {
-		return append(into, records[:eventlog.Batch]...), records[eventlog.Batch-1].Revision, nil
+	records = records[first:]
+	if len(records) > eventlog.Batch {
+		return records[:eventlog.Batch], records[eventlog.Batch-1].Revision, nil
 	}
-	return append(into, records...), w.segment.through, nil
+	return records, w.segment.through, nil
 }
 
-// join returns a waiter for a position, and calls startReader if none is running.
-func (u *catchUp) join(position int64, startReader func()) *waiter {
+// join returns a waiter for a position, and starts a reader if none is running.
+func (u *catchUp) join(position int64) *waiter {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	w := &waiter{position: position, done: make(chan struct{})}
 	for _, s := range u.segments {
 		if s.serves(position) {
-			if w.segment = s; !s.faulty {
+			w.segment = s
+			if !s.faulty {
 				s.used = time.Now()
 			}
 			close(w.done)
 			return w
 		}
 	}
-	if u.waiting = append(u.waiting, w); !u.reading {
+	u.waiting = append(u.waiting, w)
+	if !u.reading {
 		u.reading = true
-		startReader()
+		u.running.Go(func(context.Context) { u.serveWaiters() })
 	}
 	return w
 }
@@ -111,16 +122,16 @@ func (u *catchUp) needs(after int64) bool {
 	return len(u.waiting) > 0 && !slices.ContainsFunc(u.waiting, func(w *waiter) bool { return w.position < after })
 }
 
-func (c *Cacher) serveWaiters(e *era) {
+func (u *catchUp) serveWaiters() {
 	// Reading from the lowest position serves the most. Every other turn goes to
 	// the longest wait, so that new arrivals cannot starve it.
-	for lowest := true; group.Sleep(e.ctx, gatherTime); lowest = !lowest {
-		after, ok := e.catchUp.next(lowest)
+	for lowest := true; group.Sleep(u.ctx, gatherTime); lowest = !lowest {
+		after, ok := u.next(lowest)
 		if !ok {
 			return
 		}
-		s, err := c.readSegment(e, after)
-		e.catchUp.deliver(after, s, err)
+		s, err := u.readSegment(after)
+		u.deliver(after, s, err)
 		if err != nil {
 			lowest = false // others may start above what was compacted
 		}
@@ -130,7 +141,8 @@ func (c *Cacher) serveWaiters(e *era) {
 func (u *catchUp) next(lowest bool) (after int64, ok bool) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	if u.reading = len(u.waiting) > 0; !u.reading {
+	u.reading = len(u.waiting) > 0
+	if !u.reading {
 		return 0, false
 	}
 	if lowest {
@@ -162,50 +174,51 @@ func (u *catchUp) deliver(after int64, s *segment, err error) {
 	})
 }
 
-// expire drops the segments last used before a time.
-func (u *catchUp) expire(before time.Time) {
+// expire drops the segments that have gone unused for their lifetime.
+func (u *catchUp) expire(now time.Time) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	u.segments = slices.DeleteFunc(u.segments, func(s *segment) bool { return s.used.Before(before) })
+	u.segments = slices.DeleteFunc(u.segments, func(s *segment) bool { return now.Sub(s.used) > segmentLifetime })
 }
 
 // readSegment reads from a revision until it meets the log, or has its fill.
 // The segment is empty if the read has given way to another.
-func (c *Cacher) readSegment(e *era, after int64) (*segment, error) {
+func (u *catchUp) readSegment(after int64) (*segment, error) {
 	s := &segment{after: after, through: after}
 	var retry backoff
 	for failing := time.Duration(0); ; failing += retry.pause {
 		began := time.Now()
-		err := c.fillSegment(e, s)
+		err := u.fillSegment(s)
 		switch {
 		case err == nil || s.through > after:
 			return s, nil
-		case errors.Is(err, storage.ErrCompacted) || e.ctx.Err() != nil || failing > catchUpPatience:
+		case errors.Is(err, storage.ErrCompacted) || u.ctx.Err() != nil || failing > catchUpPatience:
 			return nil, err
 		}
-		retry.wait(e.ctx, began)
+		retry.wait(u.ctx, began)
 	}
 }
 
 // fillSegment needs progress to tell that a quiet history has no more to give.
 // Without that it stays open until the next event, which is as good: the
 // watchers that wait for it have nothing to send until then.
-func (c *Cacher) fillSegment(e *era, s *segment) error {
-	c.metrics.CatchUps.Inc()
-	feed, err := c.backend.Follow(e.ctx, c.root, storage.FeedOptions{After: s.after, Previous: true})
+func (u *catchUp) fillSegment(s *segment) error {
+	u.resource.metrics.CatchUps.Inc()
+	floor := u.log.Floor()
+	feed, err := u.resource.source.Follow(u.ctx, u.resource.root, storage.FeedOptions{After: s.after, Previous: true})
 	if err != nil {
 		return err
 	}
 	defer feed.Close()
 	ask := time.NewTicker(gatherTime)
 	defer ask.Stop()
-	floor, heard := e.log.Floor(), time.Now()
+	heard := time.Now()
 	for bytes := int64(0); s.through < floor && bytes < segmentBytes; {
 		select {
 		case <-ask.C:
-			if c.supported() {
+			if u.fresh.supported() {
 				feed.RequestProgress()
-			} else if time.Since(heard) > quietTime && (s.through > s.after || !e.catchUp.needs(s.after)) {
+			} else if time.Since(heard) > quietTime && (s.through > s.after || !u.needs(s.after)) {
 				return nil
 			}
 		case revisions, ok := <-feed.Revisions():
@@ -216,7 +229,7 @@ func (c *Cacher) fillSegment(e *era, s *segment) error {
 			for _, revision := range revisions {
 				// Past the floor, the log is the one source.
 				if revision.Number <= floor && revision.Number > s.through && len(revision.Changes) > 0 {
-					bytes += s.add(revision, c.entry)
+					bytes += s.add(revision, u.resource.entry)
 				}
 				s.through = min(max(s.through, revision.Number), floor)
 			}
@@ -231,7 +244,8 @@ func (s *segment) add(revision storage.Revision, entry func(storage.Item) *index
 	record := &eventlog.Record{Revision: revision.Number, Changes: make([]eventlog.Change, len(revision.Changes))}
 	for i, change := range revision.Changes {
 		logged := &record.Changes[i]
-		if logged.Key = change.Key; change.Previous != nil {
+		logged.Key = change.Key
+		if change.Previous != nil {
 			logged.Old = entry(*change.Previous)
 		}
 		if change.Item != nil {

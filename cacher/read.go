@@ -1,0 +1,48 @@
+package cacher
+
+import (
+	"context"
+	"errors"
+
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
+	apistorage "k8s.io/apiserver/pkg/storage"
+
+	"github.com/freshet-io/freshet/internal/base/request"
+	"github.com/freshet-io/freshet/internal/engine"
+)
+
+// Get reads a copy of one object into out. Without a resource version it reads
+// the backend, which is as quick as finding out whether the cache is fresh.
+func (c *Cacher) Get(ctx context.Context, key string, opts apistorage.GetOptions, out runtime.Object) error {
+	err := c.engine.Get(ctx, key, opts, out)
+	if errors.Is(err, engine.ErrAskSource) {
+		return c.backend.Get(ctx, key, opts, out)
+	}
+	return err
+}
+
+// GetList reads the objects at or under key into list. Unless the cache has
+// PrivateObjects, the items share their insides with it and must not be changed.
+//
+// What the cache cannot answer goes to the backend. While it fills or lags, a
+// list may get 429 instead.
+func (c *Cacher) GetList(ctx context.Context, key string, opts apistorage.ListOptions, list runtime.Object) error {
+	return c.engine.GetList(ctx, key, opts, list)
+}
+
+// Watch reports the changes at or under key. Unless the cache has
+// PrivateObjects, the objects of ADDED, MODIFIED and DELETED events are
+// runtime.CacheableObjects that also implement metav1.Object.
+//
+// A malformed request and a 429 come as errors, and anything else as an ERROR event.
+func (c *Cacher) Watch(ctx context.Context, key string, opts apistorage.ListOptions) (watch.Interface, error) {
+	r, err := request.ParseRange(c.prefix, key, opts.Recursive)
+	if err != nil {
+		return nil, err
+	}
+	if !c.engine.Covers(r.Key) {
+		return c.backend.Watch(ctx, key, opts)
+	}
+	return c.engine.Watch(ctx, key, opts)
+}

@@ -1,0 +1,56 @@
+package engine_test
+
+import (
+	"fmt"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/freshet-io/freshet/internal/testkit/fixture"
+)
+
+func TestThePeriodicAuditFindsALostDeletion(t *testing.T) {
+	inBubble(t, func(t *testing.T, w *world) {
+		created := w.put("", "ns/a")
+		w.start()
+		events := w.watch(fixture.At(created, ""))
+		w.lose("ns/a")
+		pass(4*time.Minute - time.Second)
+		require.Empty(t, drain(events))
+
+		pass(time.Minute)
+		require.Equal(t, []string{"ERROR 410", "CLOSED"}, drain(events))
+		require.Equal(t, 1, w.metric("freshet_cache_rebuilds_total", "cause=mismatch"))
+		require.Empty(t, w.list(fixture.At("0", "")))
+	})
+}
+
+func TestAuditsUnderWritesFindNothing(t *testing.T) {
+	inBubble(t, func(t *testing.T, w *world) {
+		w.fail(func(f *faults) { f.stamps = 10 * time.Second })
+		w.start()
+		for i := range 600 {
+			w.put("", fmt.Sprint("ns/p", i%7))
+			pass(2 * time.Second)
+		}
+		require.GreaterOrEqual(t, w.metric("apiserver_storage_consistency_checks_total", "status=success"), 4)
+		require.Zero(t, w.metric("freshet_cache_rebuilds_total"))
+	})
+}
+
+func TestConsistentReadsWaitForTheComparisonAfterABreak(t *testing.T) {
+	inBubble(t, func(t *testing.T, w *world) {
+		w.put("", "ns/a")
+		w.start()
+		w.fail(func(f *faults) { f.stamps = 2 * time.Second })
+		w.cut()
+		synctest.Wait()
+		require.Nil(t, w.Guess("/pods/ns/a"))
+		require.Zero(t, took(func() { w.list(fixture.At("0", "")) }))
+		require.Equal(t, 2*time.Second, took(func() { w.list(latest) }))
+		require.NotNil(t, w.Guess("/pods/ns/a"))
+		require.Equal(t, 1, w.counted().snapshots)
+	})
+}

@@ -1,0 +1,193 @@
+// Package engine serves reads and watches from memory, in front of a Source.
+//
+//	source ─ feed ─▶ writer ─▶ edition ───▶ get, list, initial events
+//	                   └─────▶ event log ─▶ one cursor per watcher
+//
+// One goroutine, the writer, applies whole revisions, publishes the result as an
+// edition and then wakes the watchers. It waits for no reader.
+//
+// Four chores run beside it: the auditor compares the cache with its source, the
+// healer reads bad entries again, the indexer builds the indexes that reads
+// want, and the janitor frees what has had its time.
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"strings"
+	"time"
+
+	"go.opentelemetry.io/otel/attribute"
+	"golang.org/x/time/rate"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/audit"
+	apistorage "k8s.io/apiserver/pkg/storage"
+	"k8s.io/apiserver/pkg/storage/storagebackend"
+	"k8s.io/component-base/tracing"
+
+	"github.com/freshet-io/freshet/feature"
+	"github.com/freshet-io/freshet/internal/base/gates"
+	"github.com/freshet-io/freshet/internal/base/group"
+	"github.com/freshet-io/freshet/internal/base/request"
+	"github.com/freshet-io/freshet/internal/engine/metrics"
+	"github.com/freshet-io/freshet/internal/engine/shared"
+	"github.com/freshet-io/freshet/storage"
+)
+
+const defaultHistoryBytes = 128 << 20
+
+// Source is all that an engine needs of the authority behind it.
+type Source interface {
+	storage.Source
+	// GetCurrentResourceVersion returns a revision that has every write before the call.
+	GetCurrentResourceVersion(context.Context) (uint64, error)
+	// CompactRevision returns the oldest revision that can still be read, as far as is known.
+	CompactRevision() int64
+}
+
+// Lister answers lists as storage.Interface does.
+type Lister interface {
+	GetList(context.Context, string, apistorage.ListOptions, runtime.Object) error
+}
+
+// Config describes an engine. Package cacher documents the fields that it shares.
+type Config struct {
+	Source Source
+	// Fallback takes the lists that the cache cannot answer. By default, they are
+	// answered from a snapshot of Source.
+	Fallback Lister
+
+	Features       *feature.Checker
+	ResourcePrefix string
+	New            func() runtime.Object
+	GetAttrs       apistorage.AttrFunc
+	GroupResource  schema.GroupResource
+	HistoryWindow  time.Duration
+	HistoryBytes   int64
+	PrivateObjects bool
+}
+
+// Engine is a read-only cache of one resource. It is safe for concurrent use.
+//
+// Invariant: its fields never change after New.
+type Engine struct {
+	config   Config
+	gates    gates.Gates
+	resource *resource
+	metrics  *metrics.Cache
+	running  *group.Group
+
+	shelf     *shelf
+	fresh     *freshness
+	wishes    wishes
+	encodings *shared.Pool
+	fallbacks *rate.Limiter
+}
+
+// New returns an engine that fills in the background. The caller must Close it.
+func New(config Config) *Engine {
+	config.HistoryWindow = cmp.Or(config.HistoryWindow, storagebackend.DefaultEventsHistoryWindow)
+	config.HistoryBytes = cmp.Or(config.HistoryBytes, defaultHistoryBytes)
+	if config.Fallback == nil {
+		config.Fallback = snapshotLister{config.Source, config.ResourcePrefix}
+	}
+	e := &Engine{
+		config:    config,
+		gates:     gates.Read(),
+		metrics:   metrics.New(config.GroupResource),
+		running:   group.New(),
+		shelf:     newShelf(),
+		wishes:    newWishes(),
+		encodings: &shared.Pool{},
+		fallbacks: rate.NewLimiter(fallbacksPerSecond, fallbackBurst),
+	}
+	e.resource = &resource{
+		name:    config.GroupResource,
+		root:    storage.Range{Key: strings.TrimSuffix(config.ResourcePrefix, "/") + "/", Recursive: true},
+		source:  config.Source,
+		attrs:   config.GetAttrs,
+		metrics: e.metrics,
+	}
+	e.fresh = &freshness{resource: e.resource, shelf: e.shelf, features: config.Features, running: e.running}
+	e.metrics.Publish(e.sample)
+	e.running.Go(e.run)
+	return e
+}
+
+// Close ends the engine's watches and frees its memory. It is safe twice.
+func (e *Engine) Close() {
+	e.running.Close()
+	e.metrics.Close()
+}
+
+// ReadinessCheck fails while the cache is filling.
+func (e *Engine) ReadinessCheck() error {
+	if !e.shelf.load().filled() {
+		return apistorage.ErrStorageNotReady
+	}
+	return nil
+}
+
+// Covers reports whether a key belongs to the engine's resource.
+func (e *Engine) Covers(key string) bool { return e.resource.root.Contains(key) }
+
+// RequestProgress asks the source to report its progress. It fails where the source cannot.
+func (e *Engine) RequestProgress() error {
+	status := e.fresh.status()
+	if status.State != feature.Supported {
+		return errors.New(status.Reason)
+	}
+	if feed := e.shelf.load().feed; feed != nil {
+		feed.RequestProgress()
+	}
+	return nil
+}
+
+// Stats counts the objects, and gives the mean of their stored sizes. ok is
+// false if the cache cannot tell.
+func (e *Engine) Stats(ctx context.Context) (stats apistorage.Stats, ok bool) {
+	ed := e.shelf.load()
+	// Where progress cannot be had, a count that is a moment old beats a scan of the source.
+	if ed.live() && e.fresh.supported() {
+		var err error
+		ed, err = e.fresh.await(ctx, request.Age{Latest: true})
+		if err != nil {
+			return stats, false
+		}
+	}
+	if !ed.live() {
+		return stats, false
+	}
+	stats.ObjectCount = int64(ed.state.Len())
+	if e.gates.Sizes {
+		stats.EstimatedAverageObjectSizeBytes = ed.state.Bytes() / max(1, stats.ObjectCount)
+	}
+	return stats, true
+}
+
+func (e *Engine) sample() metrics.Sample {
+	ed := e.shelf.load()
+	sample := metrics.Sample{Capability: e.fresh.status().State, Lag: e.fresh.lag.of(ed)}
+	if !ed.filled() {
+		return sample
+	}
+	log := ed.era.log.Stats()
+	sample.HistoryBytes = log.Bytes
+	sample.Watchers = log.Cursors
+	sample.Behind = log.Behind
+	sample.BadObjects = ed.state.BadLen()
+	sample.Indexes = len(ed.state.Indexes())
+	return sample
+}
+
+// slowRequest is the duration from which a request's trace is logged.
+const slowRequest = 500 * time.Millisecond
+
+func (e *Engine) trace(ctx context.Context, name, key string) (context.Context, *tracing.Span) {
+	return tracing.Start(ctx, name,
+		attribute.String("audit-id", audit.GetAuditIDTruncated(ctx)),
+		attribute.Stringer("type", e.resource.name),
+		attribute.String("key", key))
+}

@@ -1,0 +1,106 @@
+package engine
+
+import (
+	"context"
+	"errors"
+
+	"github.com/freshet-io/freshet/internal/engine/index"
+	"github.com/freshet-io/freshet/storage"
+)
+
+// openAttempts bounds how often in a row a source may move on while its feed is being opened.
+const openAttempts = 5
+
+// fill starts an era, publishes its first edition and returns its writer.
+//
+// The feed is opened first. A feed from the current revision is in step at once
+// and, as long as it is read, no compaction can overtake it during the snapshot.
+func (e *Engine) fill(ctx context.Context, rebuilding bool) (_ *writer, err error) {
+	era := &era{}
+	era.ctx, era.end = context.WithCancelCause(ctx)
+	var feed storage.Feed
+	defer func() {
+		if err == nil {
+			return
+		}
+		era.end(err)
+		if feed != nil {
+			feed.Close()
+		}
+	}()
+
+	feed, opened, err := e.resource.followFromNow(era.ctx)
+	if err != nil {
+		return nil, err
+	}
+	stopGathering := gather(feed)
+	tree, revision, err := e.resource.snapshot(era.ctx, e.resource.root)
+	backlog := stopGathering()
+	if err != nil {
+		return nil, err
+	}
+	if revision < opened {
+		return nil, errors.New("the source went back while the cache was filling")
+	}
+
+	core := newCore(tree, revision, e.config.HistoryBytes, e.resource.entry)
+	era.log = core.log
+	era.catchUp = &catchUp{resource: e.resource, ctx: era.ctx, log: era.log, fresh: e.fresh, running: e.running}
+	if rebuilding {
+		era.barrier = revision
+	}
+	w := &writer{resource: e.resource, era: era, core: core, shelf: e.shelf, editor: newEditor(), feed: feed}
+	return w, w.apply(backlog)
+}
+
+// follow opens the cache's own feed.
+func (r *resource) follow(ctx context.Context, after int64) (storage.Feed, error) {
+	return r.source.Follow(ctx, r.root, storage.FeedOptions{After: after, ExpectProgressRequests: true})
+}
+
+// followFromNow also returns the revision that the feed starts after.
+func (r *resource) followFromNow(ctx context.Context) (storage.Feed, int64, error) {
+	for attempt := 1; ; attempt++ {
+		current, err := r.source.GetCurrentResourceVersion(ctx)
+		if err != nil {
+			return nil, 0, err
+		}
+		feed, err := r.follow(ctx, int64(current))
+		// A source that keeps no history refuses if it has changed between the two calls.
+		if !errors.Is(err, storage.ErrCompacted) || attempt == openAttempts {
+			return feed, int64(current), err
+		}
+	}
+}
+
+// snapshot reads a range as it is now, and returns its revision too.
+func (r *resource) snapshot(ctx context.Context, scope storage.Range) (*index.Builder, int64, error) {
+	tree := index.NewBuilder()
+	revision, err := r.source.Snapshot(ctx, scope, 0, func(item storage.Item) error {
+		share(item, nil)
+		tree.Set(item.Key, r.entry(item))
+		return nil
+	})
+	return tree, revision, err
+}
+
+// gather reads a feed until stop is called, which returns what was read.
+func gather(feed storage.Feed) (stop func() []storage.Revision) {
+	result := make(chan []storage.Revision)
+	go func() {
+		var all []storage.Revision
+		from := feed.Revisions()
+		for {
+			select {
+			case revisions, open := <-from:
+				all = append(all, revisions...)
+				if !open {
+					from = nil
+				}
+			case result <- all:
+				return
+			}
+		}
+	}()
+	return func() []storage.Revision { return <-result }
+}

@@ -1,0 +1,99 @@
+package engine
+
+// This file starts a watcher, and sends its initial events.
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/watch"
+	apistorage "k8s.io/apiserver/pkg/storage"
+	utilflowcontrol "k8s.io/apiserver/pkg/util/flowcontrol"
+
+	"github.com/freshet-io/freshet/internal/base/request"
+	"github.com/freshet-io/freshet/internal/base/stream"
+	"github.com/freshet-io/freshet/internal/engine/index"
+)
+
+func (e *Engine) startWatcher(ctx context.Context, req request.Watch, pred apistorage.SelectionPredicate, at start) watch.Interface {
+	w := e.newWatcher(ctx, req, pred, at)
+	initial := initialEvents{
+		state:       at.state,
+		revision:    at.revision,
+		endBookmark: req.List,
+		patience:    e.config.HistoryWindow,
+		wishes:      e.wishes,
+	}
+	var err error
+	// One key's events fit in the channel, so they need no goroutine to wait for them.
+	if !req.Recursive {
+		err = initial.send(w)
+	}
+	revision, unproven := at.revision, at.unproven
+	go func() {
+		if req.Recursive {
+			err = initial.send(w)
+		}
+		utilflowcontrol.WatchInitialized(w.ctx)
+		if err == nil && unproven {
+			err = e.fresh.proveRevision(w.ctx, revision, time.Now().Add(readPatience))
+		}
+		if err != nil {
+			w.end(err)
+			return
+		}
+		if pred.AllowWatchBookmarks {
+			w.startBookmarks()
+		}
+		w.work()
+	}()
+	return w.out
+}
+
+// initialEvents is what a watcher sends before it turns to the log.
+type initialEvents struct {
+	// state is nil if there is nothing to send, or no more.
+	state       *index.State
+	revision    int64
+	endBookmark bool
+	// patience is how long the client may read nothing. After a whole history
+	// window, the state that it holds on to is a second copy of the cache.
+	patience time.Duration
+	wishes   wishes
+}
+
+func (i *initialEvents) send(w *watcher) error {
+	state := i.state
+	if state == nil {
+		return nil
+	}
+	i.state = nil
+	w.out.Partial = true
+
+	sent := 0
+	var sendErr error
+	query := index.Query{Range: w.lens.scope, Selector: &w.lens.selector}
+	err := query.Run(state, func(entry *index.Entry) bool {
+		sent++
+		sendErr = w.out.SendWithin(w.ctx, w.lens.event(watch.Added, &entry.Value), i.patience)
+		return sendErr == nil
+	})
+	i.wishes.add(query.Wanted)
+	w.metrics.Initial.Add(float64(sent))
+	if errors.Is(sendErr, stream.ErrStalled) {
+		return apierrors.NewResourceExpired("the client stopped reading the initial events")
+	}
+	if err := cmp.Or(err, sendErr); err != nil {
+		return err
+	}
+	if i.endBookmark {
+		if err := w.sendBookmark(i.revision, true); err != nil {
+			return err
+		}
+	}
+	w.out.Partial = false
+	return nil
+}

@@ -1,0 +1,139 @@
+package engine
+
+import (
+	"context"
+	"errors"
+
+	"k8s.io/apimachinery/pkg/runtime"
+	apistorage "k8s.io/apiserver/pkg/storage"
+
+	"github.com/freshet-io/freshet/internal/base/corrupt"
+	"github.com/freshet-io/freshet/internal/base/request"
+	"github.com/freshet-io/freshet/internal/engine/index"
+	"github.com/freshet-io/freshet/storage"
+)
+
+// When the cache lags, its source is likely in trouble too, so few reads go there.
+const (
+	fallbacksPerSecond = 1
+	fallbackBurst      = 4
+)
+
+// GetList reads the objects at or under key into list.
+//
+// Where a list is served is decided here alone:
+//
+//	the cache has the revision, or gets it in time    cache
+//	the revision is compacted, or out of the history  fallback
+//	the source cannot report progress                 fallback
+//	the cache is filling                              fallback for one key or an unfiltered page, else 429
+//	the cache lags                                    fallback at a bounded rate, else 429
+func (e *Engine) GetList(ctx context.Context, key string, opts apistorage.ListOptions, list runtime.Object) (err error) {
+	req, err := request.ParseList(e.config.ResourcePrefix, key, opts)
+	if err != nil {
+		return err
+	}
+	fallBack := func() error { return e.config.Fallback.GetList(ctx, key, opts, list) }
+	compacted := e.resource.source.CompactRevision()
+	needsSnapshot := req.Exact || req.Continued
+	if !e.Covers(req.Key) || req.Exact && req.Revision < compacted || needsSnapshot && !e.gates.Snapshots {
+		return fallBack()
+	}
+	ctx, span := e.trace(ctx, "cacher.GetList", key)
+	defer span.End(slowRequest)
+
+	pred, age := opts.Predicate, req.Age
+	if opts.ResourceVersion == "0" && !req.Continued {
+		pred.Limit = 0 // Clients count on getting everything.
+	}
+	if pred.Limit > 0 && !age.Exact && !age.Latest {
+		age.Revision = max(age.Revision, compacted) // An older page's token would be dead at birth.
+	}
+	fellBack := "false"
+	if age.Latest {
+		defer func() { e.metrics.ConsistentRead(err, fellBack) }()
+	}
+
+	ed, err := e.fresh.await(ctx, age)
+	cheap := !req.Recursive || opts.Predicate.Limit > 0 && pred.Empty()
+	switch {
+	case errors.Is(err, errFilling) && !cheap:
+		return e.resource.tooManyRequests(err)
+	case errors.Is(err, errLagging) && (e.gates.SkipFallback || !e.fallbacks.Allow()):
+		fellBack = "skipped"
+		return e.resource.tooManyRequests(err)
+	case unanswerable(err):
+		fellBack = "true"
+		return fallBack()
+	case err != nil:
+		return err
+	}
+	state, revision := ed.state, ed.revision
+	if req.Exact {
+		state, revision = ed.era.log.StateAt(req.Revision), req.Revision
+	}
+	if state == nil {
+		return fallBack()
+	}
+	span.AddEvent("The cache is fresh enough")
+
+	page, err := e.page(state, req, pred)
+	if err != nil {
+		return err
+	}
+	page.Revision = revision
+	if page.LastKey != "" && pred.Empty() {
+		page.Remaining = ed.era.remaining.after(state, req, page, req.Range == e.resource.root)
+	}
+	return req.Fill(list, page, pred)
+}
+
+// page reads up to pred.Limit objects from a state.
+func (e *Engine) page(state *index.State, req request.List, pred apistorage.SelectionPredicate) (page request.Page, err error) {
+	if err := e.faults(state, req.Range, req.From); err != nil {
+		return page, err
+	}
+	if req.Range == e.resource.root && pred.Empty() {
+		size := int64(state.Len())
+		if pred.Limit > 0 {
+			size = min(size, pred.Limit)
+		}
+		page.Objects = make([]runtime.Object, 0, size)
+	}
+	selector := index.NewSelector(pred)
+	query := index.Query{Range: req.Range, From: req.From, Selector: &selector}
+	err = query.Run(state, func(entry *index.Entry) bool {
+		obj := entry.Object
+		if e.config.PrivateObjects {
+			obj = obj.DeepCopyObject()
+		}
+		page.Objects = append(page.Objects, obj)
+		full := int64(len(page.Objects)) == pred.Limit
+		if full && hasKeyAfter(state, req.Range, entry.Key) {
+			page.LastKey = entry.Key
+		}
+		return !full
+	})
+	e.wishes.add(query.Wanted)
+	e.metrics.Listed(query.Index, query.Examined, len(page.Objects))
+	return page, err
+}
+
+func hasKeyAfter(state *index.State, r storage.Range, key string) bool {
+	for range state.All(r, key+"\x00") {
+		return true
+	}
+	return false
+}
+
+// faults fails if a bad entry lies in the range. No selector can rule one out.
+func (e *Engine) faults(state *index.State, r storage.Range, from string) error {
+	faults := corrupt.List{Resource: e.resource.name, Gather: e.gates.CorruptDeletion}
+	for bad := range state.Bad(r, from) {
+		wantsMore := faults.Add(bad.Fault.Err)
+		if !wantsMore {
+			break
+		}
+	}
+	return faults.Err()
+}

@@ -1,0 +1,212 @@
+package engine
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
+	apistorage "k8s.io/apiserver/pkg/storage"
+
+	"github.com/freshet-io/freshet/internal/base/request"
+	"github.com/freshet-io/freshet/internal/base/stream"
+	"github.com/freshet-io/freshet/internal/engine/eventlog"
+	"github.com/freshet-io/freshet/internal/engine/index"
+	"github.com/freshet-io/freshet/internal/engine/metrics"
+)
+
+const (
+	bookmarkEvery = time.Minute
+	// lastBookmarkLead leaves the last bookmark time to reach the client.
+	lastBookmarkLead = 2 * time.Second
+)
+
+// watcher serves one watch from the log. It has a goroutine only while it has to wait.
+//
+// The log's rounds, the bookmark timer and the end of its context each call wake.
+// That sends only what fits in the channel, and leaves all else to a goroutine of
+// the watcher's own. So no watcher can hold up a round.
+//
+// Invariant: one goroutine at a time is at work, the one that raised wakes from zero.
+type watcher struct {
+	lens    lens
+	era     *era
+	cursor  *eventlog.Cursor
+	blank   func() runtime.Object
+	metrics *metrics.Cache
+	// opened tells live records from replayed ones, which say nothing of latency.
+	opened time.Time
+
+	// ctx ends with the request, with Stop and with the era.
+	ctx     context.Context
+	release func()
+
+	// wakes counts the calls of wake that have not been answered. It stays above
+	// zero once the watch has ended.
+	wakes       atomic.Int64
+	bookmarkDue atomic.Bool
+
+	// These belong to whoever is at work.
+	out           *stream.Stream
+	bookmarkTimer *time.Timer
+}
+
+// newWatcher returns a watcher for which the caller is at work.
+func (e *Engine) newWatcher(ctx context.Context, req request.Watch, pred apistorage.SelectionPredicate, at start) *watcher {
+	w := &watcher{
+		lens:    lens{scope: req.Range, selector: index.NewSelector(pred), corruptDeletion: e.gates.CorruptDeletion},
+		era:     at.era,
+		blank:   e.config.New,
+		metrics: e.metrics,
+		opened:  time.Now(),
+	}
+	if !e.config.PrivateObjects {
+		w.lens.encodings = e.encodings
+	}
+	w.wakes.Store(1)
+	w.out, ctx = stream.Open(ctx, e.running)
+	ctx, cancel := context.WithCancel(ctx)
+	w.ctx = ctx
+	forgetEra := context.AfterFunc(at.era.ctx, cancel)
+	w.release = func() {
+		forgetEra()
+		cancel()
+	}
+	if pred.ShardSelector != nil && !pred.ShardSelector.Empty() {
+		w.lens.filtered = e.metrics.Filtered
+		context.AfterFunc(ctx, e.metrics.Sharded())
+	}
+	w.cursor = at.era.log.Open(at.revision, req.Range, w.lens.selector.Terms, w.wake)
+	context.AfterFunc(ctx, w.wake)
+	return w
+}
+
+// wake never waits.
+func (w *watcher) wake() {
+	if w.wakes.Add(1) > 1 {
+		return // Whoever is at work will answer it.
+	}
+	done, err := w.sendWhatFits()
+	if err != nil {
+		go w.end(err)
+		return
+	}
+	if done && w.wakes.Add(-1) == 0 {
+		return
+	}
+	go w.work()
+}
+
+// sendWhatFits reads no more changes than the channel has room for, so none of
+// its sends can wait. It reports whether that was all there is to do.
+func (w *watcher) sendWhatFits() (done bool, err error) {
+	if w.ctx.Err() != nil || w.bookmarkDue.Load() {
+		return false, nil
+	}
+	var room [eventlog.Batch]*eventlog.Record
+	read := w.cursor.ReadAtMost(room[:0], w.out.Room())
+	return !read.More, w.sendRecords(read.Records)
+}
+
+// work answers every wake. It waits for the client and the source as it must.
+func (w *watcher) work() {
+	for {
+		wakes := w.wakes.Load()
+		more, err := w.step()
+		if err != nil {
+			w.end(err)
+			return
+		}
+		if !more && w.wakes.Add(-wakes) == 0 {
+			return
+		}
+	}
+}
+
+// step sends the next records, from the source's history if the log's does not reach.
+func (w *watcher) step() (more bool, err error) {
+	if err := w.ctx.Err(); err != nil {
+		return false, err
+	}
+	var room [eventlog.Batch]*eventlog.Record
+	read := w.cursor.Read(room[:0])
+	if read.Gone {
+		read.Records, read.Position, err = w.era.catchUp.read(w.ctx, read.Position)
+		if err != nil {
+			return false, err
+		}
+		w.cursor.Skip(read.Position)
+	}
+	if err := w.sendRecords(read.Records); err != nil {
+		return false, err
+	}
+	if w.bookmarkDue.Swap(false) {
+		w.bookmarkTimer.Reset(untilBookmark(w.ctx, false))
+		return read.More, w.sendBookmark(read.Position, false)
+	}
+	return read.More, nil
+}
+
+func (w *watcher) sendRecords(records []*eventlog.Record) error {
+	var room [1]watch.Event
+	for _, record := range records {
+		events, err := w.lens.events(room[:0], record)
+		if err != nil {
+			return err
+		}
+		if err := w.out.SendRevision(w.ctx, events); err != nil {
+			return err
+		}
+	}
+	// The first record has waited longest. Timing each would cost more than sending it.
+	if len(records) > 0 && records[0].Applied.After(w.opened) {
+		w.metrics.Delivered(records[0].Received, records[0].Applied)
+	}
+	return nil
+}
+
+func (w *watcher) end(err error) {
+	w.cursor.Close()
+	w.release()
+	if w.bookmarkTimer != nil {
+		w.bookmarkTimer.Stop()
+	}
+	switch {
+	case w.era.ctx.Err() != nil:
+		err = apierrors.NewResourceExpired("the cache had to be rebuilt: " + context.Cause(w.era.ctx).Error())
+	case apierrors.IsResourceExpired(err):
+		w.metrics.Terminated.Inc()
+	}
+	w.out.End(err)
+}
+
+func (w *watcher) startBookmarks() {
+	w.bookmarkTimer = time.AfterFunc(untilBookmark(w.ctx, true), func() {
+		w.bookmarkDue.Store(true)
+		w.wake()
+	})
+}
+
+func (w *watcher) sendBookmark(revision int64, endsInitialEvents bool) error {
+	event, err := stream.Bookmark(w.blank(), revision, endsInitialEvents)
+	if err != nil {
+		return err
+	}
+	return w.out.Send(w.ctx, event)
+}
+
+// untilBookmark aims one bookmark at shortly before the deadline. Where that is
+// past, a first one comes halfway, so that it does not follow hard on the initial events.
+func untilBookmark(ctx context.Context, first bool) time.Duration {
+	deadline, hasDeadline := ctx.Deadline()
+	untilLast := time.Until(deadline) - lastBookmarkLead
+	switch {
+	case hasDeadline && untilLast > 0:
+		return min(untilLast, bookmarkEvery)
+	case hasDeadline && first:
+		return time.Until(deadline) / 2
+	}
+	return bookmarkEvery
+}

@@ -1,0 +1,30 @@
+package view
+
+import (
+	"context"
+
+	"github.com/freshet-io/freshet/feature"
+	"github.com/freshet-io/freshet/internal/engine"
+	"github.com/freshet-io/freshet/storage"
+)
+
+// origin is a view's source, after filter and conversion. It never changes.
+type origin struct {
+	source   engine.Source
+	prefix   string
+	features *feature.Checker
+
+	// ledger is nil unless the view makes its own revisions.
+	ledger *ledger
+	// lookUp brings one key up to date. It is nil if the source cannot.
+	lookUp func(ctx context.Context, key string) error
+}
+
+// stampsOfSnapshot is Stamps for a source that has no cheaper way.
+func stampsOfSnapshot(ctx context.Context, source storage.Source, r storage.Range, revision int64, visit func(storage.Stamp) error) error {
+	_, err := source.Snapshot(ctx, r, revision, func(item storage.Item) error {
+		item.Doubtful = item.Retry != nil
+		return visit(item.Stamp)
+	})
+	return err
+}
