@@ -1,8 +1,10 @@
 GOLANGCI_LINT := v2.15.0
+X_EXP := v0.0.0-20260410095643-746e56fc9e2f
 TOOLS := $(CURDIR)/.tools
 LINTER := $(TOOLS)/golangci-lint-$(GOLANGCI_LINT)/golangci-lint
+APIDIFF := $(TOOLS)/apidiff-$(X_EXP)/apidiff
 
-.PHONY: test lint e2e bench soak
+.PHONY: test lint compat e2e bench soak
 
 # Needs only Go. The first run also builds four etcd servers.
 test:
@@ -16,6 +18,14 @@ lint: $(LINTER)
 
 $(LINTER):
 	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT)
+
+# Needs git, and the commit that testdata/released-commit names.
+compat: $(APIDIFF)
+	scripts/check-api $(APIDIFF)
+	go test -run '^TestReleased' . ./cmd/freshet
+
+$(APIDIFF):
+	GOBIN=$(@D) go install golang.org/x/exp/cmd/apidiff@$(X_EXP)
 
 # Needs npm, and kubectl on PATH or named in KUBECTL.
 e2e:

@@ -8,34 +8,46 @@ import (
 	"os"
 	"time"
 
+	"github.com/spf13/pflag"
 	"k8s.io/apiserver/pkg/storage/storagebackend"
 
 	"github.com/freshet-io/freshet/internal/command/probe"
 )
 
+type probeOptions struct {
+	etcd    storagebackend.TransportConfig
+	output  string
+	timeout time.Duration
+}
+
+func probeFlags(opts *probeOptions) *pflag.FlagSet {
+	flags := newFlags("probe", &opts.etcd)
+	flags.StringVarP(&opts.output, "output", "o", "table", "`format`: table or json")
+	flags.DurationVar(&opts.timeout, "timeout", 5*time.Second, "how long to wait for the endpoints")
+	return flags
+}
+
 func probeEtcd(ctx context.Context, args []string) error {
-	var etcd storagebackend.TransportConfig
-	flags := newFlags("probe", &etcd)
-	output := flags.StringP("output", "o", "table", "`format`: table or json")
-	timeout := flags.Duration("timeout", 5*time.Second, "how long to wait for the endpoints")
-	switch err := parse(flags, args, &etcd); {
+	var opts probeOptions
+	err := parse(probeFlags(&opts), args, &opts.etcd)
+	switch {
 	case err != nil:
 		return err
-	case len(etcd.ServerList) == 0:
+	case len(opts.etcd.ServerList) == 0:
 		return usageError{errors.New("--etcd-servers is required")}
-	case *output != "table" && *output != "json":
-		return usageError{fmt.Errorf("--output %q is neither table nor json", *output)}
-	case *timeout <= 0:
+	case opts.output != "table" && opts.output != "json":
+		return usageError{fmt.Errorf("--output %q is neither table nor json", opts.output)}
+	case opts.timeout <= 0:
 		return usageError{errors.New("--timeout must be positive")}
 	}
 
-	ctx, cancel := context.WithTimeout(ctx, *timeout)
+	ctx, cancel := context.WithTimeout(ctx, opts.timeout)
 	defer cancel()
-	report, err := probe.Run(ctx, etcd)
+	report, err := probe.Run(ctx, opts.etcd)
 	if err != nil {
 		return err
 	}
-	if *output == "json" {
+	if opts.output == "json" {
 		encoder := json.NewEncoder(os.Stdout)
 		encoder.SetIndent("", "  ")
 		err = encoder.Encode(report)

@@ -6,6 +6,7 @@ import (
 	"flag"
 	"os"
 
+	"github.com/spf13/pflag"
 	"k8s.io/apiserver/pkg/registry/generic"
 	"k8s.io/apiserver/pkg/storage/storagebackend"
 	"k8s.io/klog/v2"
@@ -19,6 +20,19 @@ func serve(ctx context.Context, args []string) error {
 		Out:     os.Stdout,
 		Storage: func(getter generic.RESTOptionsGetter) generic.RESTOptionsGetter { return freshet.Wrap(getter) },
 	}
+	err := parse(serveFlags(&opts), args, &opts.Etcd)
+	switch {
+	case err != nil:
+		return err
+	case opts.DataDir == "":
+		return usageError{errors.New("--data-dir is empty")}
+	case opts.CompactEvery < 0:
+		return usageError{errors.New("--etcd-compaction-interval is negative")}
+	}
+	return server.Run(ctx, opts)
+}
+
+func serveFlags(opts *server.Options) *pflag.FlagSet {
 	flags := newFlags("serve", &opts.Etcd)
 	flags.Lookup("etcd-servers").Usage += "; without them, etcd is embedded"
 	flags.StringVar(&opts.EtcdPrefix, "etcd-prefix", "/registry", "`prefix` of every key in etcd")
@@ -28,14 +42,5 @@ func serve(ctx context.Context, args []string) error {
 	logging := flag.NewFlagSet("", flag.ContinueOnError)
 	klog.InitFlags(logging)
 	flags.AddGoFlag(logging.Lookup("v"))
-
-	switch err := parse(flags, args, &opts.Etcd); {
-	case err != nil:
-		return err
-	case opts.DataDir == "":
-		return usageError{errors.New("--data-dir is empty")}
-	case opts.CompactEvery < 0:
-		return usageError{errors.New("--etcd-compaction-interval is negative")}
-	}
-	return server.Run(ctx, opts)
+	return flags
 }
