@@ -26,7 +26,8 @@ func prepare(dir string) (etcdURL string, stop func(), err error) {
 		return "", nil, err
 	}
 	lock, err := fileutil.TryLockFile(filepath.Join(dir, "lock"), os.O_WRONLY|os.O_CREATE, 0o600)
-	if err = errors.Join(err, export.Close()); err != nil {
+	err = errors.Join(err, export.Close())
+	if err != nil {
 		return "", nil, fmt.Errorf("taking %s: %w", dir, err)
 	}
 	sockets, err := os.MkdirTemp("", "fleet")
@@ -35,8 +36,12 @@ func prepare(dir string) (etcdURL string, stop func(), err error) {
 	}
 	socket := []url.URL{{Scheme: "unix", Path: filepath.Join(sockets, "etcd")}}
 	config := embed.NewConfig()
-	config.Dir, config.LogLevel, config.EnableGRPCGateway = filepath.Join(dir, "etcd"), "fatal", false
-	config.ListenClientUrls, config.AdvertiseClientUrls, config.ListenPeerUrls = socket, socket, nil
+	config.Dir = filepath.Join(dir, "etcd")
+	config.LogLevel = "fatal"
+	config.EnableGRPCGateway = false
+	config.ListenClientUrls = socket
+	config.AdvertiseClientUrls = socket
+	config.ListenPeerUrls = nil
 	etcd, err := embed.StartEtcd(config)
 	if err != nil {
 		return "", nil, errors.Join(err, os.RemoveAll(sockets))
@@ -44,7 +49,8 @@ func prepare(dir string) (etcdURL string, stop func(), err error) {
 	<-etcd.Server.ReadyNotify()
 	return socket[0].String(), func() {
 		etcd.Close()
-		_, _ = os.RemoveAll(sockets), lock.Close()
+		_ = os.RemoveAll(sockets)
+		_ = lock.Close()
 	}, nil
 }
 

@@ -52,7 +52,7 @@ func run(ctx context.Context, dir string) error {
 		return err
 	}
 
-	config.RESTOptionsGetter = freshet.Wrap(config.RESTOptionsGetter) // the one line
+	config.RESTOptionsGetter = freshet.Wrap(config.RESTOptionsGetter) // This line is all that it takes to use Freshet.
 
 	stored, err := machines(config.RESTOptionsGetter)
 	if err != nil {
@@ -100,7 +100,9 @@ func newConfig(etcdURL string) (*server.Config, error) {
 		return nil, err
 	}
 	serving := options.NewSecureServingOptions().WithLoopback()
-	serving.Listener, serving.ServerCert.CertDirectory, config.ExternalAddress = listener, "", listener.Addr().String()
+	serving.Listener = listener
+	serving.ServerCert.CertDirectory = ""
+	config.ExternalAddress = listener.Addr().String()
 	if err := serving.MaybeDefaultWithSelfSignedCerts("localhost", nil, nil); err != nil {
 		return nil, err
 	}
@@ -108,6 +110,7 @@ func newConfig(etcdURL string) (*server.Config, error) {
 		return nil, err
 	}
 	etcd := options.NewEtcdOptions(storagebackend.NewDefaultConfig("/registry", codecs.LegacyCodec(groupVersion)))
-	etcd.StorageConfig.Transport.ServerList, etcd.EnableGarbageCollection = []string{etcdURL}, false
+	etcd.StorageConfig.Transport.ServerList = []string{etcdURL}
+	etcd.EnableGarbageCollection = false
 	return config, etcd.ApplyTo(config)
 }

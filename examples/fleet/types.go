@@ -91,7 +91,8 @@ func register[K kind](fields map[string]spec.Schema) {
 }
 
 func init() {
-	text, flag := *spec.StringProperty(), *spec.BooleanProperty()
+	text := *spec.StringProperty()
+	flag := *spec.BooleanProperty()
 	register[machine](map[string]spec.Schema{"address": text, "ready": flag})
 	register[replica](map[string]spec.Schema{"address": text, "ready": flag})
 	register[endpoint](map[string]spec.Schema{"url": text})
@@ -101,7 +102,7 @@ func init() {
 }
 
 func definitions(ref common.ReferenceCallback) map[string]common.OpenAPIDefinition {
-	all := metaopenapi.GetOpenAPIDefinitions(ref) // for the types that every server has
+	all := metaopenapi.GetOpenAPIDefinitions(ref) // These define the types that every server has.
 	maps.Copy(all, models)
 	return all
 }

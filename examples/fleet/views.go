@@ -41,7 +41,9 @@ func endpoints(machines *registry.Store) (*view.View, error) {
 // replicas mirrors the machines of a cluster.
 func replicas(cluster *rest.Config) (*view.View, error) {
 	config := rest.CopyConfig(cluster)
-	config.APIPath, config.GroupVersion, config.ContentType = "/apis", &groupVersion, runtime.ContentTypeJSON
+	config.APIPath = "/apis"
+	config.GroupVersion = &groupVersion
+	config.ContentType = runtime.ContentTypeJSON
 	config.NegotiatedSerializer = codecs.WithoutConversion()
 	client, err := rest.RESTClientFor(config)
 	if err != nil {
@@ -67,7 +69,8 @@ type entry struct{ name, model string }
 func (dir inventory) export(context.Context) (all []entry, err error) {
 	text, err := os.ReadFile(filepath.Join(string(dir), "export"))
 	for line := range strings.Lines(string(text)) {
-		if name, model, _ := strings.Cut(strings.TrimSpace(line), " "); name != "" {
+		name, model, _ := strings.Cut(strings.TrimSpace(line), " ")
+		if name != "" {
 			all = append(all, entry{name, model})
 		}
 	}

@@ -80,9 +80,11 @@ func Run(ctx context.Context, transport storagebackend.TransportConfig) (Report,
 		}
 	}
 	verdict := feature.ForEtcd(versions)
-	report.WatchList, report.Reason = verdict.State == feature.Supported, verdict.Reason
+	report.WatchList = verdict.State == feature.Supported
+	report.Reason = verdict.Reason
 	if report.WatchList && !slices.ContainsFunc(report.Endpoints, func(e Endpoint) bool { return e.WatchList }) {
-		report.WatchList, report.Reason = false, "no endpoint answered a progress request"
+		report.WatchList = false
+		report.Reason = "no endpoint answered a progress request"
 	}
 	return report, nil
 }
@@ -92,14 +94,16 @@ func (e *Endpoint) probe(ctx context.Context, client *clientv3.Client) error {
 	if member.Version == "" {
 		return err
 	}
-	if e.Version = member.Version; err != nil {
+	e.Version = member.Version
+	if err != nil {
 		return err
 	}
 	stream, err := pb.NewKVClient(client.ActiveConnection()).RangeStream(ctx, &pb.RangeRequest{Key: []byte(key)})
 	for err == nil {
 		_, err = stream.Recv()
 	}
-	if e.RangeStream = errors.Is(err, io.EOF); !e.RangeStream && status.Code(err) != codes.Unimplemented {
+	e.RangeStream = errors.Is(err, io.EOF)
+	if !e.RangeStream && status.Code(err) != codes.Unimplemented {
 		return fmt.Errorf("trying RangeStream: %w", err)
 	}
 	if feature.ForEtcd(map[string]string{e.Endpoint: e.Version}).State != feature.Supported {
@@ -109,7 +113,8 @@ func (e *Endpoint) probe(ctx context.Context, client *clientv3.Client) error {
 	if err != nil {
 		return fmt.Errorf("requesting progress: %w", err)
 	}
-	e.WatchList, e.ProgressMillis = true, float64(median.Microseconds())/1000
+	e.WatchList = true
+	e.ProgressMillis = float64(median.Microseconds()) / 1000
 	return nil
 }
 
@@ -126,7 +131,8 @@ func measureProgress(ctx context.Context, client *clientv3.Client) (time.Duratio
 	var receiver sync.WaitGroup
 	defer receiver.Wait()
 	defer w.Close()
-	answers, failed := make(chan struct{}, 1), make(chan error, 1)
+	answers := make(chan struct{}, 1)
+	failed := make(chan error, 1)
 	receiver.Go(func() {
 		for {
 			if _, err := w.Next(); err != nil {
@@ -143,7 +149,7 @@ func measureProgress(ctx context.Context, client *clientv3.Client) (time.Duratio
 	var took []time.Duration
 	for len(took) < roundTrips {
 		began := time.Now()
-		_ = w.RequestProgress() // the receiver learns of a failure
+		_ = w.RequestProgress() // A failure also ends the receiver, which reports it.
 		select {
 		case <-answers:
 			took = append(took, time.Since(began))

@@ -34,22 +34,24 @@ func assemble(opts Options, listener net.Listener, creds credentials) (*generics
 	config := genericserver.NewRecommendedConfig(crdserver.Codecs)
 	config.EffectiveVersion = parsableVersion{utilcompatibility.DefaultBuildEffectiveVersion()}
 	config.MergedResourceConfig = crdserver.DefaultAPIResourceConfigSource()
-	config.AdmissionControl = admission.NewChainHandler() // nil panics when a CRD is terminating
+	config.AdmissionControl = admission.NewChainHandler() // A nil one panics when a CRD is terminating.
 	config.ShutdownWatchTerminationGracePeriod = 2 * time.Second
 	config.EnableProfiling = false
 	namer := openapi.NewDefinitionNamer(crdserver.Scheme)
 	config.OpenAPIConfig = genericserver.DefaultOpenAPIConfig(crdopenapi.GetOpenAPIDefinitions, namer)
 	config.OpenAPIV3Config = genericserver.DefaultOpenAPIV3Config(crdopenapi.GetOpenAPIDefinitions, namer)
-	config.OpenAPIConfig.Info.Title, config.OpenAPIV3Config.Info.Title = "Freshet", "Freshet"
+	config.OpenAPIConfig.Info.Title = "Freshet"
+	config.OpenAPIV3Config.Info.Title = "Freshet"
 	if err := secure(&config.Config, listener, creds); err != nil {
 		return nil, err
 	}
 
 	etcd := options.NewEtcdOptions(storagebackend.NewDefaultConfig(opts.EtcdPrefix,
 		crdserver.Codecs.LegacyCodec(apiextensionsv1beta1.SchemeGroupVersion, apiextensionsv1.SchemeGroupVersion)))
-	etcd.StorageConfig.Transport, etcd.StorageConfig.CompactionInterval = opts.Etcd, opts.CompactEvery
+	etcd.StorageConfig.Transport = opts.Etcd
+	etcd.StorageConfig.CompactionInterval = opts.CompactEvery
 	etcd.StorageConfig.Transport.TracerProvider = noop.NewTracerProvider()
-	etcd.EnableGarbageCollection = false // nothing here would remove its finalizers
+	etcd.EnableGarbageCollection = false // No collector runs here to remove the finalizers.
 	if err := etcd.ApplyTo(&config.Config); err != nil {
 		return nil, fmt.Errorf("configuring storage: %w", err)
 	}
@@ -74,8 +76,11 @@ func assemble(opts Options, listener net.Listener, creds credentials) (*generics
 func secure(config *genericserver.Config, listener net.Listener, creds credentials) (err error) {
 	address := listener.Addr().(*net.TCPAddr)
 	serving := options.NewSecureServingOptions().WithLoopback()
-	serving.Listener, serving.BindAddress, serving.BindPort = listener, address.IP, address.Port
-	if serving.ServerCert.GeneratedCert, err = dynamiccertificates.NewStaticCertKeyContent(servingFile, creds.serving, creds.serving); err != nil {
+	serving.Listener = listener
+	serving.BindAddress = address.IP
+	serving.BindPort = address.Port
+	serving.ServerCert.GeneratedCert, err = dynamiccertificates.NewStaticCertKeyContent(servingFile, creds.serving, creds.serving)
+	if err != nil {
 		return err
 	}
 	if err := serving.ApplyTo(&config.SecureServing, &config.LoopbackClientConfig); err != nil {

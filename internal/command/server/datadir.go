@@ -22,11 +22,12 @@ import (
 
 // What a data directory holds. Later releases must go on reading all of it.
 const (
-	lockFile       = "lock"
-	etcdDir        = "etcd"
-	socketDir      = "run"
-	tokenFile      = "token"
-	servingFile    = "serving.pem" // the certificates and the key, in one file so that they change together
+	lockFile  = "lock"
+	etcdDir   = "etcd"
+	socketDir = "run"
+	tokenFile = "token"
+	// servingFile holds both the certificates and the key, so that they change together.
+	servingFile    = "serving.pem"
 	caFile         = "ca.crt"
 	kubeconfigFile = "kubeconfig"
 )
@@ -75,23 +76,34 @@ func (d *dataDir) private(name string) (string, error) {
 func (d *dataDir) socket() (address url.URL, remove func(), err error) {
 	const name = "etcd.sock"
 	var dir string
-	if path := filepath.Join(d.file(socketDir), name); len(path) <= maxSocketPath && (&url.URL{Path: path}).EscapedPath() == path {
+	if fitsSocketURL(filepath.Join(d.file(socketDir), name)) {
 		dir, err = d.private(socketDir)
 	} else {
 		dir, err = os.MkdirTemp("", "freshet")
 	}
 	path := filepath.Join(dir, name)
-	return url.URL{Scheme: "unix", Path: path}, func() { _, _ = os.Remove(path), os.Remove(dir) }, err
+	remove = func() {
+		_ = os.Remove(path)
+		_ = os.Remove(dir)
+	}
+	return url.URL{Scheme: "unix", Path: path}, remove, err
+}
+
+// fitsSocketURL reports whether a path is short enough for a socket, and needs no escaping in a URL.
+func fitsSocketURL(path string) bool {
+	address := url.URL{Path: path}
+	return len(path) <= maxSocketPath && address.EscapedPath() == path
 }
 
 // write replaces a file in one step, so that a crash leaves the old or the new.
 func (d *dataDir) write(name string, data []byte) error {
-	f, err := os.CreateTemp(d.path, name+".*") // mode 0600
+	f, err := os.CreateTemp(d.path, name+".*") // Only the owner can read it.
 	if err != nil {
 		return err
 	}
 	_, err = f.Write(data)
-	if err = errors.Join(err, f.Sync(), f.Close()); err == nil {
+	err = errors.Join(err, f.Sync(), f.Close())
+	if err == nil {
 		err = os.Rename(f.Name(), d.file(name))
 	}
 	if err != nil {
@@ -102,8 +114,9 @@ func (d *dataDir) write(name string, data []byte) error {
 
 // credentials outlast a restart, so that clients need no new kubeconfig.
 type credentials struct {
-	token   string
-	serving []byte // PEM: the certificates, then the key
+	token string
+	// serving holds the certificates and then the key, in PEM.
+	serving []byte
 	ca      []byte
 }
 
@@ -112,14 +125,16 @@ func (d *dataDir) credentials(host string) (c credentials, err error) {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return c, err
 	}
-	if c.token = strings.TrimSpace(string(token)); c.token == "" {
+	c.token = strings.TrimSpace(string(token))
+	if c.token == "" {
 		c.token = rand.Text()
 		if err := d.write(tokenFile, []byte(c.token+"\n")); err != nil {
 			return c, err
 		}
 	}
 
-	if c.serving, err = os.ReadFile(d.file(servingFile)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	c.serving, err = os.ReadFile(d.file(servingFile))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return c, err
 	}
 	if !serves(c.serving, host) {
@@ -140,7 +155,8 @@ func (d *dataDir) credentials(host string) (c credentials, err error) {
 	if err != nil {
 		return c, err
 	}
-	if c.ca, err = certutil.EncodeCertificates(chain[len(chain)-1]); err != nil {
+	c.ca, err = certutil.EncodeCertificates(chain[len(chain)-1])
+	if err != nil {
 		return c, err
 	}
 	return c, d.write(caFile, c.ca)

@@ -67,7 +67,8 @@ func reach(ctx context.Context, transport storagebackend.TransportConfig) error 
 	defer func() { _ = client.Close() }()
 	attempt, cancel := context.WithTimeout(ctx, reachTimeout)
 	defer cancel()
-	if _, err = client.KV.Get(attempt, "health"); err == nil {
+	_, err = client.KV.Get(attempt, "health")
+	if err == nil {
 		return nil
 	}
 	// A read only times out. Asking an endpoint tells why.

@@ -51,7 +51,8 @@ func Run(ctx context.Context, opts Options) error {
 	var etcdStopped <-chan struct{}
 	if len(opts.Etcd.ServerList) == 0 {
 		var stop func()
-		if opts.Etcd.ServerList, etcdStopped, stop, err = embed(dir); err != nil {
+		opts.Etcd.ServerList, etcdStopped, stop, err = embed(dir)
+		if err != nil {
 			return fmt.Errorf("starting the embedded etcd in %s: %w", dir.file(etcdDir), err)
 		}
 		defer stop()
@@ -68,7 +69,8 @@ func Run(ctx context.Context, opts Options) error {
 	}
 
 	// The server takes a cancellation during its start for a fatal error, so it
-	// gets one only once it is ready. Before that it has promised nothing.
+	// gets one only once it is ready. Until then no client has been told of it,
+	// so Run may return without stopping it.
 	serving, shutDown := context.WithCancel(context.Background())
 	done := make(chan error, 1)
 	go func() { done <- server.PrepareRun().RunWithContext(serving) }()
@@ -84,11 +86,13 @@ func Run(ctx context.Context, opts Options) error {
 	for {
 		select {
 		case err := <-ready:
-			if started = err == nil; errors.Is(err, context.Canceled) {
+			if errors.Is(err, context.Canceled) {
 				return nil
-			} else if err != nil {
+			}
+			if err != nil {
 				return err
 			}
+			started = true
 			address := "https://" + net.JoinHostPort(host, strconv.Itoa(listener.Addr().(*net.TCPAddr).Port))
 			if err := announce(opts.Out, dir, address, creds); err != nil {
 				return err
@@ -112,7 +116,8 @@ func listen(address string) (net.Listener, string, error) {
 		return nil, "", fmt.Errorf("--listen %q is not HOST:PORT", address)
 	}
 	if host == "" {
-		host = "127.0.0.1" // every interface must be asked for by name
+		// To listen on every interface, the user must say so, as with 0.0.0.0.
+		host = "127.0.0.1"
 		address = host + address
 	}
 	listener, err := net.Listen("tcp", address)
@@ -135,10 +140,13 @@ func awaitReady(ctx context.Context, loopback *rest.Config) error {
 		return err
 	}
 	for group.Sleep(ctx, 50*time.Millisecond) {
-		if resp, err := client.Do(req); err == nil {
-			if _ = resp.Body.Close(); resp.StatusCode == http.StatusOK {
-				return nil
-			}
+		resp, err := client.Do(req)
+		if err != nil {
+			continue
+		}
+		_ = resp.Body.Close()
+		if resp.StatusCode == http.StatusOK {
+			return nil
 		}
 	}
 	return ctx.Err()

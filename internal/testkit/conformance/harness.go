@@ -43,7 +43,8 @@ func newSubject(t *testing.T, server string, cached bool) *subject {
 	s := &subject{cached: cached, client: fixture.Client(t, server), original: suite.NewPrefixTransformer([]byte(storedPrefix), false)}
 	s.lists = suite.NewKubernetesRecorder(s.client.Kubernetes)
 	s.reads = suite.NewKVRecorder(s.client.KV, s.lists)
-	s.client.Kubernetes, s.client.KV = s.lists, s.reads
+	s.client.Kubernetes = s.lists
+	s.client.KV = s.reads
 	s.transformer.set(s.original)
 	s.codec.Codec = fixture.Codec
 
@@ -51,12 +52,15 @@ func newSubject(t *testing.T, server string, cached bool) *subject {
 	if !cached {
 		config.Prefix = ""
 	}
-	s.prefix, config.Codec, config.Transformer = config.Prefix, &s.codec, &s.transformer
+	s.prefix = config.Prefix
+	config.Codec = &s.codec
+	config.Transformer = &s.transformer
 	config.LeaseManagerConfig.ReuseDurationSeconds = 1
 	store, err := etcd3.New(s.client, config, etcd3.Resource{Prefix: "/pods/", New: fixture.NewPod})
 	require.NoError(t, err)
 	t.Cleanup(store.Close)
-	if s.Interface = store; cached {
+	s.Interface = store
+	if cached {
 		cache := fixture.CacheConfig(store)
 		cache.ResourcePrefix = "/pods/"
 		s.Interface = fixture.Cache(t, cache)
@@ -76,7 +80,8 @@ func (s *subject) UpdateTransformer(modify suite.TransformerModifier) func() {
 }
 
 func (s *subject) failTransformer(fail bool) {
-	if s.transformer.set(s.original); fail {
+	s.transformer.set(s.original)
+	if fail {
 		s.transformer.set(suite.NewPrefixTransformer([]byte("another"), false))
 	}
 }
@@ -85,7 +90,8 @@ func (s *subject) touch(_ context.Context, t *testing.T) int64 { return fixture.
 
 func (s *subject) compact(_ context.Context, t *testing.T, resourceVersion string) {
 	if s.cached {
-		// Not to have the compaction overtake the feed, which is another test's subject.
+		// The list waits for the feed, so that the compaction cannot overtake it.
+		// Another test covers that case.
 		fixture.List(t, s, fixture.At(resourceVersion, ""))
 	}
 	fixture.Compact(t, s.client, fixture.Revision(t, resourceVersion), s)
@@ -105,7 +111,7 @@ func (s *subject) checkStored(ctx context.Context, t *testing.T, key string) {
 // checkCalls checks that an uncached list decodes no more than it must, and doubles its pages.
 func (s *subject) checkCalls() suite.CallsValidation {
 	if s.cached {
-		return nil // the feed decodes too
+		return nil // The feed also decodes, which would spoil the count.
 	}
 	return func(t *testing.T, page, objects uint64) {
 		require.Equal(t, objects, s.original.GetReadsAndReset(), "objects decoded")
