@@ -24,7 +24,9 @@ func draw(bars []bar) []byte {
 			origin+power*decade, top-4, height-8, top-10, math.Pow10(power))
 	}
 	for i, b := range bars {
-		y, length, color := top+i*row, decade*math.Log10(b.ratio), "#2a7ab0"
+		y := top + i*row
+		length := decade * math.Log10(b.ratio)
+		color := "#2a7ab0"
 		if b.ratio < 1 {
 			color = "#c0504d"
 		}

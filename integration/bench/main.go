@@ -66,7 +66,6 @@ var jobs = []job{
 type runner struct {
 	dir      string
 	count    int
-	wanted   *regexp.Regexp
 	layers   []string
 	profiles string
 }
@@ -87,25 +86,31 @@ func main() {
 	var err error
 	if *results != "" {
 		err = summarize(*results, *chart)
-	} else if r.wanted, err = regexp.Compile(*pattern); err == nil {
+	} else {
 		r.layers = strings.Split(*layers, ",")
-		err = r.run(ctx, strings.Split(*versions, ","))
+		err = r.run(ctx, *pattern, strings.Split(*versions, ","))
 	}
-	if stop(); err != nil {
+	stop()
+	if err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
 		os.Exit(1)
 	}
 }
 
-func (r *runner) run(ctx context.Context, versions []string) (err error) {
-	selected := slices.DeleteFunc(slices.Clone(jobs), func(j job) bool { return !r.wanted.MatchString(j.scenario + "/" + j.data.String()) })
+func (r *runner) run(ctx context.Context, pattern string, versions []string) error {
+	wanted, err := regexp.Compile(pattern)
+	if err != nil {
+		return err
+	}
+	selected := slices.DeleteFunc(slices.Clone(jobs), func(j job) bool { return !wanted.MatchString(j.scenario + "/" + j.data.String()) })
 	if len(selected) == 0 || r.count < 1 {
 		return errors.New("-run and -count leave nothing to run")
 	}
 	if i := slices.IndexFunc(r.layers, func(l string) bool { return !slices.Contains(everyLayer, l) }); i >= 0 {
 		return fmt.Errorf("-storage: %q is not one of %v", r.layers[i], everyLayer)
 	}
-	if r.dir, err = os.MkdirTemp("", "freshet-bench"); err != nil {
+	r.dir, err = os.MkdirTemp("", "freshet-bench")
+	if err != nil {
 		return err
 	}
 	defer func() { _ = os.RemoveAll(r.dir) }()
@@ -127,11 +132,16 @@ func (r *runner) run(ctx context.Context, versions []string) (err error) {
 func (r *runner) build(ctx context.Context) error {
 	compile := func(name string, env []string, flags ...string) error {
 		cmd := exec.CommandContext(ctx, "go", slices.Concat([]string{"build", "-o", filepath.Join(r.dir, name)}, flags, []string{"./bench/subject"})...)
-		cmd.Dir, cmd.Env, cmd.Stderr = rig.Path("integration"), append(os.Environ(), env...), os.Stderr
+		cmd.Dir = rig.Path("integration")
+		cmd.Env = append(os.Environ(), env...)
+		cmd.Stderr = os.Stderr
 		return cmd.Run()
 	}
-	if err := compile(v037, nil); err != nil || !slices.Contains(r.layers, v038) {
+	if err := compile(v037, nil); err != nil {
 		return err
+	}
+	if !slices.Contains(r.layers, v038) {
+		return nil
 	}
 	return compile(v038, []string{"GOTOOLCHAIN=go1.27.3"}, "-modfile=bench/v0.38.mod", "-tags=peer")
 }
@@ -168,9 +178,11 @@ func (r *runner) runJob(ctx context.Context, version string, j job) error {
 }
 
 func (r *runner) subject(ctx context.Context, etcd *rig.Member, layer string, j job) error {
-	binary, storage := layer, "upstream"
+	binary := layer
+	storage := "upstream"
 	if layer == freshet {
-		binary, storage = v037, freshet
+		binary = v037
+		storage = freshet
 	}
 	args := []string{"-etcd", etcd.URL, "-storage", storage, "-kind", j.data.kind, "-size", fmt.Sprint(j.data.size)}
 	if r.profiles != "" {

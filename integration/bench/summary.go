@@ -62,12 +62,14 @@ func (s samples) String() string {
 	if len(s.values) == 0 {
 		return "-"
 	}
-	value, units := s.median(), []string{"B", "KB", "MB"}
+	value := s.median()
+	units := []string{"B", "KB", "MB"}
 	if strings.HasSuffix(s.unit, "ns/op") {
 		units = []string{"ns", "µs", "ms", "s"}
 	}
-	for ; value >= 1000 && len(units) > 1; units = units[1:] {
+	for value >= 1000 && len(units) > 1 {
 		value /= 1000
+		units = units[1:]
 	}
 	return round(value) + " " + units[0]
 }
@@ -103,13 +105,17 @@ func summarize(path, chart string) error {
 	var bars []bar
 	fmt.Printf("| Scenario | Freshet | %s | %s | Ratio | Target |\n|---|--:|--:|--:|--:|--:|\n", v037, v038)
 	for _, f := range figures {
-		ours, older, newer := r.of(f.name, rig.New, freshet), r.of(f.name, rig.New, v037), r.of(f.name, rig.New, v038)
-		ratio, target := min(older.median(), newer.median())/ours.median(), "-"
+		ours := r.of(f.name, rig.New, freshet)
+		older := r.of(f.name, rig.New, v037)
+		newer := r.of(f.name, rig.New, v038)
+		ratio := min(older.median(), newer.median()) / ours.median()
+		target := "-"
 		if len(ours.values) == 0 || math.IsInf(ratio, 0) {
 			continue
 		}
 		if f.target > 0 {
-			target, bars = fmt.Sprint(f.target), append(bars, bar{f.title, ratio})
+			target = fmt.Sprint(f.target)
+			bars = append(bars, bar{f.title, ratio})
 		}
 		if ratio < f.target {
 			target += ", missed"

@@ -31,7 +31,8 @@ type roundTripper func(*http.Request) (*http.Response, error)
 func (f roundTripper) RoundTrip(req *http.Request) (*http.Response, error) { return f(req) }
 
 func record(config *rest.Config, resource schema.GroupVersionResource) (*rest.Config, *requests) {
-	config, r := rest.CopyConfig(config), &requests{}
+	config = rest.CopyConfig(config)
+	r := &requests{}
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
 		return roundTripper(func(req *http.Request) (*http.Response, error) {
 			if req.URL.Path == "/apis/"+resource.GroupVersion().String()+"/"+resource.Resource {
@@ -80,7 +81,7 @@ func onBothEtcds(t *testing.T, test func(t *testing.T, server *rig.Server, reads
 			server := rig.Serve(t, t.TempDir(), "--etcd-servers", etcd.URL)
 			widgets := server.InstallWidgets(t)
 			rig.Create(t, widgets, "a", "b")
-			fixture.Touch(t, fixture.Client(t, etcd.URL)) // which the cache cannot know without asking
+			fixture.Touch(t, fixture.Client(t, etcd.URL)) // The cache must ask etcd to learn of this revision.
 			test(t, server, reads)
 			require.Equal(t, version == rig.New, etcd.ProgressRequests(t) > 0, "whether etcd got a progress request")
 		})

@@ -25,7 +25,9 @@ func TestProbe(t *testing.T) {
 			require.Equal(t, want.WatchList, p.Wait() == 0, p.Stderr.String())
 			var report probe.Report
 			require.NoError(t, json.Unmarshal([]byte(p.Stdout.String()), &report))
-			want.Endpoint, want.Version, want.ProgressMillis = etcd.URL, version, report.Endpoints[0].ProgressMillis
+			want.Endpoint = etcd.URL
+			want.Version = version
+			want.ProgressMillis = report.Endpoints[0].ProgressMillis
 			require.Equal(t, []probe.Endpoint{want}, report.Endpoints)
 			require.Equal(t, want.WatchList, want.ProgressMillis > 0)
 			require.Equal(t, want.WatchList, etcd.ProgressRequests(t) > 0)
@@ -35,7 +37,8 @@ func TestProbe(t *testing.T) {
 }
 
 func TestProbeTable(t *testing.T) {
-	etcd, old := rig.Etcd(t, rig.New), rig.Etcd(t, rig.Old)
+	etcd := rig.Etcd(t, rig.New)
+	old := rig.Etcd(t, rig.Old)
 	down := fixture.NewProxy(t, etcd.URL)
 	down.Cut()
 	p := rig.Run(t, rig.Command(t, "cmd/freshet"), "probe", "--timeout=3s", "--etcd-servers", etcd.URL+","+old.URL+","+down.URL)

@@ -63,7 +63,8 @@ func TestOnlyTheOwnerGetsIn(t *testing.T) {
 		require.NoError(t, err)
 		require.Equal(t, want, info.Mode().Perm(), name)
 	}
-	anonymous, wrong := rest.AnonymousClientConfig(server.Config), rest.CopyConfig(server.Config)
+	anonymous := rest.AnonymousClientConfig(server.Config)
+	wrong := rest.CopyConfig(server.Config)
 	wrong.BearerToken += "x"
 	for _, path := range []string{"/apis", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", "/metrics", "/openapi/v3"} {
 		for config, want := range map[*rest.Config]int{anonymous: http.StatusUnauthorized, wrong: http.StatusUnauthorized, server.Config: http.StatusOK} {

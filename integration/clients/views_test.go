@@ -21,7 +21,8 @@ import (
 )
 
 func TestClientsSyncWithEachKindOfView(t *testing.T) {
-	fleet, gv := rig.StartFleet(t), schema.GroupVersion{Group: "fleet.example.com", Version: "v1"}
+	fleet := rig.StartFleet(t)
+	gv := schema.GroupVersion{Group: "fleet.example.com", Version: "v1"}
 	var existing []string
 	add := func(t *testing.T) {
 		name := fmt.Sprint("n", len(existing))

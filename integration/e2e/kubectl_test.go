@@ -62,7 +62,8 @@ func onEachEtcd(t *testing.T, test func(t *testing.T, flags ...string)) {
 }
 
 func TestKubectl(t *testing.T) {
-	crd, widgets := rig.Path("testdata", "crd.yaml"), rig.Path("testdata", "widgets.yaml")
+	crd := rig.Path("testdata", "crd.yaml")
+	widgets := rig.Path("testdata", "widgets.yaml")
 	onEachEtcd(t, func(t *testing.T, flags ...string) {
 		dir := t.TempDir()
 		k := newKubectl(t, rig.Serve(t, dir, flags...))

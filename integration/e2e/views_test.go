@@ -24,7 +24,7 @@ func TestKubectlOnViews(t *testing.T) {
 	require.Empty(t, k.names("devices"), "no poll has it")
 	waiting := k.start("wait", "--for=delete", "device/probe", "-v=6")
 	awaitOutput(t, waiting, &waiting.Stderr, "watch=true")
-	time.Sleep(3 * time.Second) // three polls that lack it
+	time.Sleep(3 * time.Second) // This spans three polls of an export that lacks the device.
 	require.False(t, waiting.Exited(), waiting.Stderr.String())
 	unplug()
 	require.Zero(t, waiting.Wait(), waiting.Stderr.String())

@@ -29,7 +29,8 @@ func onEachVersion(t *testing.T, test func(t *testing.T, etcd *rig.Member)) {
 
 func TestAWatchResumesAfterARestart(t *testing.T) {
 	onEachVersion(t, func(t *testing.T, etcd *rig.Member) {
-		client, in := fixture.Client(t, etcd.URL), open(t, etcd.URL)
+		client := fixture.Client(t, etcd.URL)
+		in := open(t, etcd.URL)
 		first := fixture.Put(t, in, "ns/a", "")
 		fixture.Put(t, in, "ns/b", "")
 		fixture.Put(t, in, "ns/a", "v=2")
@@ -68,7 +69,8 @@ func TestARestoreIsNoticed(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			onEachVersion(t, func(t *testing.T, etcd *rig.Member) {
 				proxy := fixture.NewProxy(t, etcd.URL)
-				in, direct := open(t, proxy.URL), fixture.Client(t, etcd.URL)
+				in := open(t, proxy.URL)
+				direct := fixture.Client(t, etcd.URL)
 				kept := fixture.Put(t, in, "ns/kept", "")
 				etcd.Kill()
 				backup := filepath.Join(t.TempDir(), "backup")
@@ -91,7 +93,8 @@ func TestARestoreIsNoticed(t *testing.T) {
 				}
 				proxy.Mend()
 				fixture.Eventually(t, "the rebuilt cache has answered", func() bool {
-					rebuilt, list := in.metric("freshet_cache_rebuilds_total") > 0, &example.PodList{}
+					rebuilt := in.metric("freshet_cache_rebuilds_total") > 0
+					list := &example.PodList{}
 					if in.GetList(t.Context(), "/pods", fixture.At("", "era!=next"), list) != nil {
 						return false
 					}
@@ -108,9 +111,11 @@ func TestARestoreIsNoticed(t *testing.T) {
 
 func TestADeletionAtTheCompactionIsNeverSilent(t *testing.T) {
 	onEachVersion(t, func(t *testing.T, etcd *rig.Member) {
-		proxy, client := fixture.NewProxy(t, etcd.URL), fixture.Client(t, etcd.URL)
+		proxy := fixture.NewProxy(t, etcd.URL)
+		client := fixture.Client(t, etcd.URL)
 		for i, stall := range []func(){proxy.Stall, proxy.Cut} {
-			in, id := open(t, proxy.URL), fmt.Sprint("ns/p", i)
+			in := open(t, proxy.URL)
+			id := fmt.Sprint("ns/p", i)
 			w := fixture.Watch(t, in, fixture.At("0", ""))
 			fixture.Put(t, in, id, "")
 			fixture.Expect(t, w, "ADDED "+id)
@@ -138,7 +143,8 @@ func TestWatchersOutlastTheirMember(t *testing.T) {
 	deliver := func(victim *rig.Member) {
 		written++
 		spared := members[(slices.Index(members, victim)+1)%len(members)]
-		store, id := fixture.Store(t, fixture.Config(spared.URL)), fmt.Sprint("ns/p", written)
+		store := fixture.Store(t, fixture.Config(spared.URL))
+		id := fmt.Sprint("ns/p", written)
 		defer store.Close()
 		fixture.Eventually(t, "a write is taken", func() bool {
 			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
@@ -175,7 +181,8 @@ func TestWatchersOutlastTheirMember(t *testing.T) {
 // etcd is in another process here, so the heap is the cache's.
 func TestTheHeapFallsBackWhenQuiet(t *testing.T) {
 	etcd := rig.Etcd(t, rig.New, "--unsafe-no-fsync")
-	client, config := fixture.Client(t, etcd.URL), fixture.Config(etcd.URL)
+	client := fixture.Client(t, etcd.URL)
+	config := fixture.Config(etcd.URL)
 	config.EventsHistoryWindow = 5 * time.Second
 	store, _ := fixture.Decorate(t, freshet.Decorator(), config)
 	stalled := fixture.Watch(t, store, fixture.WatchList(""))

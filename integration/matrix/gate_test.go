@@ -22,13 +22,15 @@ func TestMain(m *testing.M) { fixture.Main(m) }
 // instance is one apiserver's storage of pods.
 type instance struct {
 	apistorage.Interface
-	t       *testing.T
-	name    string // labels its metrics
+	t *testing.T
+	// name is the resource label of this instance's metrics.
+	name    string
 	destroy func()
 }
 
 func open(t *testing.T, servers ...string) *instance {
-	in, config := &instance{t: t, name: fixture.Unique(t)}, fixture.Config(servers...)
+	in := &instance{t: t, name: fixture.Unique(t)}
+	config := fixture.Config(servers...)
 	config.GroupResource.Resource = in.name
 	in.Interface, in.destroy = fixture.Decorate(t, freshet.Decorator(), config)
 	fixture.Eventually(t, "the capability is known", func() bool { return in.metric("freshet_watch_progress_capability", "state=unknown") == 0 })
@@ -50,8 +52,10 @@ func expectRefusal(t *testing.T, store apistorage.Interface, opts apistorage.Lis
 }
 
 func TestEachStoreIsJudgedByItsOwnEtcd(t *testing.T) {
-	oldEtcd, newEtcd := rig.Etcd(t, rig.Old), rig.Etcd(t, rig.New)
-	onOld, onNew := open(t, oldEtcd.URL), open(t, newEtcd.URL)
+	oldEtcd := rig.Etcd(t, rig.Old)
+	newEtcd := rig.Etcd(t, rig.New)
+	onOld := open(t, oldEtcd.URL)
+	onNew := open(t, newEtcd.URL)
 	for etcd, store := range map[*rig.Member]*instance{oldEtcd: onOld, newEtcd: onNew} {
 		fixture.Put(t, store, "ns/a", "")
 		fixture.Touch(t, fixture.Client(t, etcd.URL))
@@ -68,7 +72,8 @@ func TestGateTable(t *testing.T) {
 	for _, version := range rig.Versions(t) {
 		t.Run(version, func(t *testing.T) {
 			etcd := rig.Etcd(t, version)
-			client, in := fixture.Client(t, etcd.URL), open(t, etcd.URL)
+			client := fixture.Client(t, etcd.URL)
+			in := open(t, etcd.URL)
 			first := fixture.Put(t, in, "ns/a", "")
 
 			// row leaves the cache behind etcd, and checks where the objects came from.
@@ -89,7 +94,8 @@ func TestGateTable(t *testing.T) {
 			row("watch-list", false, func(t *testing.T, current string) {
 				for _, from := range []string{"", "0", first, current} {
 					opts := fixture.WatchList("")
-					if opts.ResourceVersion = from; !supported {
+					opts.ResourceVersion = from
+					if !supported {
 						expectRefusal(t, in, opts, version)
 						continue
 					}
@@ -125,7 +131,7 @@ func TestGateTable(t *testing.T) {
 				require.Equal(t, current, fixture.List(t, in, fixture.At(current, "")).ResourceVersion)
 			})
 			row("progress requests", false, func(t *testing.T, _ string) {
-				time.Sleep(200 * time.Millisecond) // for the last one to arrive
+				time.Sleep(200 * time.Millisecond) // An earlier request may still be on its way.
 				sent := etcd.ProgressRequests(t)
 				require.Equal(t, supported, sent > 0)
 				fixture.List(t, in, fixture.At("0", ""))
@@ -162,7 +168,8 @@ func switchTo(t *testing.T, member *rig.Member, version string) {
 func TestWatchListFollowsAnUpgradeAndADowngrade(t *testing.T) {
 	t.Parallel()
 	etcd := rig.Etcd(t, rig.Old)
-	client, in := fixture.Client(t, etcd.URL), open(t, etcd.URL)
+	client := fixture.Client(t, etcd.URL)
+	in := open(t, etcd.URL)
 	plain := fixture.Watch(t, in, fixture.At(fixture.Put(t, in, "ns/a", ""), ""))
 	expectRefusal(t, in, fixture.WatchList(""), rig.Old)
 

@@ -71,8 +71,11 @@ func Versions(t testing.TB) []string {
 // EtcdBinary returns the path of a version, and builds it the first time.
 func EtcdBinary(version string) (string, error) {
 	others, err := extra()
-	if path, ok := others[version]; ok || err != nil {
-		return path, err
+	if err != nil {
+		return "", err
+	}
+	if path, ok := others[version]; ok {
+		return path, nil
 	}
 	if !slices.Contains(Pinned, version) {
 		return "", fmt.Errorf("etcd %s is not in the matrix (%s) or in FRESHET_ETCD_BINARIES", version, strings.Join(Pinned, ", "))
@@ -85,7 +88,8 @@ func EtcdBinary(version string) (string, error) {
 	return build(fmt.Sprintf("etcd-%s-%.4x", version, sha256.Sum256(pins)), true, module, "go.etcd.io/etcd/server/v3")
 }
 
-var commands sync.Map // of package to the func that builds it once
+// commands maps a package's directory to the function that builds it once.
+var commands sync.Map
 
 // Command builds a main package of the repository, with the race detector if the caller has it.
 func Command(t testing.TB, dir string) string {

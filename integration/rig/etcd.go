@@ -39,13 +39,14 @@ type Member struct {
 }
 
 // NewMember chooses the addresses of a lone member.
-func NewMember(version, dir string, flags ...string) (m *Member, err error) {
-	m = &Member{Version: version, Dir: dir, Flags: flags, name: filepath.Base(dir)}
+func NewMember(version, dir string, flags ...string) (*Member, error) {
+	m := &Member{Version: version, Dir: dir, Flags: flags, name: filepath.Base(dir)}
 	for _, url := range []*string{&m.URL, &m.listenPeer, &m.metrics} {
-		if *url, err = FreeAddress(); err != nil {
+		address, err := FreeAddress()
+		if err != nil {
 			return nil, err
 		}
-		*url = "http://" + *url
+		*url = "http://" + address
 	}
 	m.Peer = m.listenPeer
 	return m, nil
@@ -136,7 +137,8 @@ func SecureEtcd(t testing.TB, version string) *Member {
 		require.NoError(t, err)
 		return files
 	}
-	server, client := identity(), identity()
+	server := identity()
+	client := identity()
 	m := Planned(t, version, "--client-cert-auth", "--trusted-ca-file", client.CertFile, "--cert-file", server.CertFile, "--key-file", server.KeyFile)
 	m.URL = strings.Replace(m.URL, "http", "https", 1)
 	m.TLS = storagebackend.TransportConfig{TrustedCAFile: server.CertFile, CertFile: client.CertFile, KeyFile: client.KeyFile}
@@ -151,9 +153,11 @@ func Cluster(t testing.TB, versions ...string) []*Member {
 	var peers []string
 	for i, version := range versions {
 		m := Planned(t, version)
-		m.name, m.peers = fmt.Sprint("member", i), fixture.NewProxy(t, m.listenPeer)
+		m.name = fmt.Sprint("member", i)
+		m.peers = fixture.NewProxy(t, m.listenPeer)
 		m.Peer = m.peers.URL
-		members, peers = append(members, m), append(peers, m.name+"="+m.Peer)
+		members = append(members, m)
+		peers = append(peers, m.name+"="+m.Peer)
 	}
 	for _, m := range members {
 		m.Flags = []string{"--initial-cluster", strings.Join(peers, ","), "--heartbeat-interval=50", "--election-timeout=500"}
@@ -195,7 +199,8 @@ func (m *Member) Metric(t testing.TB, name, labels string) (sum float64) {
 	defer func() { _ = resp.Body.Close() }()
 	for lines := bufio.NewScanner(resp.Body); lines.Scan(); {
 		series, text, _ := strings.Cut(lines.Text(), " ")
-		if family, _, _ := strings.Cut(series, "{"); family == name && strings.Contains(series, labels) {
+		family, _, _ := strings.Cut(series, "{")
+		if family == name && strings.Contains(series, labels) {
 			value, err := strconv.ParseFloat(text, 64)
 			require.NoError(t, err)
 			sum += value

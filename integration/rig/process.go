@@ -43,13 +43,14 @@ func (o *Output) String() string {
 // Spawn starts a command. The caller must Kill it.
 func Spawn(cmd *exec.Cmd) (*Process, error) {
 	p := &Process{cmd: cmd, done: make(chan struct{})}
-	cmd.Stdout, cmd.Stderr = &p.Stdout, &p.Stderr
+	cmd.Stdout = &p.Stdout
+	cmd.Stderr = &p.Stderr
 	if err := cmd.Start(); err != nil {
 		return nil, err
 	}
 	go func() {
 		defer close(p.done)
-		_ = cmd.Wait() // the exit code tells
+		_ = cmd.Wait() // A failure shows in the exit code.
 	}()
 	return p, nil
 }
@@ -100,7 +101,8 @@ var usedPorts sync.Map
 func FreeAddress() (string, error) {
 	for range 100 {
 		address := fmt.Sprintf("127.0.0.1:%d", 12000+rand.N(20000))
-		if _, used := usedPorts.LoadOrStore(address, true); used {
+		_, used := usedPorts.LoadOrStore(address, true)
+		if used {
 			continue
 		}
 		if listener, err := net.Listen("tcp", address); err == nil {

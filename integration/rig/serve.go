@@ -63,7 +63,8 @@ func Connect(p *Process, dir string) (s *Server, err error) {
 		return nil, err
 	}
 	s = &Server{Process: p, Kubeconfig: filepath.Join(dir, "kubeconfig")}
-	if s.Config, err = clientcmd.BuildConfigFromFlags("", s.Kubeconfig); err != nil {
+	s.Config, err = clientcmd.BuildConfigFromFlags("", s.Kubeconfig)
+	if err != nil {
 		return nil, err
 	}
 	s.Config.QPS = -1

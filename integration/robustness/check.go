@@ -65,10 +65,10 @@ func (h History) linearizable() error {
 			Init: func() any { return h.Truth.Base[key].Value },
 			Step: func(state, input, _ any) (bool, any) {
 				op := input.(Operation)
-				if possible := op.Failed || op.Saw == state; op.Verb != Get {
-					return possible, op.Wrote
+				if op.Verb == Get {
+					return op.Saw == state, state
 				}
-				return op.Saw == state, state
+				return op.Failed || op.Saw == state, op.Wrote
 			},
 		}
 		if result := porcupine.CheckOperationsTimeout(register, byKey[key], time.Minute); result != porcupine.Ok {
@@ -116,7 +116,8 @@ func (c comparison) atomic() error {
 	}
 	for _, e := range c.got {
 		// A client may stop reading wherever it likes.
-		if stopped := !c.Closed && e.Revision == c.got[len(c.got)-1].Revision; missing[e.Revision] > 0 && !stopped {
+		stopped := !c.Closed && e.Revision == c.got[len(c.got)-1].Revision
+		if missing[e.Revision] > 0 && !stopped {
 			return fmt.Errorf("%w: revision %d lacks %d events", ErrAtomic, e.Revision, missing[e.Revision])
 		}
 	}
@@ -140,7 +141,8 @@ func (c comparison) resumable() error {
 	if len(c.got) > 0 && (len(c.owed) == 0 || c.got[0] != c.owed[0]) {
 		return fmt.Errorf("%w: it starts with %v", ErrResumable, c.got[0])
 	}
-	if position := c.Position(); c.Expired && position >= c.Compacted {
+	position := c.Position()
+	if c.Expired && position >= c.Compacted {
 		return fmt.Errorf("%w: 410 at %d, with a compaction at %d", ErrResumable, position, c.Compacted)
 	}
 	return nil

@@ -10,7 +10,10 @@ import (
 
 // sound returns a history without a fault. Revision 5 deletes two keys.
 func sound() History {
-	a1, b1, a2, c1 := Object{"a", "a1", "red", 2}, Object{"b", "b1", "red", 3}, Object{"a", "a2", "red", 4}, Object{"c", "c1", "red", 6}
+	a1 := Object{"a", "a1", "red", 2}
+	b1 := Object{"b", "b1", "red", 3}
+	a2 := Object{"a", "a2", "red", 4}
+	c1 := Object{"c", "c1", "red", 6}
 	return History{
 		Truth: Truth{Changes: []Change{{2, Object{}, a1}, {3, Object{}, b1}, {4, a1, a2}, {5, a2, Object{}}, {5, b1, Object{}}, {6, Object{}, c1}}},
 		Operations: []Operation{

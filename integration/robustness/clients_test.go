@@ -28,9 +28,11 @@ const (
 type round struct {
 	*world
 	namespace string
-	first     int64 // the truth covers what comes after this revision
-	began     time.Time
-	seen      atomic.Int64 // the newest revision that any call has returned
+	// first is the revision at which the round starts. The truth covers what comes after it.
+	first int64
+	began time.Time
+	// seen is the newest revision that any call has returned.
+	seen atomic.Int64
 
 	mu sync.Mutex
 	History
@@ -93,7 +95,8 @@ func (c client) operate() {
 	op := Operation{Verb: pick(c.Rand, Get, Put, Put, Put, Delete), Key: fmt.Sprint(c.namespace, "/p", c.IntN(keys)), Call: c.now()}
 	out := &example.Pod{}
 	var err error
-	switch key := "/pods/" + op.Key; op.Verb {
+	key := "/pods/" + op.Key
+	switch op.Verb {
 	case Get:
 		err = c.store().Get(ctx, key, apistorage.GetOptions{}, out)
 		op.Saw = objectOf(out).Value
@@ -108,8 +111,10 @@ func (c client) operate() {
 			return fixture.Pod(op.Key, podLabels), nil
 		}), nil)
 	}
-	op.Return, op.Failed = c.now(), err != nil && !apistorage.IsNotFound(err)
-	if c.saw(objectOf(out).Revision); !op.Failed || op.Verb != Get {
+	op.Return = c.now()
+	op.Failed = err != nil && !apistorage.IsNotFound(err)
+	c.saw(objectOf(out).Revision)
+	if !op.Failed || op.Verb != Get {
 		c.record(func() { c.Operations = append(c.Operations, op) })
 	}
 }
@@ -123,9 +128,11 @@ func (c client) list() {
 	match := pick(c.Rand, "", "", metav1.ResourceVersionMatchNotOlderThan, metav1.ResourceVersionMatchExact)
 	if match != "" {
 		l.AtLeast = c.earlier()
-		opts.ResourceVersion, opts.ResourceVersionMatch = fmt.Sprint(l.AtLeast), match
+		opts.ResourceVersion = fmt.Sprint(l.AtLeast)
+		opts.ResourceVersionMatch = match
 	}
-	for opts.Predicate.Limit = pick[int64](c.Rand, 0, 0, 4); l.Revision == 0 || opts.Predicate.Continue != ""; {
+	opts.Predicate.Limit = pick[int64](c.Rand, 0, 0, 4)
+	for l.Revision == 0 || opts.Predicate.Continue != "" {
 		page := &example.PodList{}
 		if c.store().GetList(ctx, "/pods", opts, page) != nil {
 			return
@@ -136,7 +143,9 @@ func (c client) list() {
 		for i := range page.Items {
 			l.Items = append(l.Items, objectOf(&page.Items[i]))
 		}
-		opts.ResourceVersion, opts.ResourceVersionMatch, opts.Predicate.Continue = "", "", page.Continue
+		opts.ResourceVersion = ""
+		opts.ResourceVersionMatch = ""
+		opts.Predicate.Continue = page.Continue
 	}
 	if match == metav1.ResourceVersionMatchExact && l.Revision != l.AtLeast {
 		c.t.Errorf("a list at exactly %d is at %d", l.AtLeast, l.Revision)
@@ -150,45 +159,55 @@ func (c client) watch(selector Selector, from int64) Watch {
 	// The deadline brings a bookmark, halfway.
 	ctx, cancel := context.WithTimeout(context.Background(), time.Duration(200+c.IntN(1500))*time.Millisecond)
 	defer cancel()
-	initial, w, opts := List{Selector: selector, AtLeast: c.seen.Load()}, Watch{Selector: selector, From: from}, fixture.WatchList(selector.String())
+	initial := List{Selector: selector, AtLeast: c.seen.Load()}
+	w := Watch{Selector: selector, From: from}
+	opts := fixture.WatchList(selector.String())
 	if from != 0 {
-		opts.ResourceVersion, opts.ResourceVersionMatch, opts.SendInitialEvents = fmt.Sprint(from), "", nil
+		opts.ResourceVersion = fmt.Sprint(from)
+		opts.ResourceVersionMatch = ""
+		opts.SendInitialEvents = nil
 	}
 	stream, err := c.store().Watch(ctx, "/pods", opts)
 	if err != nil {
 		return w
 	}
-	time.Sleep(pick(c.Rand, 0, 0, 0, 500*time.Millisecond)) // a slow client
+	time.Sleep(pick(c.Rand, 0, 0, 0, 500*time.Millisecond)) // Some clients are slow.
 	warned := false
 	for event := range stream.ResultChan() {
 		if status, failed := event.Object.(*metav1.Status); failed {
 			// A store that is closed inside a revision says so, and that ends the client's claim to resume.
 			warned = strings.Contains(status.Message, "closed") || strings.Contains(status.Message, "context canceled")
-			w.Expired, w.Compacted = status.Code == http.StatusGone && !warned, c.compacted.Load()
+			w.Expired = status.Code == http.StatusGone && !warned
+			w.Compacted = c.compacted.Load()
 			continue
 		}
-		switch e := (Event{event.Type, objectOf(event.Object)}); {
+		e := Event{event.Type, objectOf(event.Object)}
+		switch {
 		case w.From != 0:
 			w.Events = append(w.Events, e)
 		case e.Type == watch.Added:
 			initial.Items = append(initial.Items, e.Object)
 		default:
-			initial.Revision, w.From = e.Revision, e.Revision
+			initial.Revision = e.Revision
+			w.From = e.Revision
 			c.record(func() { c.Lists = append(c.Lists, initial) })
 		}
 	}
-	if w.Closed = ctx.Err() == nil && !warned; w.From != 0 {
+	w.Closed = ctx.Err() == nil && !warned
+	if w.From != 0 {
 		c.record(func() { c.Watches = append(c.Watches, w) })
 	}
 	return w
 }
 
-// follow watches and resumes until it has seen the revision that end gives, once it gives one.
+// follow watches and resumes until it has seen the revision in end, which is zero until the round ends.
 func (c client) follow(end *atomic.Int64) {
-	selector, from := c.selector(), int64(0)
+	selector := c.selector()
+	from := int64(0)
 	for deadline := time.Now().Add(roundLength + 2*fixture.Patience); time.Now().Before(deadline); time.Sleep(5 * time.Millisecond) {
 		w := c.watch(selector, from)
-		switch from = w.Position(); {
+		from = w.Position()
+		switch {
 		case end.Load() != 0 && from >= end.Load():
 			return
 		case w.Expired:

@@ -68,15 +68,18 @@ func (w *world) insist(what string, call func(context.Context) error) {
 	})
 }
 
-// compact passes watchers, but no cache: so any rebuild is a needless one.
+// compact may overtake watchers, but waits for each cache, so that no cache has a reason to rebuild.
 func (c client) compact() {
 	revision := c.seen.Load()
 	c.awaitTruth(revision)
 	for i := range c.instances {
 		c.insist("a cache has the revision", func(ctx context.Context) error {
 			list := &example.PodList{}
-			if err := c.instances[i].Load().GetList(ctx, "/pods", fixture.At("0", ""), list); err != nil || fixture.Revision(c.t, list.ResourceVersion) >= revision {
+			if err := c.instances[i].Load().GetList(ctx, "/pods", fixture.At("0", ""), list); err != nil {
 				return err
+			}
+			if fixture.Revision(c.t, list.ResourceVersion) >= revision {
+				return nil
 			}
 			return errors.Join(errors.New("it is behind"), c.instances[i].Load().RequestWatchProgress(ctx))
 		})

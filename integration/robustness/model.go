@@ -65,7 +65,9 @@ type Event struct {
 // After returns the events that a watch from a revision is owed.
 func (t Truth) After(revision int64, s Selector) (events []Event) {
 	for _, c := range t.Changes {
-		switch was, is := s.matches(c.Old), s.matches(c.New); {
+		was := s.matches(c.Old)
+		is := s.matches(c.New)
+		switch {
 		case c.Revision <= revision:
 		case was && is:
 			events = append(events, Event{watch.Modified, c.New})

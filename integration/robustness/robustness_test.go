@@ -47,9 +47,10 @@ type instance struct {
 
 // world is two instances on a three-member etcd, each through proxies of its own.
 type world struct {
-	t         *testing.T
-	members   []*rig.Member
-	etcd      *kubernetes.Client // no proxy, and no Freshet
+	t       *testing.T
+	members []*rig.Member
+	// etcd reaches the members directly, with no proxy or Freshet in between.
+	etcd      *kubernetes.Client
 	proxies   [2][]*fixture.Proxy
 	instances [2]atomic.Pointer[instance]
 	compacted atomic.Int64
@@ -64,7 +65,7 @@ func (w *world) start(i int) {
 	for _, p := range w.proxies[i] {
 		config.Transport.ServerList = append(config.Transport.ServerList, p.URL)
 	}
-	// A short history sends watchers and pages to etcd's.
+	// A short history sends watchers and pages to etcd's history.
 	config.EventsHistoryWindow = 3 * time.Second
 	store, destroy, err := freshet.Decorator(freshet.WithHistoryBytes(400_000))(config, "/pods", fixture.Key, fixture.NewPod, fixture.NewPodList, fixture.Attrs, nil, nil)
 	require.NoError(w.t, err)
@@ -80,14 +81,16 @@ func (w *world) observe(ctx context.Context) {
 			for _, event := range resp.Events {
 				key := strings.TrimPrefix(string(event.Kv.Key), prefix)
 				change := Change{Revision: event.Kv.ModRevision, Old: state[key]}
-				if delete(state, key); event.Type == clientv3.EventTypePut {
+				delete(state, key)
+				if event.Type == clientv3.EventTypePut {
 					pod, err := runtime.Decode(fixture.Codec, event.Kv.Value)
 					assert.NoError(w.t, err)
 					change.New = objectOf(pod)
 					change.New.Revision = change.Revision
 					state[key] = change.New
 				}
-				w.truth.Changes, w.truthAt = append(w.truth.Changes, change), change.Revision
+				w.truth.Changes = append(w.truth.Changes, change)
+				w.truthAt = change.Revision
 			}
 			w.truthMu.Unlock()
 		}
@@ -128,7 +131,13 @@ func (w *world) play(number int, random *rand.Rand) History {
 	ctx, stop := context.WithCancel(context.Background())
 	var busy, watching sync.WaitGroup
 	var end atomic.Int64
-	defer func() { stop(); busy.Wait(); end.Store(1); watching.Wait() }()
+	defer func() {
+		stop()
+		busy.Wait()
+		// Every watcher is past revision 1, so this ends them if the round fails early.
+		end.Store(1)
+		watching.Wait()
+	}()
 	for _, act := range []func(client){client.operate, client.operate, client.operate, client.operate, client.list, client.list} {
 		c := newClient()
 		busy.Go(func() {
@@ -142,7 +151,8 @@ func (w *world) play(number int, random *rand.Rand) History {
 		watching.Go(func() { c.follow(&end) })
 	}
 
-	nemesis, names := newClient(), slices.Sorted(maps.Keys(faults))
+	nemesis := newClient()
+	names := slices.Sorted(maps.Keys(faults))
 	for _, i := range nemesis.Perm(len(names)) {
 		nemesis.pause()
 		faults[names[i]](nemesis)
@@ -206,7 +216,8 @@ func TestRobustness(t *testing.T) {
 		require.Positive(t, count, what)
 	}
 	if quarter := len(heaps) / 4; quarter > 0 {
-		early, late := slices.Max(heaps[quarter:2*quarter]), slices.Min(heaps[len(heaps)-quarter:])
+		early := slices.Max(heaps[quarter : 2*quarter])
+		late := slices.Min(heaps[len(heaps)-quarter:])
 		require.Less(t, late, early+early/10, "the heap grows")
 	}
 }

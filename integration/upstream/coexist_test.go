@@ -60,7 +60,8 @@ func share(t *testing.T) shared {
 
 func (s shared) config(transformer value.Transformer) *storagebackend.ConfigForResource {
 	config := fixture.Config()
-	config.Transport, config.Transformer = s.etcd.Transport(), transformer
+	config.Transport = s.etcd.Transport()
+	config.Transformer = transformer
 	config.Transport.TracerProvider = fixture.Config().Transport.TracerProvider
 	return config
 }
@@ -82,7 +83,8 @@ func TestEachReadsWhatTheOtherWrote(t *testing.T) {
 	s := share(t)
 	theirs, ours := s.both(s.config(keys(t, 'a')))
 	for _, pair := range [][2]apistorage.Interface{{theirs, ours}, {ours, theirs}} {
-		writer, reader := pair[0], pair[1]
+		writer := pair[0]
+		reader := pair[1]
 		before := fixture.List(t, writer, fixture.At("", "")).ResourceVersion
 		ids := fixture.Names("ns", 7)
 		for _, id := range ids {
@@ -97,10 +99,12 @@ func TestEachReadsWhatTheOtherWrote(t *testing.T) {
 		opts.Predicate.Limit = 2
 		var paged []string
 		for turn := 0; turn == 0 || opts.Predicate.Continue != ""; turn++ {
-			page, other := fixture.List(t, pair[turn%2], opts), fixture.List(t, pair[1-turn%2], opts)
+			page := fixture.List(t, pair[turn%2], opts)
+			other := fixture.List(t, pair[1-turn%2], opts)
 			require.Equal(t, page.Items, other.Items)
 			require.Equal(t, page.RemainingItemCount, other.RemainingItemCount)
-			paged, opts.Predicate.Continue = append(paged, fixture.IDs(page)...), page.Continue
+			paged = append(paged, fixture.IDs(page)...)
+			opts.Predicate.Continue = page.Continue
 		}
 		require.Equal(t, ids, paged)
 

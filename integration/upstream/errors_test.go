@@ -34,7 +34,9 @@ func TestBadInputGetsUpstreamsError(t *testing.T) {
 	type call func(apistorage.Interface) error
 	list := func(key, resourceVersion, token string, match metav1.ResourceVersionMatch) call {
 		opts := fixture.At(resourceVersion, "")
-		opts.Predicate.Continue, opts.Predicate.Limit, opts.ResourceVersionMatch = token, 1, match
+		opts.Predicate.Continue = token
+		opts.Predicate.Limit = 1
+		opts.ResourceVersionMatch = match
 		return func(s apistorage.Interface) error { return s.GetList(ctx, key, opts, &example.PodList{}) }
 	}
 	get := func(key, resourceVersion string) call {

@@ -57,8 +57,12 @@ func (r *response) send(event watch.Event) {
 // is refused, by a list.
 func (e *env) sync(q query, want int) {
 	ctx, key, opts := e.options(q)
-	opts.SendInitialEvents, opts.ResourceVersionMatch, opts.Predicate.AllowWatchBookmarks = new(true), metav1.ResourceVersionMatchNotOlderThan, true
-	w, out, got := must(e.store.Watch(ctx, key, opts)), newResponse(), 0
+	opts.SendInitialEvents = new(true)
+	opts.ResourceVersionMatch = metav1.ResourceVersionMatchNotOlderThan
+	opts.Predicate.AllowWatchBookmarks = true
+	w := must(e.store.Watch(ctx, key, opts))
+	out := newResponse()
+	got := 0
 	defer w.Stop()
 	for event := range w.ResultChan() {
 		if status, ok := event.Object.(*metav1.Status); ok {
@@ -68,7 +72,8 @@ func (e *env) sync(q query, want int) {
 			expect("objects listed", meta.LenList(listed), want)
 			return
 		}
-		if out.send(event); event.Type == watch.Added {
+		out.send(event)
+		if event.Type == watch.Added {
 			got++
 		} else if event.Object.(metav1.Object).GetAnnotations()[metav1.InitialEventsAnnotationKey] == "true" {
 			expect("initial events", got, want)
@@ -80,14 +85,16 @@ func (e *env) sync(q query, want int) {
 
 func (e *env) watch(q query) watch.Interface {
 	ctx, key, opts := e.options(q)
-	opts.ResourceVersionMatch, opts.Predicate.AllowWatchBookmarks = "", true
+	opts.ResourceVersionMatch = ""
+	opts.Predicate.AllowWatchBookmarks = true
 	return must(e.store.Watch(ctx, key, opts))
 }
 
 // follow opens a watch, and returns the function that reads a number of updates
 // from it. Like an informer, that resumes if the server closes the watch.
 func (e *env) follow(q query, want int) func() {
-	w, out := e.watch(q), newResponse()
+	w := e.watch(q)
+	out := newResponse()
 	return func() {
 		for last := uint64(0); want > 0; {
 			event, open := <-w.ResultChan()
@@ -100,7 +107,8 @@ func (e *env) follow(q query, want int) func() {
 			case event.Type == watch.Modified:
 				next := revision(event.Object)
 				expect("revisions grow", next > last, true)
-				last, want = next, want-1
+				last = next
+				want--
 				out.send(event)
 			case event.Type != watch.Bookmark:
 				check(fmt.Errorf("unexpected event after revision %d: %v", last, event))

@@ -40,12 +40,14 @@ func (e *env) client() *clientv3.Client {
 
 // load writes the data set, and reports the mean stored size.
 func (e *env) load() {
-	client, bytes := e.client(), 0
+	client := e.client()
+	bytes := 0
 	var puts []clientv3.Op
 	for i := range e.size {
 		data := must(runtime.Encode(e.kind.codec, e.kind.object(i, e.size)))
 		bytes += len(data)
-		if puts = append(puts, clientv3.OpPut(e.prefix()+e.key(i), string(data))); len(puts) == 100 || i == e.size-1 {
+		puts = append(puts, clientv3.OpPut(e.prefix()+e.key(i), string(data)))
+		if len(puts) == 100 || i == e.size-1 {
 			must(client.Txn(context.Background()).Then(puts...).Commit())
 			puts = nil
 		}
@@ -56,13 +58,16 @@ func (e *env) load() {
 // open builds the store as a registry that declares no index does, and waits until it is ready.
 func (e *env) open() {
 	config := storagebackend.NewDefaultConfig(e.prefix(), e.kind.codec)
-	config.Transport.ServerList, config.Transport.TracerProvider, config.CompactionInterval = []string{e.etcd}, noop.NewTracerProvider(), 0
+	config.Transport.ServerList = []string{e.etcd}
+	config.Transport.TracerProvider = noop.NewTracerProvider()
+	config.CompactionInterval = 0
 	keyOf := func(obj runtime.Object) (string, error) { return storage.NamespaceKeyFunc(e.root()+"/", obj) }
 	nameOf := func(key string) (name, namespace string, err error) {
 		return path.Base(key), path.Base(path.Dir(key)), nil
 	}
-	// By reflection, because v0.38 has one parameter more.
-	decorator, of := reflect.ValueOf(decorators[e.layer]), reflect.ValueOf
+	// The call goes through reflection, because v0.38 has one parameter more.
+	decorator := reflect.ValueOf(decorators[e.layer])
+	of := reflect.ValueOf
 	args := []reflect.Value{of(config.ForResource(schema.GroupResource{Resource: e.kind.name})), of(e.root()), of(keyOf)}
 	if decorator.Type().NumIn() == 9 {
 		args = append(args, of(nameOf))
@@ -71,7 +76,8 @@ func (e *env) open() {
 		of(storage.IndexerFuncs(nil)), of((*cache.Indexers)(nil))))
 	err, _ := results[2].Interface().(error)
 	check(err)
-	for e.store = results[0].Interface().(storage.Interface); e.store.ReadinessCheck() != nil; {
+	e.store = results[0].Interface().(storage.Interface)
+	for e.store.ReadinessCheck() != nil {
 		time.Sleep(time.Millisecond)
 	}
 }
@@ -92,7 +98,8 @@ type query struct {
 }
 
 func (e *env) options(q query) (context.Context, string, storage.ListOptions) {
-	ctx, key := apirequest.WithNamespace(context.Background(), q.namespace), e.root()
+	ctx := apirequest.WithNamespace(context.Background(), q.namespace)
+	key := e.root()
 	opts := storage.ListOptions{ResourceVersion: q.version, Recursive: true, Predicate: storage.SelectionPredicate{
 		Label: must(labels.Parse(q.label)), Field: fields.Everything(), GetAttrs: storage.DefaultNamespaceScopedAttr, Limit: q.limit, Continue: q.token,
 	}}
@@ -106,7 +113,8 @@ func (e *env) options(q query) (context.Context, string, storage.ListOptions) {
 		opts.Predicate.Field = fields.OneTermEqualSelector("metadata.name", q.name)
 	}
 	if q.name != "" && q.namespace != "" {
-		key, opts.Recursive = key+"/"+q.name, false
+		key += "/" + q.name
+		opts.Recursive = false
 	}
 	return ctx, key, opts
 }

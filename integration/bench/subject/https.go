@@ -82,7 +82,8 @@ func serverCPU(s *rig.Server) time.Duration {
 // https times informers, which share the machine with the server.
 func https(e *env) {
 	const informers, updates = 20, 500
-	ctx, dir := context.Background(), must(os.MkdirTemp("", "freshet-https"))
+	ctx := context.Background()
+	dir := must(os.MkdirTemp("", "freshet-https"))
 	defer func() { check(os.RemoveAll(dir)) }()
 	s := e.startServer(dir)
 	defer s.Kill()

@@ -48,7 +48,8 @@ func main() {
 	grpclog.SetLoggerV2(grpclog.NewLoggerV2(io.Discard, io.Discard, io.Discard))
 
 	scenario := scenarios[flag.Arg(0)]
-	if e.kind = kinds[*kind]; scenario == nil || e.kind == nil || decorators[e.layer] == nil {
+	e.kind = kinds[*kind]
+	if scenario == nil || e.kind == nil || decorators[e.layer] == nil {
 		check(errors.New("unknown scenario, kind or storage"))
 	}
 	if *profile != "" {

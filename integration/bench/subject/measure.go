@@ -43,7 +43,7 @@ func cpu(name string, ops int, run func()) {
 // memory returns the live heap and the stacks.
 func memory() (heap, stacks int64) {
 	runtime.GC()
-	runtime.GC() // the first only ages the pools
+	runtime.GC() // A sync.Pool keeps its contents through one collection.
 	var stats runtime.MemStats
 	runtime.ReadMemStats(&stats)
 	return int64(stats.HeapAlloc), int64(stats.StackInuse)

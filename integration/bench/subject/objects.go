@@ -81,7 +81,8 @@ func objectMeta(i, size int, ownerKind string) metav1.ObjectMeta {
 
 // pod is about 1 KB of protobuf.
 func pod(i, size int) runtime.Object {
-	image, ip := fmt.Sprintf("registry.example.com/%s:v1.%d", app(i, size), i%7), fmt.Sprintf("10.%d.%d.%d", i>>16, i>>8&255, i&255)
+	image := fmt.Sprintf("registry.example.com/%s:v1.%d", app(i, size), i%7)
+	ip := fmt.Sprintf("10.%d.%d.%d", i>>16, i>>8&255, i&255)
 	amounts := func(cpu, memory string) corev1.ResourceList {
 		return corev1.ResourceList{corev1.ResourceCPU: resource.MustParse(cpu), corev1.ResourceMemory: resource.MustParse(memory)}
 	}

@@ -114,7 +114,9 @@ func reads(e *env) {
 		total := 0
 		for q := (query{version: version, limit: pageSize}); q.version != "" || q.token != ""; {
 			page := e.list(q)
-			total, q.version, q.token = total+meta.LenList(page), "", page.GetContinue()
+			total += meta.LenList(page)
+			q.version = ""
+			q.token = page.GetContinue()
 		}
 		expect("objects in all pages", total, e.size)
 	})
