@@ -10,19 +10,27 @@ import (
 	"github.com/freshet-io/freshet/internal/base/request"
 )
 
-// base is the value that a compare-and-swap starts from.
+// base is the value that a compare-and-swap starts from. One request owns it.
+//
+// Invariant: unless guessed is set, etcd held data at revision.
 type base struct {
-	store         *Store
-	etcdKey       string
-	like          runtime.Object // has the type to decode to
+	store   *Store
+	etcdKey string
+	// like has the type to decode to.
+	like          runtime.Object
 	mayBeMissing  bool
 	mustBeCorrupt bool
 
-	object   runtime.Object // nil for a corrupt value
-	revision int64          // zero for a missing one
-	data     []byte         // as encoded, before the transformer
-	stale    bool           // the transformer wants it rewritten
-	guessed  bool           // from a seed, and not from etcd
+	// object is nil if the value is corrupt.
+	object runtime.Object
+	// revision is zero if the key is missing.
+	revision int64
+	// data is the encoded object, without the transformer's work.
+	data []byte
+	// stale says that the transformer wants the value rewritten.
+	stale bool
+	// guessed says that the value came from a seed, and not from etcd.
+	guessed bool
 }
 
 // start takes the seed if it is of use, and otherwise reads etcd.
@@ -37,10 +45,13 @@ func (b *base) start(ctx context.Context, seed runtime.Object) error {
 	if err != nil || revision == 0 {
 		return b.read(ctx)
 	}
-	if b.data, err = b.store.encode(seed); err != nil {
+	b.data, err = b.store.encode(seed)
+	if err != nil {
 		return b.read(ctx)
 	}
-	b.object, b.revision, b.guessed = seed, int64(revision), true
+	b.object = seed
+	b.revision = int64(revision)
+	b.guessed = true
 	return request.Versioner.UpdateObject(seed, revision)
 }
 
@@ -65,8 +76,12 @@ func (b *base) read(ctx context.Context) error {
 
 // load takes a value from etcd, or nil for a missing one.
 func (b *base) load(ctx context.Context, kv *mvccpb.KeyValue) (err error) {
-	b.revision, b.data, b.stale, b.guessed = kv.GetModRevision(), nil, false, false
-	if b.object, err = request.Blank(b.like); err != nil {
+	b.revision = kv.GetModRevision()
+	b.data = nil
+	b.stale = false
+	b.guessed = false
+	b.object, err = request.Blank(b.like)
+	if err != nil {
 		return err
 	}
 	if kv == nil {
@@ -75,7 +90,8 @@ func (b *base) load(ctx context.Context, kv *mvccpb.KeyValue) (err error) {
 		}
 		return runtime.SetZeroValue(b.object)
 	}
-	if b.data, b.stale, err = b.store.unseal(ctx, kv); err == nil {
+	b.data, b.stale, err = b.store.unseal(ctx, kv)
+	if err == nil {
 		b.object, err = b.store.decode(ctx, b.etcdKey, b.data, b.revision, b.object)
 	}
 	switch {

@@ -46,7 +46,7 @@ func (s *Store) decode(ctx context.Context, etcdKey string, data []byte, revisio
 	return obj, nil
 }
 
-// decodeInto is decode for a caller who sees nothing but out.
+// decodeInto leaves the object in out, even if the codec made a new one.
 func (s *Store) decodeInto(ctx context.Context, etcdKey string, data []byte, revision int64, out runtime.Object) error {
 	obj, err := s.decode(ctx, etcdKey, data, revision, out)
 	if err != nil || obj == out {
@@ -72,13 +72,16 @@ func (s *Store) stamp(kv *mvccpb.KeyValue) storage.Stamp {
 
 func (s *Store) item(ctx context.Context, kv *mvccpb.KeyValue) storage.Item {
 	item := storage.Item{Stamp: s.stamp(kv), Size: len(kv.Value)}
-	if item.Object, item.Err = s.object(ctx, kv); item.Err != nil {
+	item.Object, item.Err = s.object(ctx, kv)
+	if item.Err != nil {
 		item.Retry = func(ctx context.Context) storage.Item { return s.item(ctx, kv) }
 	}
 	return item
 }
 
 // decodeSlots bounds the decoding of one feed or snapshot.
+//
+// Invariant: it holds one element for each goroutine that is decoding.
 type decodeSlots chan struct{}
 
 func (s *Store) newDecodeSlots() decodeSlots {
@@ -94,7 +97,11 @@ func (slots decodeSlots) each(ctx context.Context, n int, do func(int)) error {
 	work := func() {
 		slots <- struct{}{}
 		defer func() { <-slots }()
-		for i := int(next.Add(1)) - 1; i < n && ctx.Err() == nil; i = int(next.Add(1)) - 1 {
+		for {
+			i := int(next.Add(1)) - 1
+			if i >= n || ctx.Err() != nil {
+				return
+			}
 			do(i)
 		}
 	}

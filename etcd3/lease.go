@@ -11,16 +11,22 @@ import (
 
 // leases lets objects with about the same expiry share a lease. It grants each
 // for a little longer than asked, and reuses it during that slack.
+//
+// Invariant: unless it is revoked, lease id lasts at least until expires.
 type leases struct {
 	config apietcd3.LeaseManagerConfig
 
-	turn    chan struct{} // a lock for the rest that a cancelled request stops waiting for
+	// turn guards the fields below. It is a channel, so that a cancelled request
+	// can stop waiting for it.
+	turn    chan struct{}
 	id      clientv3.LeaseID
 	expires time.Time
+	// objects counts the writes that have been given id.
 	objects int64
 }
 
-// get returns a lease that lasts at least ttl seconds, and is not lost.
+// get returns a lease that lasts at least ttl seconds. It never reuses lost,
+// which is a lease that the caller found to be gone.
 func (l *leases) get(ctx context.Context, client clientv3.Lease, ttl int64, lost clientv3.LeaseID) (clientv3.LeaseID, error) {
 	select {
 	case l.turn <- struct{}{}:
@@ -47,6 +53,8 @@ func (l *leases) get(ctx context.Context, client clientv3.Lease, ttl int64, lost
 	if l.objects > 0 {
 		metrics.UpdateLeaseObjectCount(l.objects)
 	}
-	l.id, l.expires, l.objects = granted.ID, now.Add(time.Duration(ttl+slack)*time.Second), 1
+	l.id = granted.ID
+	l.expires = now.Add(time.Duration(ttl+slack) * time.Second)
+	l.objects = 1
 	return l.id, nil
 }

@@ -115,7 +115,8 @@ func (s *Store) list(ctx context.Context, req request.List, pred apistorage.Sele
 	if req.Exact {
 		q.revision = req.Revision
 	}
-	began, fetched, examined := time.Now(), 0, 0
+	began := time.Now()
+	var fetched, examined int
 	defer func() {
 		metrics.RecordStorageListMetrics(s.name, "", fetched, examined, len(page.Objects))
 		metrics.RecordListLatency(s.name, s.streams(q), began)
@@ -139,13 +140,17 @@ func (s *Store) list(ctx context.Context, req request.List, pred apistorage.Sele
 				}
 				continue
 			}
-			if matches, err := pred.Matches(obj); err != nil {
+			matches, err := pred.Matches(obj)
+			if err != nil {
 				return page, &corrupt.ReadError{Step: "match", Key: string(kv.Key), Err: err}
-			} else if !matches {
+			}
+			if !matches {
 				continue
 			}
-			if page.Objects = append(page.Objects, obj); int64(len(page.Objects)) == pred.Limit {
-				if page.Remaining = int64(len(c.kvs)-i-1) + c.after; page.Remaining > 0 {
+			page.Objects = append(page.Objects, obj)
+			if int64(len(page.Objects)) == pred.Limit {
+				page.Remaining = int64(len(c.kvs)-i-1) + c.after
+				if page.Remaining > 0 {
 					page.LastKey = s.key(kv)
 				}
 				return page, nil

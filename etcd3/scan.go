@@ -26,10 +26,15 @@ const (
 // scan is a read of a range at one revision.
 type scan struct {
 	storage.Range
-	from     string // the first key, if not the range's own
-	revision int64  // zero for the current one
-	page     int64  // keys in the first call, doubled for each further one; zero for all
-	whole    bool   // the caller reads to the end, so that a stream wastes nothing
+	// from is the first key to read. If it is empty, the scan starts with the range.
+	from string
+	// revision is zero for a read of the current one.
+	revision int64
+	// page is how many keys the first call asks for, or zero for all. It doubles
+	// with each further call.
+	page int64
+	// whole says that the caller reads to the end, so a stream wastes nothing.
+	whole    bool
 	keysOnly bool
 }
 
@@ -53,28 +58,36 @@ func (s *Store) chunks(ctx context.Context, q scan) iter.Seq2[chunk, error] {
 		}
 		for {
 			c, err := s.fetch(ctx, q)
-			if !yield(c, historyError(err)) || err != nil || c.after == 0 {
+			wanted := yield(c, historyError(err))
+			if !wanted || err != nil || c.after == 0 {
 				return
 			}
-			q.from, q.revision = s.key(c.kvs[len(c.kvs)-1])+"\x00", c.revision
+			last := c.kvs[len(c.kvs)-1]
+			q.from = s.key(last) + "\x00"
+			q.revision = c.revision
 			q.page = max(q.page, min(2*q.page, maxPage))
 		}
 	}
 }
 
 func (s *Store) fetch(ctx context.Context, q scan) (c chunk, err error) {
-	began, verb := time.Now(), "list"
+	began := time.Now()
+	verb := "list"
 	var count int64
 	switch {
 	case !q.Recursive:
 		var resp kubernetes.GetResponse
 		resp, err = s.client.Kubernetes.Get(ctx, s.prefix+q.Key, kubernetes.GetOptions{Revision: q.revision})
-		if verb, c.revision = "get", resp.Revision; resp.KV != nil {
+		verb = "get"
+		c.revision = resp.Revision
+		if resp.KV != nil {
 			c.kvs = []*mvccpb.KeyValue{resp.KV}
 		}
 	case q.keysOnly:
 		var resp *clientv3.GetResponse
-		if resp, err = s.client.KV.Get(ctx, s.prefix+q.from, append(s.rangeOptions(q), clientv3.WithLimit(q.page))...); err == nil {
+		opts := append(s.rangeOptions(q), clientv3.WithLimit(q.page))
+		resp, err = s.client.KV.Get(ctx, s.prefix+q.from, opts...)
+		if err == nil {
 			c.kvs, c.revision, count = resp.Kvs, resp.Header.Revision, resp.Count
 		}
 	default:
@@ -122,17 +135,22 @@ func (s *Store) stream(ctx context.Context, q scan, yield func(chunk, error) boo
 			}
 		}
 	}()
-	started, revision := false, int64(0)
-	var busy time.Duration // the caller's time, which is not etcd's
+	var started bool
+	var revision int64
+	// busy is the time spent in yield, which must not count as etcd's latency.
+	var busy time.Duration
 	for err == nil {
 		resp, ok := <-responses
 		if !ok {
 			break
 		}
-		if err = resp.Err(); err != nil {
+		err = resp.Err()
+		if err != nil {
 			break
 		}
-		if started, revision = true, q.revision; revision == 0 {
+		started = true
+		revision = q.revision
+		if revision == 0 {
 			revision = resp.GetHeader().GetRevision()
 		}
 		handed := time.Now()
@@ -144,7 +162,8 @@ func (s *Store) stream(ctx context.Context, q scan, yield func(chunk, error) boo
 	if err == nil && revision == 0 {
 		err = errors.New("etcd ended a range stream without a revision")
 	}
-	if code := errorCode(err); !started && (code == codes.Unimplemented || code == codes.Unavailable) {
+	code := errorCode(err)
+	if !started && (code == codes.Unimplemented || code == codes.Unavailable) {
 		// The client retries a paged read on another member, but not a stream.
 		if code == codes.Unimplemented {
 			s.noStreamUntil.Store(time.Now().Add(streamRecheck).Unix())

@@ -15,7 +15,7 @@ const (
 	firstPage = 1000
 	// decodeRun is how many values are decoded before they are handed on.
 	decodeRun = 256
-	// chunksAhead is far more than a snapshot has.
+	// chunksAhead is far more chunks than a snapshot has, so reading never waits for decoding.
 	chunksAhead = 1 << 12
 )
 
@@ -50,7 +50,8 @@ func (s *Store) Snapshot(ctx context.Context, r storage.Range, at int64, visit f
 	items := make([]storage.Item, decodeRun)
 	for kvs := range read {
 		for run := range slices.Chunk(kvs, decodeRun) {
-			if err := slots.each(ctx, len(run), func(i int) { items[i] = s.item(ctx, run[i]) }); err != nil {
+			decode := func(i int) { items[i] = s.item(ctx, run[i]) }
+			if err := slots.each(ctx, len(run), decode); err != nil {
 				return 0, err
 			}
 			for _, item := range items[:len(run)] {
@@ -65,7 +66,8 @@ func (s *Store) Snapshot(ctx context.Context, r storage.Range, at int64, visit f
 
 // Stamps implements storage.Source.
 func (s *Store) Stamps(ctx context.Context, r storage.Range, revision int64, checksums bool, visit func(storage.Stamp) error) error {
-	for c, err := range s.chunks(ctx, scan{Range: r, revision: revision, page: firstPage, whole: true, keysOnly: !checksums}) {
+	q := scan{Range: r, revision: revision, page: firstPage, whole: true, keysOnly: !checksums}
+	for c, err := range s.chunks(ctx, q) {
 		if err != nil {
 			return err
 		}

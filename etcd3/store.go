@@ -53,10 +53,14 @@ type Resource struct {
 }
 
 // Store holds one resource in etcd. It is safe for concurrent use.
+//
+// Invariant: it keeps no object, so whatever it returns was read from etcd or
+// accepted by it.
 type Store struct {
-	conn        *etcdconn.Conn
-	client      *kubernetes.Client
-	prefix      string // turns a storage key into an etcd key; no trailing slash
+	conn   *etcdconn.Conn
+	client *kubernetes.Client
+	// prefix turns a storage key into an etcd key. It has no trailing slash.
+	prefix      string
 	resource    Resource
 	name        schema.GroupResource
 	codec       runtime.Codec
@@ -64,10 +68,12 @@ type Store struct {
 	gates       gates.Gates
 	leases      leases
 	watches     *group.Group
-	listeners   group.Set[storage.Feed] // of the watches that want progress
+	// listeners has the feeds of the watches that want progress.
+	listeners group.Set[storage.Feed]
 
-	reportSizes   atomic.Bool
-	noStreamUntil atomic.Int64 // Unix seconds
+	reportSizes atomic.Bool
+	// noStreamUntil is when RangeStream may be tried again, in Unix seconds.
+	noStreamUntil atomic.Int64
 }
 
 var _ storage.Backend = (*Store)(nil)
@@ -99,7 +105,8 @@ func New(client *kubernetes.Client, config *storagebackend.ConfigForResource, re
 	if client == nil {
 		return nil, errors.New("an etcd store needs a client")
 	}
-	s.conn, s.client = etcdconn.Borrow(client, config.CompactionInterval), client
+	s.conn = etcdconn.Borrow(client, config.CompactionInterval)
+	s.client = client
 	return s, nil
 }
 

@@ -22,15 +22,19 @@ import (
 // resumePause keeps a watch from spinning while etcd has no leader.
 const resumePause = 200 * time.Millisecond
 
-// watcher serves one uncached watch from an etcd watch of its own.
+// watcher serves one uncached watch from an etcd watch of its own. One goroutine owns it.
+//
+// Invariant: after the initial events, every change up to position has been sent.
 type watcher struct {
 	store *Store
 	req   request.Watch
 	opts  apistorage.ListOptions
 	out   *stream.Stream
 
-	position int64 // everything up to here has been sent
-	seen     int64 // the highest revision that etcd is known to have had
+	// position is the revision after which a new feed starts.
+	position int64
+	// seen is the highest revision that etcd is known to have had.
+	seen int64
 }
 
 // Watch reports the changes at or under key. Each watch costs etcd one. It
@@ -51,7 +55,10 @@ func (s *Store) Watch(ctx context.Context, key string, opts apistorage.ListOptio
 		w.position, w.seen = int64(current), int64(current)
 	}
 	w.out, ctx = stream.Open(ctx, s.watches)
-	go func() { w.out.End(w.run(ctx)) }()
+	go func() {
+		err := w.run(ctx)
+		w.out.End(err)
+	}()
 	return w.out, nil
 }
 
@@ -68,7 +75,8 @@ func (s *Store) RequestWatchProgress(context.Context) error {
 func (w *watcher) run(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	defer context.AfterFunc(w.store.watches.Context(), cancel)()
+	forget := context.AfterFunc(w.store.watches.Context(), cancel)
+	defer forget()
 
 	var err error
 	if w.req.Initial {
@@ -104,10 +112,12 @@ func (w *watcher) sendInitial(ctx context.Context) error {
 	})
 	if errors.Is(err, storage.ErrCompacted) {
 		return stream.Expired()
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
-	w.position, w.seen, w.out.Partial = revision, revision, false
+	w.position, w.seen = revision, revision
+	w.out.Partial = false
 	if w.req.List {
 		return w.sendBookmark(ctx, true)
 	}
@@ -132,7 +142,8 @@ func (w *watcher) follow(ctx context.Context, resumed bool) error {
 	}
 	w.seen = max(w.seen, f.(*feed).watch.Revision)
 	if w.opts.ProgressNotify {
-		defer w.store.listeners.Add(f)()
+		remove := w.store.listeners.Add(f)
+		defer remove()
 	}
 	for revisions := range f.Revisions() {
 		for _, revision := range revisions {
@@ -158,7 +169,7 @@ func fatal(err error) error {
 
 func (w *watcher) send(ctx context.Context, revision storage.Revision) error {
 	if revision.Number < w.position {
-		return nil // progress from a member that lags
+		return nil // a member that lags may report progress below the position
 	}
 	// All of a revision is sent, or none.
 	events := make([]watch.Event, 0, len(revision.Changes))
@@ -177,7 +188,8 @@ func (w *watcher) send(ctx context.Context, revision storage.Revision) error {
 		}
 		w.out.Partial = i+1 < len(events)
 	}
-	w.position, w.seen = revision.Number, max(w.seen, revision.Number)
+	w.position = revision.Number
+	w.seen = max(w.seen, revision.Number)
 	if len(revision.Changes) == 0 && w.opts.ProgressNotify {
 		return w.sendBookmark(ctx, false)
 	}
@@ -194,7 +206,8 @@ func (w *watcher) event(change storage.Change, revision int64) (watch.Event, err
 	matched := change.Previous != nil
 	// Without a selector, an update needs nothing of the old value.
 	if change.Item == nil || !w.opts.Predicate.Empty() {
-		if matched, err = w.matches(change.Previous); err != nil {
+		matched, err = w.matches(change.Previous)
+		if err != nil {
 			if change.Item == nil && w.store.gates.CorruptDeletion && corrupt.Is(err) {
 				err = corrupt.Deleted(err)
 			}

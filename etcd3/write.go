@@ -67,9 +67,11 @@ func (s *Store) GuaranteedUpdate(ctx context.Context, key string, out runtime.Ob
 		unchanged := func() bool { return !base.stale && base.revision != 0 && bytes.Equal(data, base.data) }
 		// Only a write is checked by etcd. Any other outcome must not rest on a guess.
 		if err != nil || unchanged() {
-			if moved, err := base.confirm(ctx); err != nil {
-				return err
-			} else if moved {
+			moved, readErr := base.confirm(ctx)
+			if readErr != nil {
+				return readErr
+			}
+			if moved {
 				continue
 			}
 		}
@@ -132,9 +134,11 @@ func (s *Store) Delete(ctx context.Context, key string, out runtime.Object, prec
 			refusal = validate(ctx, base.object)
 		}
 		if refusal != nil {
-			if moved, err := base.confirm(ctx); err != nil {
+			moved, err := base.confirm(ctx)
+			if err != nil {
 				return err
-			} else if moved {
+			}
+			if moved {
 				continue
 			}
 			return refusal
@@ -174,7 +178,10 @@ func (s *Store) put(ctx context.Context, verb, etcdKey string, data []byte, revi
 	opts := kubernetes.PutOptions{GetOnFailure: verb == "update"}
 	for retried := false; ; retried = true {
 		if ttl != 0 {
-			if opts.LeaseID, err = s.leases.get(ctx, s.client, int64(min(ttl, clientv3.MaxLeaseTTL+1)), opts.LeaseID); err != nil {
+			// The bound prevents an overflow, and is still more than etcd grants.
+			seconds := int64(min(ttl, clientv3.MaxLeaseTTL+1))
+			opts.LeaseID, err = s.leases.get(ctx, s.client, seconds, opts.LeaseID)
+			if err != nil {
 				return kubernetes.PutResponse{}, err
 			}
 		}

@@ -49,10 +49,14 @@ type Status struct {
 
 // Checker holds one backend's status. Its owner sets it and anyone may read it.
 // The zero value is ready for use, and Unknown.
+//
+// Invariant: each channel that it has handed out is closed, except that of the
+// current status.
 type Checker struct {
 	current atomic.Pointer[published]
 }
 
+// published is a status, and the channel that is closed when it is replaced.
 type published struct {
 	status Status
 	stale  chan struct{}
@@ -73,7 +77,8 @@ func (c *Checker) SetRequestWatchProgress(status Status) bool {
 	if old, _ := c.RequestWatchProgress(); old == status {
 		return false
 	}
-	close(c.current.Swap(&published{status, make(chan struct{})}).stale)
+	replaced := c.current.Swap(&published{status, make(chan struct{})})
+	close(replaced.stale)
 	return true
 }
 

@@ -67,10 +67,11 @@ func readFailure(message string, details *metav1.StatusDetails) error {
 	return failure
 }
 
-// List gathers the errors of one list.
+// List gathers the errors of one list. One request owns it.
 type List struct {
 	Resource schema.GroupResource
-	// Gather names every corrupt object, where otherwise the first one ends the list.
+	// Gather makes the list go on and name every corrupt object. Without it, the
+	// first one ends the list.
 	Gather bool
 
 	first  error

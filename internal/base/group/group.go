@@ -9,11 +9,14 @@ import (
 
 // Group is a set of goroutines that end together. Unlike with a WaitGroup,
 // joining may race with Close.
+//
+// Invariant: no member joins after ctx has ended, so Close waits for them all.
 type Group struct {
 	ctx    context.Context
 	cancel context.CancelFunc
 
-	mu      sync.RWMutex // orders Join against Close
+	// mu orders Join against Close.
+	mu      sync.RWMutex
 	running sync.WaitGroup
 }
 
@@ -43,12 +46,13 @@ func (g *Group) Leave() { g.running.Done() }
 
 // Go runs f in the group, unless that is closed.
 func (g *Group) Go(f func(context.Context)) {
-	if g.Join() {
-		go func() {
-			defer g.Leave()
-			f(g.ctx)
-		}()
+	if !g.Join() {
+		return
 	}
+	go func() {
+		defer g.Leave()
+		f(g.ctx)
+	}()
 }
 
 // Close ends the group's context and waits for its members. It is safe twice.

@@ -3,6 +3,9 @@ package group
 import "sync"
 
 // Set holds members that come and go. The zero value is empty.
+// Any goroutine may use it.
+//
+// Invariant: once a member's removal has returned, no Range is visiting it.
 type Set[T comparable] struct {
 	mu      sync.Mutex
 	members map[T]struct{}

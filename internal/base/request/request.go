@@ -64,7 +64,9 @@ func ParseList(resourcePrefix, key string, opts apistorage.ListOptions) (List, e
 		return List{}, err
 	}
 	if from != "" {
-		return List{Range: r, From: from, Continued: true, Age: Age{Latest: exact == 0, Revision: exact, Exact: exact != 0}}, nil
+		// The token that replaces an expired one has no revision.
+		age := Age{Latest: exact == 0, Revision: exact, Exact: exact != 0}
+		return List{Range: r, From: from, Continued: true, Age: age}, nil
 	}
 	age, err := ParseAge(opts.ResourceVersion)
 	age.Exact = exact != 0

@@ -43,7 +43,7 @@ func (l List) Fill(list runtime.Object, page Page, pred apistorage.SelectionPred
 	}
 	items.Set(filled)
 	if page.Revision == 0 {
-		return nil // a list that failed half way has items alone
+		return nil // a list that failed half way gets its items, but no metadata
 	}
 
 	token, remaining, err := apistorage.PrepareContinueToken(page.LastKey, l.Key, page.Revision,

@@ -33,12 +33,16 @@ func Start(config Config) (*embed.Etcd, error) {
 		config.Logger = zap.NewNop()
 	}
 	c := embed.NewConfig()
-	c.Dir, c.UnsafeNoFsync = config.Dir, config.Volatile
-	c.ListenClientUrls, c.AdvertiseClientUrls = []url.URL{config.Listen}, []url.URL{config.Listen}
+	c.Dir = config.Dir
+	c.UnsafeNoFsync = config.Volatile
+	c.ListenClientUrls = []url.URL{config.Listen}
+	c.AdvertiseClientUrls = []url.URL{config.Listen}
 	c.ListenPeerUrls = nil // a lone member has a peer URL only as its name
 	c.EnableGRPCGateway = false
 	c.WatchProgressNotifyInterval = config.ProgressEvery
-	c.TickMs, c.ElectionMs = 10, 100 // it elects itself, and need not wait a second to
+	// A lone member elects itself, so the default second of waiting gains nothing.
+	c.TickMs = 10
+	c.ElectionMs = 100
 	c.ZapLoggerBuilder = embed.NewZapLoggerBuilder(config.Logger)
 	member, err := start(c)
 	if err != nil {

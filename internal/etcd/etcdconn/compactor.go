@@ -25,13 +25,19 @@ const compactKey = "compact_rev_key"
 // Compactor takes part in the apiservers' compaction protocol. Once per
 // interval each tries to advance compactKey from the version that it saw last.
 // The one that succeeds compacts to the revision of an interval ago.
+//
+// Invariant: intervals has only those that a store still wants, and the process
+// compacts only while it has one.
 type Compactor struct {
-	client   *clientv3.Client
+	client *clientv3.Client
+	// revision is written by observe alone. Anyone may read it.
 	revision atomic.Int64
-	changed  chan struct{}
+	// changed wakes compact after a change to intervals.
+	changed chan struct{}
 
-	mu        sync.Mutex
-	intervals map[time.Duration]int // stores that want each
+	mu sync.Mutex
+	// intervals counts the stores that want each interval.
+	intervals map[time.Duration]int
 }
 
 func newCompactor(client *clientv3.Client) *Compactor {
@@ -49,7 +55,8 @@ func (c *Compactor) want(interval time.Duration) (withdraw func()) {
 	count := func(delta int) {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		if c.intervals[interval] += delta; c.intervals[interval] == 0 {
+		c.intervals[interval] += delta
+		if c.intervals[interval] == 0 {
 			delete(c.intervals, interval)
 		}
 		select {
@@ -72,7 +79,8 @@ func (c *Compactor) interval() (time.Duration, bool) {
 
 func (c *Compactor) compact(ctx context.Context) {
 	var version, revision int64
-	for last := time.Now(); ; {
+	last := time.Now()
+	for {
 		var due <-chan time.Time
 		if interval, ok := c.interval(); ok {
 			due = time.After(time.Until(last.Add(interval)))
@@ -107,7 +115,8 @@ func (c *Compactor) observe(ctx context.Context) {
 }
 
 func (c *Compactor) follow(ctx context.Context) error {
-	now, err := pb.NewKVClient(c.client.ActiveConnection()).Range(ctx, &pb.RangeRequest{Key: []byte(compactKey)}, grpc.WaitForReady(true))
+	kv := pb.NewKVClient(c.client.ActiveConnection())
+	now, err := kv.Range(ctx, &pb.RangeRequest{Key: []byte(compactKey)}, grpc.WaitForReady(true))
 	if err != nil {
 		return err
 	}
@@ -135,7 +144,7 @@ func (c *Compactor) follow(ctx context.Context) error {
 func (c *Compactor) note(kv *mvccpb.KeyValue) {
 	revision, err := strconv.ParseInt(string(kv.GetValue()), 10, 64)
 	if err != nil {
-		revision = 0 // deleted, or not an apiserver's: nothing is known
+		revision = 0 // the key is missing, or no apiserver wrote it, so nothing is known
 	}
 	c.revision.Store(revision)
 }

@@ -23,7 +23,7 @@ import (
 	"google.golang.org/grpc/backoff"
 	"k8s.io/apiserver/pkg/server/egressselector"
 	"k8s.io/apiserver/pkg/storage/storagebackend"
-	_ "k8s.io/apiserver/pkg/storage/storagebackend/factory" // registers the gRPC metrics first; it would panic second
+	_ "k8s.io/apiserver/pkg/storage/storagebackend/factory" // it must register the gRPC metrics before we do, or it panics
 	"k8s.io/component-base/metrics/legacyregistry"
 	"k8s.io/component-base/tracing"
 )
@@ -31,7 +31,8 @@ import (
 // grpcMetrics is the collector that upstream's client records in.
 var grpcMetrics = sync.OnceValue(func() *grpcprom.ClientMetrics {
 	ours := grpcprom.NewClientMetrics()
-	if taken, ok := errors.AsType[prometheus.AlreadyRegisteredError](legacyregistry.Registerer().Register(ours)); ok {
+	err := legacyregistry.Registerer().Register(ours)
+	if taken, ok := errors.AsType[prometheus.AlreadyRegisteredError](err); ok {
 		if theirs, ok := taken.ExistingCollector.(*grpcprom.ClientMetrics); ok {
 			return theirs
 		}
@@ -46,7 +47,8 @@ func Dial(config storagebackend.TransportConfig) (*kubernetes.Client, error) {
 	}
 	// By default gRPC comes to wait two minutes between attempts.
 	retry := backoff.DefaultConfig
-	retry.BaseDelay, retry.MaxDelay = 100*time.Millisecond, 2*time.Second
+	retry.BaseDelay = 100 * time.Millisecond
+	retry.MaxDelay = 2 * time.Second
 	client := clientv3.Config{
 		Endpoints:            config.ServerList,
 		DialKeepAliveTime:    30 * time.Second,
@@ -59,15 +61,16 @@ func Dial(config storagebackend.TransportConfig) (*kubernetes.Client, error) {
 		},
 	}
 	if config.TracerProvider != nil {
-		client.DialOptions = append(client.DialOptions, grpc.WithStatsHandler(otelgrpc.NewClientHandler(
-			otelgrpc.WithTracerProvider(config.TracerProvider), otelgrpc.WithPropagators(tracing.Propagators()))))
+		traces := otelgrpc.NewClientHandler(otelgrpc.WithTracerProvider(config.TracerProvider), otelgrpc.WithPropagators(tracing.Propagators()))
+		client.DialOptions = append(client.DialOptions, grpc.WithStatsHandler(traces))
 	}
 	if config.CertFile+config.KeyFile+config.TrustedCAFile != "" {
 		files := transport.TLSInfo{TrustedCAFile: config.TrustedCAFile, CertFile: config.CertFile, KeyFile: config.KeyFile}
-		var err error
-		if client.TLS, err = files.ClientConfig(); err != nil {
+		secure, err := files.ClientConfig()
+		if err != nil {
 			return nil, fmt.Errorf("loading the TLS files for etcd: %w", err)
 		}
+		client.TLS = secure
 	}
 	if config.EgressLookup != nil {
 		dial, err := config.EgressLookup(egressselector.Etcd.AsNetworkContext())

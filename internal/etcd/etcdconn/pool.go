@@ -26,11 +26,15 @@ type Conn struct {
 	Release func()
 }
 
-// cluster is what stores share. The pool's lock guards clients and holds.
+// cluster is what the stores on one transport share. The pool's lock guards
+// clients, holds and handedOut.
+//
+// Invariant: a cluster from Acquire is in the pool exactly while it has a hold.
 type cluster struct {
 	transport storagebackend.TransportConfig
 	clients   []*kubernetes.Client
 	holds     int
+	// handedOut counts every hold so far, so that the clients take turns.
 	handedOut int
 
 	probe     *Probe
@@ -88,10 +92,11 @@ func start(client *kubernetes.Client) *cluster {
 
 func (c *cluster) hold(client *kubernetes.Client, compactEvery time.Duration, release func()) *Conn {
 	withdraw := c.compactor.want(compactEvery)
-	return &Conn{Client: client, Probe: c.probe, Compactor: c.compactor, Release: sync.OnceFunc(func() {
+	giveUp := sync.OnceFunc(func() {
 		withdraw()
 		release()
-	})}
+	})
+	return &Conn{Client: client, Probe: c.probe, Compactor: c.compactor, Release: giveUp}
 }
 
 func (c *cluster) release() {
@@ -105,7 +110,7 @@ func (c *cluster) release() {
 	if last {
 		c.running.Close()
 		for _, client := range c.clients {
-			_ = client.Close() // reports only that its own context has ended
+			_ = client.Close() // its error only says that its own context has ended
 		}
 	}
 }
@@ -113,9 +118,10 @@ func (c *cluster) release() {
 func sameTransport(a, b storagebackend.TransportConfig) bool {
 	// Go cannot compare funcs, and reflect gives only the code, which two
 	// closures that dial different networks may share. So compare the closures.
-	sameEgress := *(*unsafe.Pointer)(unsafe.Pointer(&a.EgressLookup)) == *(*unsafe.Pointer)(unsafe.Pointer(&b.EgressLookup))
+	egressA := *(*unsafe.Pointer)(unsafe.Pointer(&a.EgressLookup))
+	egressB := *(*unsafe.Pointer)(unsafe.Pointer(&b.EgressLookup))
 	ta, tb := a.TracerProvider, b.TracerProvider
 	sameTracer := (ta == nil || reflect.ValueOf(ta).Comparable()) && ta == tb
-	return sameEgress && sameTracer && slices.Equal(a.ServerList, b.ServerList) &&
+	return egressA == egressB && sameTracer && slices.Equal(a.ServerList, b.ServerList) &&
 		a.CertFile == b.CertFile && a.KeyFile == b.KeyFile && a.TrustedCAFile == b.TrustedCAFile
 }

@@ -58,19 +58,28 @@ func Ask(ctx context.Context, client *clientv3.Client, endpoint string) (Member,
 
 // Probe keeps a feature.Checker current, by asking every endpoint in rounds.
 // An endpoint that falls silent keeps its last answer.
+// Only its rounds write to it, and any goroutine may call Gate.
+//
+// Invariant: Features has heard of an endpoint's old version before that answer
+// can be seen under mu.
 type Probe struct {
 	Features feature.Checker
 
 	client *clientv3.Client
-	kick   chan struct{}
+	// kick asks for a round ahead of time.
+	kick chan struct{}
 
-	mu       sync.Mutex
-	answers  map[string]answer // by endpoint
-	members  map[uint64]answer // by ID: behind a load balancer, an endpoint has several
-	begun    int64             // rounds
-	finished int64
+	mu sync.Mutex
+	// answers has the last answer of each endpoint.
+	answers map[string]answer
+	// members has the last answer of each member, by ID. Behind a load balancer,
+	// one endpoint stands for several members.
+	members map[uint64]answer
+	// begun and finished are the numbers of the last rounds that did so.
+	begun, finished int64
 }
 
+// answer is what a member said, and in which round.
 type answer struct {
 	Member
 	round int64
@@ -110,7 +119,8 @@ func (p *Probe) vouches(member uint64, round int64) bool {
 	}
 	// Behind a load balancer, the probe may never meet the stream's member. But
 	// an endpoint that is silent may be that member.
-	return p.finished >= round && !slices.ContainsFunc(p.client.Endpoints(), func(e string) bool { return p.answers[e].round < round })
+	silent := func(endpoint string) bool { return p.answers[endpoint].round < round }
+	return p.finished >= round && !slices.ContainsFunc(p.client.Endpoints(), silent)
 }
 
 func (m Member) tooOld() bool {
@@ -122,7 +132,8 @@ func (p *Probe) run(ctx context.Context) {
 	for {
 		p.round(ctx)
 		pause := probeEvery
-		switch current, _ := p.Features.RequestWatchProgress(); {
+		current, _ := p.Features.RequestWatchProgress()
+		switch {
 		case current.State == feature.Unknown:
 			pause = probeRetry
 		case current.State == feature.Supported && !primed:
@@ -167,7 +178,8 @@ func (p *Probe) ask(ctx context.Context, endpoint string, round int64) {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.answers[endpoint], p.members[member.ID] = answer{member, round}, answer{member, round}
+	p.answers[endpoint] = answer{member, round}
+	p.members[member.ID] = answer{member, round}
 	// Bad news is published before this answer can vouch for a stream.
 	if member.tooOld() {
 		p.publishLocked()
@@ -188,7 +200,9 @@ func (p *Probe) publishLocked() {
 			versions[endpoint] = a.Version
 		}
 	}
-	if verdict := feature.ForEtcd(versions); p.Features.SetRequestWatchProgress(verdict) {
+	verdict := feature.ForEtcd(versions)
+	changed := p.Features.SetRequestWatchProgress(verdict)
+	if changed {
 		klog.InfoS("Checked etcd for RequestWatchProgress", "state", verdict.State, "versions", versions)
 	}
 }

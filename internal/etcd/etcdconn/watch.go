@@ -18,6 +18,8 @@ import (
 // The etcd client's watches will not do: they resume without telling, also
 // across a restore, and they share streams, where one that is catching up makes
 // etcd drop the progress requests of all.
+//
+// Invariant: it never resumes, so all its responses come from Member.
 type Watch struct {
 	// Member serves the stream, and was at Revision when it opened.
 	Member   uint64
@@ -52,7 +54,8 @@ func OpenWatch(ctx context.Context, client *clientv3.Client, create *pb.WatchCre
 	if !created.Created {
 		return nil, errors.New("etcd answered a new watch without confirming it")
 	}
-	w.Member, w.Revision = created.GetHeader().GetMemberId(), created.GetHeader().GetRevision()
+	w.Member = created.GetHeader().GetMemberId()
+	w.Revision = created.GetHeader().GetRevision()
 	return w, nil
 }
 
