@@ -14,7 +14,9 @@ import (
 	"github.com/freshet-io/freshet/storage"
 )
 
-// Entry is one version of one key. It never changes.
+// Entry is one version of one key. It never changes, so any goroutine may read it.
+//
+// Invariant: it has either an object with metadata or a Fault, never both.
 type Entry struct {
 	guard guard
 	storage.Stamp
@@ -33,7 +35,7 @@ type Fault struct {
 	Retry func(context.Context) storage.Item
 }
 
-// NewEntry takes an item over.
+// NewEntry makes an entry of an item, whose object must not change afterwards.
 func NewEntry(item storage.Item, attrs apistorage.AttrFunc) *Entry {
 	e := &Entry{Stamp: item.Stamp, Size: item.Size}
 	if item.Err != nil {
@@ -48,7 +50,9 @@ func NewEntry(item storage.Item, attrs apistorage.AttrFunc) *Entry {
 		e.Fault = &Fault{Err: &corrupt.ReadError{Step: "match", Key: item.Key, Err: err}}
 		return e
 	}
-	e.Object, e.labels, e.fields = item.Object, newPairs(labels), newPairs(fields)
+	e.Object = item.Object
+	e.labels = newPairs(labels)
+	e.fields = newPairs(fields)
 	e.guard.arm(e.Object)
 	return e
 }

@@ -21,10 +21,14 @@ const (
 
 // Index orders the entries that have an attribute by its value, then by key.
 // A seek therefore serves a namespace or a page as well as a whole resource.
+// Its owner changes it, and readers get a frozen copy with each State.
+//
+// Invariant: tree has exactly those entries of its state for which Lookup finds a value.
 type Index struct {
 	Attribute
-	tree     *btree.BTreeG[indexed]
-	lastUsed *atomic.Int64 // Unix seconds; one for all copies
+	tree *btree.BTreeG[indexed]
+	// lastUsed is in Unix seconds. All copies of the index share it.
+	lastUsed *atomic.Int64
 }
 
 type indexed struct {
@@ -32,14 +36,16 @@ type indexed struct {
 	entry *Entry
 }
 
+func byValueThenKey(a, b indexed) bool {
+	if order := cmp.Compare(a.value, b.value); order != 0 {
+		return order < 0
+	}
+	return a.entry.Key < b.entry.Key
+}
+
 // Build indexes a state.
 func Build(s *State, a Attribute, now time.Time) *Index {
-	index := &Index{Attribute: a, lastUsed: new(atomic.Int64), tree: btree.NewG(degree, func(a, b indexed) bool {
-		if order := cmp.Compare(a.value, b.value); order != 0 {
-			return order < 0
-		}
-		return a.entry.Key < b.entry.Key
-	})}
+	index := &Index{Attribute: a, lastUsed: new(atomic.Int64), tree: btree.NewG(degree, byValueThenKey)}
 	index.lastUsed.Store(now.Unix())
 	s.entries.Ascend(func(e *Entry) bool {
 		index.Replace(nil, e)
@@ -82,7 +88,7 @@ func (b *Builder) Drop(a Attribute) {
 	b.indexes = slices.DeleteFunc(b.indexes, func(x *Index) bool { return x.Attribute == a })
 }
 
-// one yields the entries of r, from a key on, that have a value.
+// one yields the entries of r that have the given value, starting at from.
 func (x *Index) one(value string, r storage.Range, from string) iter.Seq[*Entry] {
 	return func(yield func(*Entry) bool) {
 		x.tree.AscendGreaterOrEqual(indexed{value, at(max(from, r.Key))}, func(i indexed) bool {
@@ -97,7 +103,8 @@ func (x *Index) find(values []string, r storage.Range, from string) iter.Seq[*En
 		return x.one(values[0], r, from)
 	}
 	return func(yield func(*Entry) bool) {
-		var heads []indexed // the next entry of each value, by descending key
+		// heads has the next entry of each value. The least key comes last.
+		var heads []indexed
 		seek := func(value, from string) {
 			for e := range x.one(value, r, from) {
 				i, _ := slices.BinarySearchFunc(heads, e.Key, func(h indexed, key string) int { return cmp.Compare(key, h.entry.Key) })
@@ -110,7 +117,8 @@ func (x *Index) find(values []string, r storage.Range, from string) iter.Seq[*En
 		}
 		for len(heads) > 0 {
 			next := heads[len(heads)-1]
-			if heads = heads[:len(heads)-1]; !yield(next.entry) {
+			heads = heads[:len(heads)-1]
+			if !yield(next.entry) {
 				return
 			}
 			seek(next.value, next.entry.Key+"\x00")
@@ -124,10 +132,14 @@ type Query struct {
 	From     string
 	Selector *Selector
 
-	// Run leaves these behind.
-	Index    string // the one used, if any
+	// Run sets the fields below.
+
+	// Index names the index that was used. It is empty after a plain scan.
+	Index string
+	// Examined counts the entries that the selector was tried on.
 	Examined int
-	Wanted   []Attribute // indexes that would have saved work
+	// Wanted has the attributes on which an index would have saved work.
+	Wanted []Attribute
 }
 
 // Run visits the matching entries in key order, until visit returns false.
@@ -135,11 +147,15 @@ func (q *Query) Run(s *State, visit func(*Entry) bool) error {
 	passed := 0
 	for e := range q.candidates(s) {
 		q.Examined++
-		if matches, err := q.Selector.Matches(e); err != nil {
+		matches, err := q.Selector.Matches(e)
+		if err != nil {
 			return err
-		} else if !matches {
+		}
+		if !matches {
 			passed++
-		} else if !visit(e) {
+			continue
+		}
+		if !visit(e) {
 			break
 		}
 	}
@@ -151,18 +167,23 @@ func (q *Query) Run(s *State, visit func(*Entry) bool) error {
 	return nil
 }
 
+// candidates yields what the narrowest index finds or, without one, the whole range.
 func (q *Query) candidates(s *State) iter.Seq[*Entry] {
-	best, fewest := s.All(q.Range, q.From), probeLength+1
+	best := s.All(q.Range, q.From)
+	fewest := probeLength + 1
 	var chosen *Index
 	for _, term := range q.Selector.Terms {
 		x := s.Index(term.Attribute)
 		if x == nil || !q.Recursive {
 			continue
 		}
-		found, count := x.find(term.Values, q.Range, q.From), 0
+		found := x.find(term.Values, q.Range, q.From)
+		count := 0
+		// A lone term has no rival, so its entries need no counting.
 		if len(q.Selector.Terms) > 1 {
 			for range found {
-				if count++; count >= min(fewest, probeLength) {
+				count++
+				if count >= min(fewest, probeLength) {
 					break
 				}
 			}

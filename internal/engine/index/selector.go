@@ -16,15 +16,17 @@ var Name = Attribute{Name: "metadata.name"}
 // attribute has one of the values.
 type Term struct {
 	Attribute
-	Values []string // without repeats
+	// Values has no repeats.
+	Values []string
 }
 
-// Selector is a predicate, ready to be tried on entries.
+// Selector is a predicate, ready to be tried on entries. It never changes.
 type Selector struct {
 	// Terms all hold for each entry that matches.
 	Terms []Term
 
-	label labels.Selector // each is nil if it lets everything through
+	// label, field and shard are each nil if they let everything through.
+	label labels.Selector
 	field fields.Selector
 	shard *apistorage.SelectionPredicate
 }
@@ -45,7 +47,8 @@ func NewSelector(pred apistorage.SelectionPredicate) Selector {
 		requirements, _ := pred.Label.Requirements()
 		for _, r := range requirements {
 			if op := r.Operator(); op == selection.Equals || op == selection.DoubleEquals || op == selection.In {
-				values := slices.Compact(slices.Sorted(slices.Values(r.ValuesUnsorted())))
+				values := slices.Sorted(slices.Values(r.ValuesUnsorted()))
+				values = slices.Compact(values)
 				s.Terms = append(s.Terms, Term{Attribute{Name: r.Key(), Label: true}, values})
 			}
 		}
@@ -62,7 +65,11 @@ func NewSelector(pred apistorage.SelectionPredicate) Selector {
 // Matches reports whether e, which may be nil but not bad, is selected.
 func (s *Selector) Matches(e *Entry) (bool, error) {
 	switch {
-	case e == nil, s.label != nil && !s.label.Matches(&e.labels), s.field != nil && !s.field.Matches(&e.fields):
+	case e == nil:
+		return false, nil
+	case s.label != nil && !s.label.Matches(&e.labels):
+		return false, nil
+	case s.field != nil && !s.field.Matches(&e.fields):
 		return false, nil
 	case s.shard != nil:
 		return s.shard.MatchesSharding(e.Object)

@@ -15,9 +15,13 @@ const degree = 16
 
 // State is a cache's content at one revision. It never changes, so any
 // goroutine may read it, for as long as it likes.
+//
+// Invariant: bad has exactly the entries with a Fault, bytes is the sum of all
+// sizes, and each index agrees with entries.
 type State struct {
 	entries *btree.BTreeG[*Entry]
-	bad     *btree.BTreeG[*Entry] // the entries that no index can find
+	// bad is kept apart because no index can find its entries.
+	bad     *btree.BTreeG[*Entry]
 	indexes []*Index
 	bytes   int64
 }
@@ -41,7 +45,8 @@ func (b *Builder) Set(key string, e *Entry) (old *Entry) {
 	}
 	if old != nil {
 		b.bytes -= int64(old.Size)
-		if old.AssertUnchanged(); old.Fault != nil {
+		old.AssertUnchanged()
+		if old.Fault != nil {
 			b.bad.Delete(old)
 		}
 	}
@@ -68,7 +73,7 @@ func at(key string) *Entry { return &Entry{Stamp: storage.Stamp{Key: key}} }
 // Len counts the entries, bad ones included.
 func (s *State) Len() int { return s.entries.Len() }
 
-// Bytes is their stored size.
+// Bytes is the stored size of all entries.
 func (s *State) Bytes() int64 { return s.bytes }
 
 // BadLen counts the bad entries.

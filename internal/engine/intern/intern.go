@@ -28,9 +28,13 @@ const (
 type value = any
 
 // table has the parts seen lately, by hash. A collision only loses some sharing.
+// One call of Share owns it at a time.
+//
+// Invariant: a part never changes once the call that entered it has returned.
 type table struct {
 	parts [slots]value
-	seen  int
+	// seen counts the stored bytes of the objects since the table was last emptied.
+	seen int
 }
 
 var (
@@ -49,7 +53,8 @@ func Share(obj runtime.Object, size int, like runtime.Object) {
 	}
 	t := tables.Get().(*table)
 	defer tables.Put(t)
-	if t.seen += size; t.seen > maxSeen {
+	t.seen += size
+	if t.seen > maxSeen {
 		*t = table{seen: size}
 	}
 	if like, ok := like.(*unstructured.Unstructured); ok {
@@ -74,7 +79,8 @@ func (t *table) walk(v value, change bool) (value, uint64) {
 	case []value:
 		for i := range v {
 			item, itemHash := t.walk(v[i], change)
-			if hash = mix(hash, itemHash); change {
+			hash = mix(hash, itemHash)
+			if change {
 				v[i] = item
 			}
 		}
@@ -83,16 +89,19 @@ func (t *table) walk(v value, change bool) (value, uint64) {
 		for name, field := range v {
 			name, nameHash := t.name(name)
 			field, fieldHash := t.walk(field, change)
-			if hash += mix(nameHash, fieldHash); change {
+			// A sum does not depend on the order of the fields.
+			hash += mix(nameHash, fieldHash)
+			if change {
 				v[name] = field // this replaces the key's bytes too
 			}
 		}
 		hash = mix(hash, 4)
 	}
-	if slot := &t.parts[hash%slots]; !change || !equal(*slot, v) {
+	slot := &t.parts[hash%slots]
+	if !change || !equal(*slot, v) {
 		*slot = v
 	}
-	return t.parts[hash%slots], hash
+	return *slot, hash
 }
 
 // name is walk for a map's key. It allocates only for a new one.

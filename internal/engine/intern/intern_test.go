@@ -28,7 +28,8 @@ func TestSharingChangesNoContent(t *testing.T) {
 		like := &unstructured.Unstructured{}
 		for _, spec := range rapid.SliceOfN(documents(3), 1, 20).Draw(t, "specs") {
 			obj := &unstructured.Unstructured{Object: map[string]value{"spec": spec}}
-			objects, before = append(objects, obj), append(before, fmt.Sprintf("%#v", obj.Object))
+			objects = append(objects, obj)
+			before = append(before, fmt.Sprintf("%#v", obj.Object))
 			Share(obj, 1, like)
 			like = obj
 		}

@@ -13,9 +13,12 @@ import (
 // object is one watcher's handle on a Value. Its first change makes it a
 // private copy, which then shares nothing. Like any object, it is not safe for
 // concurrent changes.
+//
+// Invariant: value is shared, and so is never changed, for as long as pool is set.
 type object struct {
 	value *Value
-	pool  *Pool // nil once value is private
+	// pool is nil once value is private.
+	pool *Pool
 }
 
 var (
@@ -59,13 +62,14 @@ func (o *object) SetGroupVersionKind(kind schema.GroupVersionKind) {
 }
 
 func (o *object) read() metav1.Object {
-	accessor, _ := meta.Accessor(o.value.Object) // see Handle
+	accessor, _ := meta.Accessor(o.value.Object) // Handle demands metadata
 	return accessor
 }
 
 func (o *object) write() metav1.Object {
 	if o.pool != nil {
-		o.value, o.pool = &Value{Object: o.GetObject()}, nil
+		o.value = &Value{Object: o.GetObject()}
+		o.pool = nil
 	}
 	return o.read()
 }

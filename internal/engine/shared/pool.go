@@ -22,23 +22,33 @@ const (
 )
 
 // Value is an object that never changes, and its recent encodings.
+// Any goroutine may encode it.
+//
+// Invariant: the list of encodings has each identifier at most once.
 type Value struct {
-	Object    runtime.Object
-	encodings atomic.Pointer[encoding] // a list, which only grows until it is dropped whole
+	Object runtime.Object
+	// encodings is the head of a list, which only grows until it is dropped whole.
+	encodings atomic.Pointer[encoding]
 }
 
+// encoding is a Value in one format. Whoever needs it first makes it.
 type encoding struct {
 	id   runtime.Identifier
 	next *encoding
 
 	once sync.Once
-	data []byte // nil if it cannot be shared
+	// data stays nil if the encoding cannot be shared.
+	data []byte
 }
 
 // Pool decides how long encodings live. The zero value is ready for use.
+// Any goroutine may use it.
+//
+// Invariant: held is in order of age, oldest first, and bytes is its sum and
+// within the budget.
 type Pool struct {
 	mu    sync.Mutex
-	held  []held // oldest first
+	held  []held
 	bytes int
 }
 
@@ -53,7 +63,7 @@ var buffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
 func (p *Pool) encode(v *Value, id runtime.Identifier, encode func(runtime.Object, io.Writer) error, w io.Writer) error {
 	e := v.encoding(id)
 	e.once.Do(func() {
-		// Also after a failure, so that the next encoder gets to share again.
+		// A failure is held too. It then expires, and a later encoder can share again.
 		defer func() { p.hold(v, len(e.data)) }()
 		if strings.Contains(string(id), "Kind=Table") {
 			return // a row holds the object's age
@@ -61,12 +71,12 @@ func (p *Pool) encode(v *Value, id runtime.Identifier, encode func(runtime.Objec
 		buffer := buffers.Get().(*bytes.Buffer)
 		defer buffers.Put(buffer)
 		buffer.Reset()
-		if encode(v.Object.DeepCopyObject(), buffer) == nil {
+		if err := encode(v.Object.DeepCopyObject(), buffer); err == nil {
 			e.data = bytes.Clone(buffer.Bytes())
 		}
 	})
 	if e.data == nil {
-		// A failure may be one caller's alone, or pass: each gets its own.
+		// A failure may pass, or be one caller's alone, so each caller encodes for itself.
 		return encode(v.Object.DeepCopyObject(), w)
 	}
 	// The handler's buffers can take the bytes over without a copy.
@@ -86,7 +96,8 @@ func (v *Value) encoding(id runtime.Identifier) *encoding {
 				return e
 			}
 		}
-		if e := (&encoding{id: id, next: first}); v.encodings.CompareAndSwap(first, e) {
+		e := &encoding{id: id, next: first}
+		if v.encodings.CompareAndSwap(first, e) {
 			return e
 		}
 	}
@@ -97,7 +108,8 @@ func (p *Pool) hold(v *Value, size int) {
 	defer p.mu.Unlock()
 	size += overhead
 	p.held = append(p.held, held{v, size, time.Now()})
-	for p.bytes += size; p.bytes > budget; {
+	p.bytes += size
+	for p.bytes > budget {
 		p.dropOldest()
 	}
 }

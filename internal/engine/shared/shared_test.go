@@ -69,7 +69,8 @@ func TestWatchersShareAnEncodingForAWhile(t *testing.T) {
 
 func TestEncodingsStayWithinTheBudget(t *testing.T) {
 	var pool Pool
-	encoder, first := nameEncoder{padding: budget / 4}, newValue()
+	encoder := nameEncoder{padding: budget / 4}
+	first := newValue()
 	encoder.expect(t, pool.Handle(first), "json", "a", 1)
 	for i := range int64(4) {
 		encoder.expect(t, pool.Handle(newValue()), "json", "a", 2+i)
