@@ -22,7 +22,7 @@ import (
 	"github.com/freshet-io/freshet/storage"
 )
 
-// shape is the served resource, with its defaults filled in.
+// shape is the served resource, with its defaults filled in. It never changes.
 type shape struct {
 	resource         schema.GroupResource
 	singular         string
@@ -40,7 +40,11 @@ func (s *shape) report(ctx context.Context, err error) error {
 	return err
 }
 
-// mapper turns source objects into served ones.
+// mapper turns source objects into served ones. It never changes, so any
+// goroutine may use it.
+//
+// Invariant: each object that it returns is a copy of the served type, with a
+// name and a namespace that fit the view.
 type mapper[S any] struct {
 	shape
 	filter  func(S) bool
@@ -53,7 +57,8 @@ func newMapper[S any](c Config[S]) (*mapper[S], error) {
 		return nil, errors.New("a view needs Source, Resource, New and NewList")
 	}
 	m := &mapper[S]{filter: c.Filter, convert: c.Convert, served: reflect.TypeOf(c.New())}
-	if _, err := meta.Accessor(c.New()); err != nil || !meta.IsListType(c.NewList()) {
+	_, err := meta.Accessor(c.New())
+	if err != nil || !meta.IsListType(c.NewList()) {
 		return nil, fmt.Errorf("the view of %s needs New to return an object with metadata, and NewList a list", c.Resource)
 	}
 	if m.convert == nil {
@@ -66,7 +71,15 @@ func newMapper[S any](c Config[S]) (*mapper[S], error) {
 		}
 	}
 	kind := cmp.Or(c.New().GetObjectKind().GroupVersionKind().Kind, m.served.Elem().Name())
-	m.shape = shape{c.Resource, cmp.Or(c.Singular, strings.ToLower(kind)), c.Namespaced, c.New, c.NewList, withNames(c.GetAttrs), c.Table}
+	m.shape = shape{
+		resource:   c.Resource,
+		singular:   cmp.Or(c.Singular, strings.ToLower(kind)),
+		namespaced: c.Namespaced,
+		blank:      c.New,
+		blankList:  c.NewList,
+		attrs:      withNames(c.GetAttrs),
+		table:      c.Table,
+	}
 	if m.table == nil {
 		m.table = rest.NewDefaultTableConvertor(c.Resource)
 	}
@@ -102,13 +115,14 @@ func (m *mapper[S]) serve(prefix string, source S) (key string, obj runtime.Obje
 	if m.filter != nil && !m.filter(source) {
 		return "", nil, nil
 	}
-	if obj, err = m.convert(source); err != nil {
+	obj, err = m.convert(source)
+	if err != nil {
 		return "", nil, err
 	}
 	if reflect.TypeOf(obj) != m.served || reflect.ValueOf(obj).IsNil() {
 		return "", nil, fmt.Errorf("the result is no %s, but %T(%[2]v)", m.served, obj)
 	}
-	served, _ := meta.Accessor(obj) // the type has been checked for that
+	served, _ := meta.Accessor(obj) // newMapper has checked that the type has metadata
 	namespace, name := served.GetNamespace(), served.GetName()
 	if !isName(name) || m.namespaced && !isName(namespace) || !m.namespaced && namespace != "" {
 		return "", nil, fmt.Errorf("name %q and namespace %q do not fit a view with Namespaced=%t", name, namespace, m.namespaced)
@@ -119,16 +133,22 @@ func (m *mapper[S]) serve(prefix string, source S) (key string, obj runtime.Obje
 // serveAt is serve for a source that has keys. A failure makes a bad item, which
 // fails only the reads that cover it.
 func (m *mapper[S]) serveAt(prefix, key string, obj runtime.Object) storage.Item {
-	item, servedKey := storage.Item{Stamp: storage.Stamp{Key: key}}, ""
-	if source, ok := obj.(S); !ok {
-		item.Err = fmt.Errorf("the source has a %T, not a %s", obj, reflect.TypeFor[S]())
-	} else if servedKey, item.Object, item.Err = m.serve(prefix, source); item.Object != nil && servedKey != key {
-		item.Object, item.Err = nil, fmt.Errorf("the result belongs at %q, but must keep its source's name and namespace", servedKey)
+	stamp := storage.Stamp{Key: key}
+	bad := func(err error) storage.Item {
+		return storage.Item{Stamp: stamp, Err: fmt.Errorf("unable to convert %q for %s: %w", key, m.resource, err)}
 	}
-	if item.Err != nil {
-		item.Err = fmt.Errorf("unable to convert %q for %s: %w", key, m.resource, item.Err)
+	source, ok := obj.(S)
+	if !ok {
+		return bad(fmt.Errorf("the source has a %T, not a %s", obj, reflect.TypeFor[S]()))
 	}
-	return item
+	servedKey, served, err := m.serve(prefix, source)
+	if err != nil {
+		return bad(err)
+	}
+	if served != nil && servedKey != key {
+		return bad(fmt.Errorf("the result belongs at %q, but must keep its source's name and namespace", servedKey))
+	}
+	return storage.Item{Stamp: stamp, Object: served}
 }
 
 // present reports whether an item is an object or a fault, and not an absence.

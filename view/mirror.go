@@ -40,7 +40,8 @@ func FromListerWatcher[S runtime.Object](source cache.ListerWatcher) Source[S] {
 		b := newLedgerOrigin()
 		mirror := &mirror[S]{source: cache.ToListerWatcherWithContext(source), mapper: m, ledger: b.ledger}
 		calls := listThenWatch{&cache.ListWatch{ListWithContextFunc: mirror.list, WatchFuncWithContext: mirror.watch}}
-		running.Go(cache.NewReflectorWithOptions(calls, nil, mirror, cache.ReflectorOptions{Name: m.resource.String()}).RunWithContext)
+		reflector := cache.NewReflectorWithOptions(calls, nil, mirror, cache.ReflectorOptions{Name: m.resource.String()})
+		running.Go(reflector.RunWithContext)
 		return b, nil
 	}}
 }
@@ -51,15 +52,21 @@ type listThenWatch struct{ *cache.ListWatch }
 func (listThenWatch) IsWatchListSemanticsUnSupported() bool { return true }
 
 // mirror is the store of a reflector, and the ledger's one writer.
+//
+// Invariant: once a watch has been given up, none of its events reaches the ledger.
 type mirror[S runtime.Object] struct {
 	source cache.ListerWatcherWithContext
 	mapper *mapper[S]
 	ledger *ledger
 
-	// These are for a source whose lists have no revision.
-	revisionless atomic.Bool        // the reflector lists on another goroutine
-	stop         func()             // ends the open watch
-	listed       map[string]version // what no event has followed yet; nil once the watch is given up
+	// revisionless says that the source's lists have no revision. It is atomic
+	// because the reflector lists on another goroutine.
+	revisionless atomic.Bool
+	// stop ends the open watch. It is nil unless that was opened without a revision.
+	stop func()
+	// listed has the version of each listed object that has had no event since.
+	// It is nil once the watch has been given up.
+	listed map[string]version
 }
 
 // version tells a source's object from its earlier selves.
@@ -69,7 +76,7 @@ type version struct {
 }
 
 func versionOf(received any) version {
-	obj, _ := meta.Accessor(received) // item has checked
+	obj, _ := meta.Accessor(received) // mirror.item has checked that it has metadata
 	revision, _ := strconv.ParseUint(obj.GetResourceVersion(), 10, 64)
 	return version{obj.GetUID(), revision}
 }
@@ -77,15 +84,19 @@ func versionOf(received any) version {
 func (m *mirror[S]) list(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
 	options.ResourceVersion = "" // a stale list would bring deleted objects back
 	list, err := m.source.ListWithContext(ctx, options)
-	if listed, noList := meta.ListAccessor(list); err == nil && noList == nil {
-		m.revisionless.Store(listed.GetResourceVersion() == "" || listed.GetResourceVersion() == "0")
+	if err != nil {
+		return list, m.mapper.report(ctx, err)
 	}
-	return list, m.mapper.report(ctx, err)
+	if listed, err := meta.ListAccessor(list); err == nil {
+		revision := listed.GetResourceVersion()
+		m.revisionless.Store(revision == "" || revision == "0")
+	}
+	return list, nil
 }
 
 func (m *mirror[S]) watch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
 	if m.revisionless.Load() {
-		options.ResourceVersion = "" // an event's revision is none to resume from
+		options.ResourceVersion = "" // such a source cannot resume from an event's revision either
 	}
 	w, err := m.source.WatchWithContext(ctx, options)
 	if err != nil || options.ResourceVersion != "" {
@@ -120,8 +131,9 @@ type stopOnce struct {
 
 func (w *stopOnce) Stop() { w.once.Do(w.Interface.Stop) }
 
-// outdated reports whether an event may be from before the list. Revisions that
-// only seem to be ordered could mislead, so it has the source listed again.
+// outdated reports whether an event may be from before the list. If so, it also
+// gives the watch up, and the source is listed again. Skipping the one event
+// would be wrong for a source whose revisions only seem to be ordered.
 func (m *mirror[S]) outdated(key string, event version, deleted bool) bool {
 	if m.stop == nil {
 		return false
@@ -154,10 +166,15 @@ func (m *mirror[S]) item(received any, deleted bool) (storage.Item, error) {
 
 func (m *mirror[S]) set(received any, deleted bool) error {
 	item, err := m.item(received, deleted)
-	if err == nil && !m.outdated(item.Key, versionOf(received), deleted) {
-		m.ledger.commit(propose(m.ledger.get(item.Key), item))
+	if err != nil {
+		return err
 	}
-	return err
+	outdated := m.outdated(item.Key, versionOf(received), deleted)
+	if !outdated {
+		e := propose(m.ledger.get(item.Key), item)
+		m.ledger.commit(e)
+	}
+	return nil
 }
 
 func (m *mirror[S]) Add(obj any) error    { return m.set(obj, false) }
@@ -167,17 +184,20 @@ func (m *mirror[S]) Resync() error        { return nil }
 
 func (m *mirror[S]) Replace(all []any, _ string) error {
 	items := make(map[string]storage.Item, len(all))
-	m.listed, m.stop = map[string]version{}, nil
+	m.listed = map[string]version{}
+	m.stop = nil
 	for _, received := range all {
 		item, err := m.item(received, false)
 		if err != nil {
 			return err
 		}
-		if items[item.Key] = item; m.revisionless.Load() {
+		items[item.Key] = item
+		if m.revisionless.Load() {
 			m.listed[item.Key] = versionOf(received)
 		}
 	}
-	m.ledger.commit(m.ledger.differences(items)...)
+	edits := m.ledger.differences(items)
+	m.ledger.commit(edits...)
 	m.ledger.markFilled()
 	return nil
 }

@@ -51,7 +51,8 @@ type Poll[S any] struct {
 // A consistent read has the last poll that succeeded, and every look-up since.
 // Revisions hold for one run of one server; any other gets 410.
 func FromPoll[S any](poll Poll[S]) Source[S] {
-	poll.Every, poll.Timeout = cmp.Or(poll.Every, 30*time.Second), cmp.Or(poll.Timeout, time.Minute)
+	poll.Every = cmp.Or(poll.Every, 30*time.Second)
+	poll.Timeout = cmp.Or(poll.Timeout, time.Minute)
 	return Source[S]{func(m *mapper[S], running *group.Group) (*origin, error) {
 		if poll.List == nil || poll.Every < 0 || poll.Timeout < 0 {
 			return nil, errors.New("a poll needs List, and no negative duration")
@@ -66,28 +67,38 @@ func FromPoll[S any](poll Poll[S]) Source[S] {
 	}}
 }
 
+// poller writes polls and look-ups to a ledger. One goroutine polls, and any may look up.
+//
+// Invariant: turns has exactly the keys that have a look-up running or waiting.
 type poller[S any] struct {
 	Poll[S]
-	mapper   *mapper[S]
-	ledger   *ledger
+	mapper *mapper[S]
+	ledger *ledger
+	// absences counts the unknown names that were looked up in vain since the last poll.
 	absences atomic.Int64
 
 	mu    sync.Mutex
-	turns map[string]*turn // of the keys being looked up
+	turns map[string]*turn
 }
 
 // turn orders the look-ups of one key, so that an older answer cannot follow a newer.
 type turn struct {
-	held     chan struct{}
-	users    int       // the poller's lock guards it
-	answered time.Time // when the last one that succeeded began; held guards it
+	// held is a lock. It is a channel, so that a cancelled request can stop waiting for it.
+	held chan struct{}
+	// users counts the look-ups that run or wait. The poller's lock guards it.
+	users int
+	// answered is when the last successful look-up began. held guards it.
+	answered time.Time
 }
 
 func (p *poller[S]) run(ctx context.Context) {
-	for pause := time.Duration(0); group.Sleep(ctx, pause); {
-		_ = p.mapper.report(ctx, p.poll(ctx)) // the next poll is the retry
-		// Until the first poll succeeds, nothing is served.
-		if pause = p.Every; !p.ledger.isFilled() {
+	var pause time.Duration
+	for group.Sleep(ctx, pause) {
+		err := p.poll(ctx)
+		_ = p.mapper.report(ctx, err) // the next poll is the retry
+		pause = p.Every
+		// Nothing is served until a poll succeeds, so the first is retried sooner.
+		if !p.ledger.isFilled() {
 			pause = min(pause, time.Second)
 		}
 	}
@@ -102,7 +113,8 @@ func (p *poller[S]) poll(ctx context.Context) error {
 	}
 	items := make(map[string]storage.Item, len(sources))
 	for i, source := range sources {
-		switch key, obj, err := p.mapper.serve(ledgerPrefix, source); {
+		key, obj, err := p.mapper.serve(ledgerPrefix, source)
+		switch {
 		case err != nil:
 			return fmt.Errorf("converting object %d of the poll: %w", i, err)
 		case present(items[key]):
@@ -115,7 +127,9 @@ func (p *poller[S]) poll(ctx context.Context) error {
 	var certain []edit
 	var doubted []string
 	for _, e := range p.ledger.differences(items) {
-		if p.LookUp != nil && e.changes && e.from != nil && (e.from.lookedUp || !e.to.exists()) {
+		// A poll may be late, so it can neither overrule a look-up nor delete by itself.
+		doubtful := e.changes && e.from != nil && (e.from.lookedUp || !e.to.exists())
+		if doubtful && p.LookUp != nil {
 			doubted = append(doubted, e.to.Key)
 		} else {
 			certain = append(certain, e)
@@ -124,8 +138,9 @@ func (p *poller[S]) poll(ctx context.Context) error {
 	p.ledger.commit(certain...) // an edit that no longer applies has lost to a look-up
 	p.ledger.markFilled()
 
-	// What is not confirmed in time stays as it is until the next poll.
 	p.absences.Store(0)
+
+	// What is not confirmed in time stays as it is until the next poll.
 	ctx, cancel = context.WithTimeout(ctx, p.Timeout)
 	defer cancel()
 	var confirming errgroup.Group
@@ -142,7 +157,9 @@ func (p *poller[S]) lookUpForRequest(ctx context.Context, key string) error {
 	case <-time.After(time.Second):
 		return errNotFilled()
 	}
-	if err := p.mapper.report(ctx, p.lookUp(ctx, key)); err != nil {
+	err := p.lookUp(ctx, key)
+	err = p.mapper.report(ctx, err)
+	if err != nil {
 		// Whatever the error says, it must not pass for NotFound.
 		return apierrors.NewServiceUnavailable(err.Error())
 	}
@@ -161,15 +178,21 @@ func (p *poller[S]) lookUp(ctx context.Context, key string) error {
 		return ctx.Err()
 	}
 	for !t.answered.After(arrived) {
-		began, from := time.Now(), p.ledger.get(key)
+		began := time.Now()
+		from := p.ledger.get(key)
 		item, err := p.fetch(ctx, key)
 		if err != nil {
 			return fmt.Errorf("looking up %s: %w", strings.TrimPrefix(key, ledgerPrefix+"/"), err)
 		}
 		e := propose(from, item)
 		// An absence is remembered too, or a late poll would bring the object back.
-		e.to.lookedUp = from != nil || present(item) || p.absences.Add(1) <= maxAbsences
-		if p.ledger.commit(e) {
+		e.to.lookedUp = true
+		if from == nil && !present(item) {
+			absences := p.absences.Add(1)
+			e.to.lookedUp = absences <= maxAbsences
+		}
+		applied := p.ledger.commit(e)
+		if applied {
 			t.answered = began
 			break
 		}
@@ -191,7 +214,8 @@ func (p *poller[S]) fetch(ctx context.Context, key string) (storage.Item, error)
 		return item, err
 	}
 	servedKey, obj, err := p.mapper.serve(ledgerPrefix, source)
-	if item.Object = obj; obj != nil && servedKey != key {
+	item.Object = obj
+	if obj != nil && servedKey != key {
 		err = errors.New("the result has another name")
 	}
 	return item, err
@@ -200,7 +224,8 @@ func (p *poller[S]) fetch(ctx context.Context, key string) (storage.Item, error)
 func (p *poller[S]) join(key string) (t *turn, leave func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if t = p.turns[key]; t == nil {
+	t = p.turns[key]
+	if t == nil {
 		t = &turn{held: make(chan struct{}, 1)}
 		p.turns[key] = t
 	}
@@ -208,7 +233,8 @@ func (p *poller[S]) join(key string) (t *turn, leave func()) {
 	return t, func() {
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		if t.users--; t.users == 0 {
+		t.users--
+		if t.users == 0 {
 			delete(p.turns, key)
 		}
 	}
