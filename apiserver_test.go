@@ -27,12 +27,14 @@ import (
 
 func TestManyStoresShareAFewConnections(t *testing.T) {
 	server := fixture.Etcd(t, 0)
-	client, proxy := fixture.Client(t, server), fixture.NewProxy(t, server)
+	client := fixture.Client(t, server)
+	proxy := fixture.NewProxy(t, server)
 	group := fixture.Unique(t)
 	var stores []apistorage.Interface
 	for i := range 200 {
 		config := fixture.Config(proxy.URL)
-		config.Prefix, config.GroupResource.Group = fmt.Sprint("/tenant", i), group
+		config.Prefix = fmt.Sprint("/tenant", i)
+		config.GroupResource.Group = group
 		store, _ := fixture.Decorate(t, freshet.Decorator(), config)
 		stores = append(stores, store)
 	}
@@ -59,8 +61,13 @@ func TestShardsSplitListsAndWatches(t *testing.T) {
 		for _, bounds := range []string{"'0x0000000000000000', '0x8000000000000000'", "'0x8000000000000000', '0x10000000000000000'"} {
 			shard, err := sharding.Parse("shardRange(object.metadata.namespace, " + bounds + ")")
 			require.NoError(t, err)
-			now, initial, replay := fixture.At("", ""), fixture.WatchList(""), fixture.At(before, "")
-			now.Predicate.ShardSelector, initial.Predicate.ShardSelector, replay.Predicate.ShardSelector = shard, shard, shard
+			sharded := func(opts apistorage.ListOptions) apistorage.ListOptions {
+				opts.Predicate.ShardSelector = shard
+				return opts
+			}
+			now := sharded(fixture.At("", ""))
+			initial := sharded(fixture.WatchList(""))
+			replay := sharded(fixture.At(before, ""))
 
 			list := fixture.List(t, store, now)
 			require.NotEmpty(t, list.Items)
@@ -94,7 +101,8 @@ func TestRequestsAreTraced(t *testing.T) {
 }
 
 func TestARegistryHookMayEditPrivateObjects(t *testing.T) {
-	store, _ := fixture.Decorate(t, freshet.Decorator(freshet.WithPrivateObjects(fixture.Pods)), fixture.Config(fixture.Etcd(t, 0)))
+	config := fixture.Config(fixture.Etcd(t, 0))
+	store, _ := fixture.Decorate(t, freshet.Decorator(freshet.WithPrivateObjects(fixture.Pods)), config)
 	fixture.Put(t, store, "ns/a", "hooks=x")
 	hook := func(obj runtime.Object) error {
 		obj.(*example.Pod).Labels["hooks"] += "x"
@@ -107,7 +115,8 @@ func TestARegistryHookMayEditPrivateObjects(t *testing.T) {
 			return fixture.At("", "").Predicate
 		},
 		Decorator: func(obj runtime.Object) {
-			if meta.EachListItem(obj, hook) != nil {
+			// An event's object is no list.
+			if err := meta.EachListItem(obj, hook); err != nil {
 				_ = hook(obj)
 			}
 		},
@@ -118,7 +127,8 @@ func TestARegistryHookMayEditPrivateObjects(t *testing.T) {
 		require.Equal(t, "xx", list.(*example.PodList).Items[0].Labels["hooks"])
 		w, err := pods.Watch(t.Context(), &metainternal.ListOptions{})
 		require.NoError(t, err)
-		require.Equal(t, "xx", fixture.Expect(t, w, "ADDED ns/a").Object.(*example.Pod).Labels["hooks"])
+		event := fixture.Expect(t, w, "ADDED ns/a")
+		require.Equal(t, "xx", event.Object.(*example.Pod).Labels["hooks"])
 		w.Stop()
 	}
 }

@@ -75,7 +75,9 @@ func TestPrivateObjectsArePerResource(t *testing.T) {
 	first := func(private schema.GroupResource) runtime.Object {
 		store, _ := fixture.Decorate(t, freshet.Decorator(freshet.WithPrivateObjects(private)), config)
 		fixture.Put(t, store, "ns/a", "")
-		return (<-fixture.Watch(t, store, fixture.WatchList("")).ResultChan()).Object
+		w := fixture.Watch(t, store, fixture.WatchList(""))
+		event := <-w.ResultChan()
+		return event.Object
 	}
 	require.IsType(t, &example.Pod{}, first(fixture.Pods))
 	require.Implements(t, (*runtime.CacheableObject)(nil), first(schema.GroupResource{Resource: "jobs"}))
@@ -103,7 +105,8 @@ func TestTheStorageConfigIsHonoured(t *testing.T) {
 	client := fixture.Client(t, server)
 	var dials atomic.Int64
 	config := fixture.Config(server)
-	config.Prefix, config.CompactionInterval = "/elsewhere/", 100*time.Millisecond
+	config.Prefix = "/elsewhere/"
+	config.CompactionInterval = 100 * time.Millisecond
 	config.LeaseManagerConfig.MaxObjectCount = 3
 	config.Transport.EgressLookup = func(egressselector.NetworkContext) (utilnet.DialFunc, error) {
 		return func(ctx context.Context, network, address string) (net.Conn, error) {

@@ -26,7 +26,8 @@ func TestRequestsCarryTheirLatencies(t *testing.T) {
 
 func TestARevokedLeaseIsReplaced(t *testing.T) {
 	server := fixture.Etcd(t, 0)
-	client, store := fixture.Client(t, server), fixture.Store(t, fixture.Config(server))
+	client := fixture.Client(t, server)
+	store := fixture.Store(t, fixture.Config(server))
 	for i := range 2 {
 		id := fmt.Sprint("ns/p", i)
 		require.NoError(t, store.Create(context.Background(), "/pods/"+id, fixture.Pod(id, ""), nil, 3600))
@@ -42,12 +43,16 @@ func TestAnUncachedWatchOutlastsACutConnection(t *testing.T) {
 	server := fixture.Etcd(t, 0)
 	proxy := fixture.NewProxy(t, server)
 	direct := fixture.Store(t, fixture.Config(server))
-	w := fixture.Watch(t, fixture.Store(t, fixture.Config(proxy.URL)), fixture.WatchList(""))
+	proxied := fixture.Store(t, fixture.Config(proxy.URL))
+	w := fixture.Watch(t, proxied, fixture.WatchList(""))
 	fixture.Expect(t, w, "END")
 	fixture.Put(t, direct, "ns/a", "")
 	fixture.Expect(t, w, "ADDED ns/a")
+	require.Positive(t, proxy.Connections())
 	proxy.Cut()
+	fixture.Eventually(t, "the watch is cut off", func() bool { return proxy.Connections() == 0 })
 	fixture.Delete(t, direct, "ns/a")
+	require.Empty(t, w.ResultChan(), "the deletion must fall into the break")
 	proxy.Mend()
 	fixture.Put(t, direct, "ns/b", "")
 	fixture.Expect(t, w, "DELETED ns/a", "ADDED ns/b")

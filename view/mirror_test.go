@@ -4,6 +4,7 @@ import (
 	"context"
 	"testing"
 
+	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
@@ -15,16 +16,21 @@ import (
 	"github.com/freshet-io/freshet/view"
 )
 
-// The source is hand-written at its worst: no revision on its lists, and its
-// watches start wherever they like.
+// The source gives its lists no revision, and its watches may start in the past.
 func TestASourceThatCannotResume(t *testing.T) {
 	version := func(id string, uid types.UID, revision string) pod {
 		p := fixture.Pod(id, "in="+revision)
 		p.UID, p.ResourceVersion = uid, revision
 		return p
 	}
-	i, watches := newInventory(), make(chan *watch.RaceFreeFakeWatcher, 10)
-	i.exported["a"], i.exported["b"] = version("ns/a", "new", "5"), version("ns/b", "only", "6")
+	i := newInventory()
+	i.exported["a"] = version("ns/a", "new", "5")
+	i.exported["b"] = version("ns/b", "only", "6")
+	watches := make(chan *watch.RaceFreeFakeWatcher, 10)
+	next := func() *watch.RaceFreeFakeWatcher {
+		fixture.Eventually(t, "a watch is opened", func() bool { return len(watches) > 0 })
+		return <-watches
+	}
 	c := ready(t, view.FromListerWatcher[pod](&cache.ListWatch{
 		ListWithContextFunc: func(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
 			pods, err := i.list(ctx)
@@ -44,8 +50,10 @@ func TestASourceThatCannotResume(t *testing.T) {
 	fixture.Expect(t, w, "ADDED ns/a", "ADDED ns/b")
 
 	// An event from before the list deletes nothing.
-	(<-watches).Delete(version("ns/a", "old", "3"))
-	second := <-watches
+	first := next()
+	first.Delete(version("ns/a", "old", "3"))
+	second := next()
+	require.True(t, first.IsStopped())
 	fixture.Eventually(t, "it is listed again", func() bool { return i.polls.Load() >= 3 })
 	i.change(func() { i.exported["b"] = version("ns/b", "only", "7") })
 	second.Modify(version("ns/b", "only", "7"))

@@ -60,8 +60,9 @@ func TestOnlyTheLookUpConfirmsADeletion(t *testing.T) {
 		_, after := c.list(options{})
 		require.Equal(t, before.ResourceVersion, after.ResourceVersion)
 	}
-	unchanged(func() {})                                                     // the export lacks it
-	unchanged(func() { i.exported["ns/a"] = fixture.Pod("ns/a", "in=old") }) // or is behind
+	// The export first lacks the object, then is behind, then agrees, and then loses it.
+	unchanged(func() {})
+	unchanged(func() { i.exported["ns/a"] = fixture.Pod("ns/a", "in=old") })
 	unchanged(func() { i.exported["ns/a"] = i.known["ns/a"] })
 	unchanged(func() {
 		clear(i.exported)
@@ -86,7 +87,8 @@ func TestALateExportBringsNothingBack(t *testing.T) {
 
 func TestAFailedPollIsNoEmptyResult(t *testing.T) {
 	i := newInventory()
-	i.exported["ns/a"], i.pollErr = fixture.Pod("ns/a", ""), errors.New("the inventory is down")
+	i.exported["ns/a"] = fixture.Pod("ns/a", "")
+	i.pollErr = errors.New("the inventory is down")
 	c := open(t, view.FromPoll(view.Poll[pod]{List: i.list, Every: 5 * time.Millisecond}))
 	_, getErr := c.get("ns/a")
 	_, listErr := c.List(t.Context(), &options{Limit: 1})
@@ -100,7 +102,8 @@ func TestAFailedPollIsNoEmptyResult(t *testing.T) {
 	for _, fault := range []func(){
 		func() { i.pollErr = errors.New("down again") },
 		func() {
-			i.pollErr, i.exported = nil, map[string]pod{"x": fixture.Pod("ns/twice", ""), "y": fixture.Pod("ns/twice", "")}
+			i.pollErr = nil
+			i.exported = map[string]pod{"x": fixture.Pod("ns/twice", ""), "y": fixture.Pod("ns/twice", "")}
 		},
 		func() { i.exported = map[string]pod{"x": fixture.Pod("ns/", "")} },
 	} {
@@ -130,6 +133,7 @@ func TestAnotherUIDIsAnotherObject(t *testing.T) {
 func (i *inventory) gated() (view.Source[pod], chan<- []pod) {
 	results := make(chan []pod)
 	return view.FromPoll(view.Poll[pod]{LookUp: i.lookUp, Every: time.Millisecond, List: func(ctx context.Context) ([]pod, error) {
+		i.polls.Add(1)
 		select {
 		case pods := <-results:
 			return pods, nil
@@ -146,9 +150,13 @@ func TestASlowPollContradictsNoLookUp(t *testing.T) {
 		source, results := i.gated()
 		c := open(t, source)
 		time.AfterFunc(time.Second/2, func() { results <- nil })
+		require.Error(t, c.ReadinessCheck(), "the get must begin before the first poll ends")
 		_, err := c.get("ns/a")
 		require.NoError(t, err, "a get from before the first poll")
 
+		// The second poll begins before the look-up, and ends after it.
+		time.Sleep(time.Second)
+		require.EqualValues(t, 2, i.polls.Load())
 		_, err = c.get("ns/gone")
 		require.True(t, apierrors.IsNotFound(err), "%v", err)
 		results <- []pod{fixture.Pod("ns/gone", "")}
@@ -199,14 +207,22 @@ func BenchmarkPinnedWatch(b *testing.B) {
 				i.exported[id] = fixture.Pod(id, "in=x")
 			}
 			i.known = i.exported
-			c, next := ready(b, i.source(time.Hour)), 0
+			c := ready(b, i.source(time.Hour))
+			next := 0
 			for b.Loop() {
 				var open [watches]watch.Interface
 				for n := range open {
 					next = (next + 7919) % size
 					w, err := c.Watch(b.Context(), new(watchList(pinned(ids[next], ""))))
-					if open[n] = w; err != nil || (<-w.ResultChan()).Type != watch.Added || (<-w.ResultChan()).Type != watch.Bookmark {
-						b.Fatal("the watch-list did not have its object", err)
+					if err != nil {
+						b.Fatal(err)
+					}
+					open[n] = w
+					for _, want := range [...]watch.EventType{watch.Added, watch.Bookmark} {
+						event := <-w.ResultChan()
+						if event.Type != want {
+							b.Fatalf("the watch-list sent %q, and not %q", event.Type, want)
+						}
 					}
 				}
 				for _, w := range open {

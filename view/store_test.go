@@ -16,7 +16,9 @@ import (
 func TestAViewOfAStoreHasEtcdsRevisions(t *testing.T) {
 	server := fixture.Etcd(t, 0)
 	proxy := fixture.NewProxy(t, server)
-	writer, source := fixture.Store(t, fixture.Config(server)), view.FromStore[pod](fixture.Store(t, fixture.Config(proxy.URL)))
+	writer := fixture.Store(t, fixture.Config(server))
+	proxied := fixture.Store(t, fixture.Config(proxy.URL))
+	source := view.FromStore[pod](proxied)
 	before := ready(t, source)
 	ids := fixture.Names("ns", 3)
 	for n, id := range ids {
@@ -38,7 +40,9 @@ func TestAViewOfAStoreHasEtcdsRevisions(t *testing.T) {
 	fixture.Expect(t, w, "DELETED "+ids[1])
 
 	// The comparison after a reconnect must not miss what the filter excludes.
+	require.Positive(t, proxy.Connections())
 	proxy.Cut()
+	fixture.Eventually(t, "the view is cut off", func() bool { return proxy.Connections() == 0 })
 	fixture.Put(t, writer, "ns/later", "")
 	proxy.Mend()
 	fixture.Expect(t, w, "ADDED ns/later")
@@ -59,7 +63,8 @@ func (c flakyCodec) Decode(data []byte, kind *schema.GroupVersionKind, into runt
 
 func TestAnUnreadableObjectTurnsOutToBeExcluded(t *testing.T) {
 	server := fixture.Etcd(t, 0)
-	client, stored := fixture.Client(t, server), fixture.Config(server)
+	client := fixture.Client(t, server)
+	stored := fixture.Config(server)
 	fixture.Load(t, client, []string{"ns/a"}, "")
 	fixture.Load(t, client, []string{"ns/secret"}, "hidden=yes")
 	var up atomic.Bool
@@ -75,14 +80,17 @@ func TestAnUnreadableObjectTurnsOutToBeExcluded(t *testing.T) {
 	})
 	require.Equal(t, []string{"ns/a"}, c.ids(options{}))
 
-	// The reverse: a comparison that cannot read it is no reason to rebuild.
+	// If the object becomes unreadable again, a comparison must not rebuild the view.
 	rebuilds := fixture.Metric(t, "freshet_cache_rebuilds_total", "resource="+c.name)
+	checks := func(status string) float64 {
+		return fixture.Metric(t, "apiserver_storage_consistency_checks_total", "resource="+c.name, "status="+status)
+	}
+	passed, failed := checks("success"), checks("failure")
 	up.Store(false)
 	_, meta := c.list(options{})
 	fixture.Compact(t, client, fixture.Revision(t, meta.ResourceVersion))
-	fixture.Eventually(t, "it is compared", func() bool {
-		return fixture.Metric(t, "apiserver_storage_consistency_checks_total", "resource="+c.name) > 0
-	})
+	fixture.Eventually(t, "it is compared", func() bool { return checks("success") > passed || checks("failure") > failed })
+	require.Equal(t, failed, checks("failure"))
 	require.Equal(t, []string{"ns/a"}, c.ids(options{}))
 	require.Equal(t, rebuilds, fixture.Metric(t, "freshet_cache_rebuilds_total", "resource="+c.name))
 }

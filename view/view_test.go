@@ -108,7 +108,9 @@ func (c client) watch(opts options) watch.Interface {
 }
 
 func watchList(opts options) options {
-	opts.SendInitialEvents, opts.AllowWatchBookmarks, opts.ResourceVersionMatch = new(true), true, metav1.ResourceVersionMatchNotOlderThan
+	opts.SendInitialEvents = new(true)
+	opts.AllowWatchBookmarks = true
+	opts.ResourceVersionMatch = metav1.ResourceVersionMatchNotOlderThan
 	return opts
 }
 
@@ -139,7 +141,8 @@ func (i *inventory) change(f func()) {
 func (i *inventory) list(context.Context) ([]pod, error) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	if i.polls.Add(1); i.pollErr != nil {
+	i.polls.Add(1)
+	if i.pollErr != nil {
 		return nil, i.pollErr
 	}
 	return slices.Collect(maps.Values(i.exported)), nil
@@ -168,7 +171,11 @@ type origin struct {
 
 func stored(t *testing.T, source func(apistorage.Interface) view.Source[pod]) origin {
 	store, _ := fixture.Decorate(t, freshet.Decorator(), fixture.Config(fixture.Etcd(t, 0)))
-	return origin{source(store), func(id, labels string) { fixture.Put(t, store, id, labels) }, func(id string) { fixture.Delete(t, store, id) }}
+	return origin{
+		source: source(store),
+		put:    func(id, labels string) { fixture.Put(t, store, id, labels) },
+		remove: func(id string) { fixture.Delete(t, store, id) },
+	}
 }
 
 // listerWatcher reads a store. A careless one gives its lists no revision, and its watches no initial events.
@@ -241,7 +248,9 @@ func TestEveryVerbAgrees(t *testing.T) {
 		added := fixture.Prefixed("ADDED", all)
 		fixture.Expect(t, c.watch(options{}), added...)
 		fixture.Expect(t, c.watch(options{ResourceVersion: "0"}), added...)
-		require.IsType(t, &served{}, fixture.Expect(t, c.watch(watchList(options{})), append(added, "END")...).Object)
+		w := c.watch(watchList(options{}))
+		end := fixture.Expect(t, w, append(added, "END")...)
+		require.IsType(t, &served{}, end.Object)
 	})
 }
 
@@ -262,7 +271,8 @@ func TestChangesFollowTheFilter(t *testing.T) {
 				o.put("ns/a", step.labels)
 			}
 			want = append(want, step.event+" ns/a")
-			require.NotEqual(t, "3", fixture.Expect(t, w, step.event+" ns/a").Object.(*served).Labels["out"])
+			event := fixture.Expect(t, w, step.event+" ns/a")
+			require.NotEqual(t, "3", event.Object.(*served).Labels["out"])
 		}
 		fixture.Expect(t, c.watch(options{ResourceVersion: empty.ResourceVersion}), want...)
 		require.Zero(t, fixture.Metric(t, "freshet_cache_rebuilds_total", "resource="+c.name))
