@@ -21,7 +21,7 @@ var (
 	models = map[string]common.OpenAPIDefinition{}
 )
 
-// A kind is told by its spec, which has only plain fields.
+// Kinds differ only in their spec, which has only plain fields.
 type kind interface{ kind() string }
 
 type (

@@ -57,7 +57,7 @@ func TestAWatchResumesAfterARestart(t *testing.T) {
 }
 
 func TestARestoreIsNoticed(t *testing.T) {
-	// Each writes to the restored etcd before the cache is back. It lost three revisions.
+	// The restored etcd has lost three revisions. Each case writes to it before the cache is back.
 	for name, test := range map[string]struct {
 		ids   []string
 		cause string

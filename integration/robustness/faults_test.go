@@ -15,7 +15,7 @@ import (
 	"github.com/freshet-io/freshet/internal/testkit/fixture"
 )
 
-// faults each return once they are over.
+// faults holds a function for each fault, which returns once the fault is over.
 var faults = map[string]func(client){
 	"kill a member": func(c client) {
 		victim := pick(c.Rand, c.members...)
@@ -46,7 +46,7 @@ var faults = map[string]func(client){
 
 func (c client) pause() { time.Sleep(time.Duration(100+c.IntN(900)) * time.Millisecond) }
 
-// disturb affects one instance's way to one member, or to all.
+// disturb affects one instance's connections to one member, or to all members.
 func (c client) disturb(fault func(*fixture.Proxy)) {
 	proxies := c.proxies[c.IntN(len(c.proxies))]
 	if c.IntN(2) == 0 {

@@ -94,7 +94,7 @@ func TestEachReadsWhatTheOtherWrote(t *testing.T) {
 		require.NotContains(t, string(s.stored(ids[0])), "plain")
 		require.Equal(t, fixture.List(t, writer, fixture.At("", "")), fixture.List(t, reader, fixture.At("", "")))
 
-		// Each page is asked of the one that did not make its token.
+		// The two stores take turns, so each continues from the other's token.
 		opts := fixture.At("", "")
 		opts.Predicate.Limit = 2
 		var paged []string

@@ -54,7 +54,7 @@ func plain(test func(context.Context, *testing.T, apistorage.Interface)) run {
 	return func(ctx context.Context, t *testing.T, s *subject) { test(ctx, t, s) }
 }
 
-// tests has each that upstream exports. The conformance page of the docs says
+// tests holds every test that upstream exports. docs/testing.md says
 // why some apply to one layer only.
 var tests = []struct {
 	name   string
