@@ -28,9 +28,11 @@ const (
 	freshet = "freshet"
 	v037    = "v0.37.4"
 	v038    = "v0.38.0"
+	// released is Freshet at testdata/released-commit. It runs only if -storage names it.
+	released = "released"
 )
 
-var everyLayer = []string{freshet, v037, v038}
+var everyLayer = []string{freshet, v037, v038, released}
 
 // job is a scenario on a data set.
 type job struct {
@@ -74,7 +76,7 @@ func main() {
 	var r runner
 	versions := flag.String("etcd", rig.New, "etcd `versions` from the matrix, separated by commas")
 	pattern := flag.String("run", "", "`pattern` of the jobs to run, which are named like Reads/pods=100000")
-	layers := flag.String("storage", strings.Join(everyLayer, ","), "storage `layers`, separated by commas")
+	layers := flag.String("storage", strings.Join(everyLayer[:3], ","), "storage `layers`, separated by commas; \"released\" adds Freshet's last release")
 	flag.IntVar(&r.count, "count", 6, "runs of each job")
 	flag.StringVar(&r.profiles, "profiles", "", "`directory` for CPU profiles")
 	results := flag.String("summarize", "", "run nothing, but print the tables for an output `file`")
@@ -128,24 +130,6 @@ func (r *runner) run(ctx context.Context, pattern string, versions []string) err
 	return nil
 }
 
-// build makes one subject for Freshet and v0.37, and one for v0.38, which needs a newer Go.
-func (r *runner) build(ctx context.Context) error {
-	compile := func(name string, env []string, flags ...string) error {
-		cmd := exec.CommandContext(ctx, "go", slices.Concat([]string{"build", "-o", filepath.Join(r.dir, name)}, flags, []string{"./bench/subject"})...)
-		cmd.Dir = rig.Path("integration")
-		cmd.Env = append(os.Environ(), env...)
-		cmd.Stderr = os.Stderr
-		return cmd.Run()
-	}
-	if err := compile(v037, nil); err != nil {
-		return err
-	}
-	if !slices.Contains(r.layers, v038) {
-		return nil
-	}
-	return compile(v038, []string{"GOTOOLCHAIN=go1.27.3"}, "-modfile=bench/v0.38.mod", "-tags=peer")
-}
-
 // runJob gives the job an etcd of its own.
 func (r *runner) runJob(ctx context.Context, version string, j job) error {
 	etcd, err := rig.NewMember(version, filepath.Join(r.dir, "etcd"), "--unsafe-no-fsync", "--quota-backend-bytes=8000000000")
@@ -178,10 +162,11 @@ func (r *runner) runJob(ctx context.Context, version string, j job) error {
 }
 
 func (r *runner) subject(ctx context.Context, etcd *rig.Member, layer string, j job) error {
-	binary := layer
-	storage := "upstream"
-	if layer == freshet {
-		binary = v037
+	binary, storage := layer, "upstream"
+	switch layer {
+	case freshet:
+		binary, storage = v037, freshet
+	case released:
 		storage = freshet
 	}
 	args := []string{"-etcd", etcd.URL, "-storage", storage, "-kind", j.data.kind, "-size", fmt.Sprint(j.data.size)}

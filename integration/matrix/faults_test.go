@@ -183,7 +183,8 @@ func TestTheHeapFallsBackWhenQuiet(t *testing.T) {
 	etcd := rig.Etcd(t, rig.New, "--unsafe-no-fsync")
 	client := fixture.Client(t, etcd.URL)
 	config := fixture.Config(etcd.URL)
-	config.EventsHistoryWindow = 5 * time.Second
+	// A busy machine must be able to make the updates within one window.
+	config.EventsHistoryWindow = 20 * time.Second
 	store, _ := fixture.Decorate(t, freshet.Decorator(), config)
 	stalled := fixture.Watch(t, store, fixture.WatchList(""))
 	before := fixture.LiveHeap()

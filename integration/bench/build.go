@@ -1,0 +1,52 @@
+package main
+
+import (
+	"context"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+
+	"github.com/freshet-io/freshet/integration/rig"
+)
+
+// build makes the subjects: one for Freshet and v0.37, and one for each other layer that is wanted.
+func (r *runner) build(ctx context.Context) error {
+	if err := r.compile(ctx, v037, nil); err != nil {
+		return err
+	}
+	if slices.Contains(r.layers, v038) {
+		if err := r.compile(ctx, v038, []string{"GOTOOLCHAIN=go1.27.3"}, "-modfile=bench/v0.38.mod", "-tags=peer"); err != nil {
+			return err
+		}
+	}
+	if slices.Contains(r.layers, released) {
+		return r.buildReleased(ctx)
+	}
+	return nil
+}
+
+// buildReleased builds today's scenarios on the released module.
+func (r *runner) buildReleased(ctx context.Context) error {
+	const export = `set -e; mkdir "$1/tree"
+		git -C .. archive "$(cat ../testdata/released-commit)" | tar -x -C "$1/tree"
+		cp go.mod go.sum "$1"
+		go mod edit -replace "github.com/freshet-io/freshet=$1/tree" "$1/go.mod"`
+	if err := inModule(exec.CommandContext(ctx, "sh", "-c", export, "sh", r.dir)); err != nil {
+		return err
+	}
+	return r.compile(ctx, released, nil, "-modfile="+filepath.Join(r.dir, "go.mod"), "-tags=released")
+}
+
+func (r *runner) compile(ctx context.Context, name string, env []string, flags ...string) error {
+	args := slices.Concat([]string{"build", "-o", filepath.Join(r.dir, name)}, flags, []string{"./bench/subject"})
+	cmd := exec.CommandContext(ctx, "go", args...)
+	cmd.Env = append(os.Environ(), env...)
+	return inModule(cmd)
+}
+
+func inModule(cmd *exec.Cmd) error {
+	cmd.Dir = rig.Path("integration")
+	cmd.Stderr = os.Stderr
+	return cmd.Run()
+}
