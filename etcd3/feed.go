@@ -126,7 +126,7 @@ func (f *feed) receive(ctx context.Context) {
 			}
 			// Once one response is dropped, so is every later one.
 			<-mine
-if ctx.Err() == nil {
+			if ctx.Err() == nil {
 				select {
 				case f.out <- revisions:
 				case <-ctx.Done():

@@ -81,8 +81,8 @@ func (l *ledger) get(key string) *record {
 
 // edit replaces a record, unless that has been replaced since.
 type edit struct {
-	from    *record
-	to      record
+	from *record
+	to   record
 	// changes says that clients see a difference.
 	changes bool
 }
@@ -109,7 +109,7 @@ func propose(from *record, item storage.Item) edit {
 func (l *ledger) differences(items map[string]storage.Item) (edits []edit) {
 	for key, item := range items {
 		e := propose(l.get(key), item)
-if e.changes || e.from != nil && e.from.lookedUp {
+		if e.changes || e.from != nil && e.from.lookedUp {
 			edits = append(edits, e)
 		}
 	}

@@ -33,6 +33,9 @@ func TestAuditsUnderWritesFindNothing(t *testing.T) {
 		w.start()
 		for i := range 600 {
 			w.put("", fmt.Sprint("ns/p", i%7))
+			if i%7 == 3 {
+				w.remove("ns/p3")
+			}
 			pass(2 * time.Second)
 		}
 		require.GreaterOrEqual(t, w.metric("apiserver_storage_consistency_checks_total", "status=success"), 4)
@@ -52,5 +55,6 @@ func TestConsistentReadsWaitForTheComparisonAfterABreak(t *testing.T) {
 		require.Equal(t, 2*time.Second, took(func() { w.list(latest) }))
 		require.NotNil(t, w.Guess("/pods/ns/a"))
 		require.Equal(t, 1, w.counted().snapshots)
+		require.Equal(t, 1, w.openFeeds())
 	})
 }

@@ -19,7 +19,7 @@ type pacer struct {
 	mu sync.Mutex
 	// sent is the time of the last request, and pause is how long its answer is waited for.
 	sent    time.Time
-	pause time.Duration
+	pause   time.Duration
 	covered int64
 	// behind says that the last consistent read found the cache behind the source.
 	behind bool

@@ -102,7 +102,10 @@ func (w *watcher) wake() {
 // sendWhatFits reads no more changes than the channel has room for, so none of
 // its sends can wait. It reports whether that was all there is to do.
 func (w *watcher) sendWhatFits() (done bool, err error) {
-	if w.ctx.Err() != nil || w.bookmarkDue.Load() {
+	if err := w.ctx.Err(); err != nil {
+		return false, err
+	}
+	if w.bookmarkDue.Load() {
 		return false, nil
 	}
 	var room [eventlog.Batch]*eventlog.Record

@@ -56,13 +56,13 @@ type reader struct {
 	wakes int
 }
 
-func (w *writer) open(after int64, scope storage.Range, apps ...string) *reader {
+func (w *writer) open(scope storage.Range, apps ...string) *reader {
 	var terms []index.Term
 	if len(apps) > 0 {
 		terms = []index.Term{{Attribute: index.Attribute{Name: "app", Label: true}, Values: apps}}
 	}
 	r := &reader{}
-	r.Cursor = w.Open(after, scope, terms, func() { r.wakes++ })
+	r.Cursor = w.Open(w.revision, scope, terms, func() { r.wakes++ })
 	return r
 }
 
@@ -75,7 +75,7 @@ func revisions(read eventlog.Reading) (numbers []int64) {
 
 func TestACursorIsWokenOnceUntilItHasReadEverything(t *testing.T) {
 	w := newWriter(1 << 30)
-	r := w.open(10, everything)
+	r := w.open(everything)
 	for range eventlog.Batch + 1 {
 		w.put("x", "/a")
 	}
@@ -94,7 +94,7 @@ func TestACursorIsWokenOnceUntilItHasReadEverything(t *testing.T) {
 
 func TestALimitedReadSplitsNoRevision(t *testing.T) {
 	w := newWriter(1 << 30)
-	r := w.open(10, everything)
+	r := w.open(everything)
 	w.put("x", "/a", "/b")
 	w.put("x", "/a", "/b")
 	require.Equal(t, eventlog.Reading{Position: 10, More: true}, r.ReadAtMost(nil, 1))
@@ -105,10 +105,10 @@ func TestALimitedReadSplitsNoRevision(t *testing.T) {
 func TestRoutesWakeWhomAChangeMayConcern(t *testing.T) {
 	w := newWriter(1 << 30)
 	readers := map[string]*reader{
-		"key":       w.open(10, storage.Range{Key: "/ns/a"}),
-		"namespace": w.open(10, storage.Range{Key: "/ns/", Recursive: true}),
-		"x":         w.open(10, everything, "x"),
-		"y or z":    w.open(10, everything, "y", "z"),
+		"key":       w.open(storage.Range{Key: "/ns/a"}),
+		"namespace": w.open(storage.Range{Key: "/ns/", Recursive: true}),
+		"x":         w.open(everything, "x"),
+		"y or z":    w.open(everything, "y", "z"),
 	}
 	woken := func(app, key string) (names []string) {
 		w.put(app, key)
@@ -132,7 +132,7 @@ func TestRoutesWakeWhomAChangeMayConcern(t *testing.T) {
 
 func TestOnlyACursorThatMissedSomethingIsGone(t *testing.T) {
 	w := newWriter(1 << 30)
-	behind, idle := w.open(10, everything), w.open(10, everything, "rare")
+	behind, idle := w.open(everything), w.open(everything, "rare")
 	w.put("x", "/a")
 	w.put("x", "/a")
 	w.trimThrough(11)

@@ -43,9 +43,9 @@ type Cache struct {
 	name schema.GroupResource
 	// The counters are resolved once, as some are hit for each event.
 	Initial, Terminated, Refused, CatchUps metrics.CounterMetric
-	received, dispatched metrics.CounterMetric
-	stages *upstream.WatcherMetricsObservers
-	unpublish func()
+	received, dispatched                   metrics.CounterMetric
+	stages                                 *upstream.WatcherMetricsObservers
+	unpublish                              func()
 }
 
 // New returns a cache's recorder.
@@ -54,7 +54,7 @@ func New(name schema.GroupResource) *Cache {
 	g, r := name.Group, name.Resource
 	return &Cache{
 		name:       name,
-		received: upstream.EventsReceivedCounter.WithLabelValues(g, r),
+		received:   upstream.EventsReceivedCounter.WithLabelValues(g, r),
 		dispatched: upstream.EventsCounter.WithLabelValues(g, r),
 		Initial:    upstream.InitCounter.WithLabelValues(g, r),
 		Terminated: upstream.TerminatedWatchersCounter.WithLabelValues(g, r),
