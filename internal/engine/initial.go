@@ -73,12 +73,17 @@ func (i *initialEvents) send(w *watcher) error {
 	i.state = nil
 	w.out.Partial = true
 
+	stall := time.NewTimer(i.patience)
+	defer stall.Stop()
 	sent := 0
 	var sendErr error
 	query := index.Query{Range: w.lens.scope, Selector: &w.lens.selector}
 	err := query.Run(state, func(entry *index.Entry) bool {
 		sent++
-		sendErr = w.out.SendWithin(w.ctx, w.lens.event(watch.Added, &entry.Value), i.patience)
+		if w.out.Room() == 0 {
+			stall.Reset(i.patience)
+		}
+		sendErr = w.out.SendUntil(w.ctx, w.lens.event(watch.Added, &entry.Value), stall.C)
 		return sendErr == nil
 	})
 	i.wishes.add(query.Wanted)

@@ -83,11 +83,11 @@ var ErrStalled = errors.New("the client has stopped reading")
 
 // Send waits for room in the channel.
 func (s *Stream) Send(ctx context.Context, event watch.Event) error {
-	return s.SendWithin(ctx, event, 0)
+	return s.SendUntil(ctx, event, nil)
 }
 
-// SendWithin is Send that gives up with ErrStalled, unless patience is zero.
-func (s *Stream) SendWithin(ctx context.Context, event watch.Event, patience time.Duration) error {
+// SendUntil is Send that gives up with ErrStalled when a timer fires.
+func (s *Stream) SendUntil(ctx context.Context, event watch.Event, timer <-chan time.Time) error {
 	// A client that keeps up must not keep a cancelled watch going.
 	if err := ctx.Err(); err != nil {
 		return err
@@ -97,14 +97,10 @@ func (s *Stream) SendWithin(ctx context.Context, event watch.Event, patience tim
 		return nil
 	default:
 	}
-	var stalled <-chan time.Time
-	if patience > 0 {
-		stalled = time.After(patience)
-	}
 	select {
 	case s.Events <- event:
 		return nil
-	case <-stalled:
+	case <-timer:
 		return ErrStalled
 	case <-ctx.Done():
 		return ctx.Err()
