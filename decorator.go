@@ -32,7 +32,7 @@ func Decorator(opts ...Option) generic.StorageDecorator {
 		if o.err != nil {
 			return nil, nil, o.err
 		}
-		store, err := etcd3.Open(config, etcd3.Resource{Prefix: prefix, New: newObject})
+		store, err := etcd3.Open(config, etcd3.Resource{Prefix: prefix, New: newObject, CatchUpRevisions: o.catchUp})
 		if err != nil {
 			return nil, nil, err
 		}

@@ -23,6 +23,7 @@
 package freshet
 
 import (
+	"cmp"
 	"fmt"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -34,8 +35,10 @@ type Option func(*options)
 
 type options struct {
 	historyBytes int64
-	private      sets.Set[schema.GroupResource]
-	err          error // reported when a store is built
+	// catchUp has the meaning of etcd3.Resource.CatchUpRevisions.
+	catchUp int64
+	private sets.Set[schema.GroupResource]
+	err     error // reported when a store is built
 }
 
 func newOptions(opts []Option) options {
@@ -56,6 +59,22 @@ func WithHistoryBytes(bytes int64) Option {
 	return func(o *options) {
 		if o.historyBytes = bytes; bytes <= 0 {
 			o.err = fmt.Errorf("freshet.WithHistoryBytes needs a positive number, not %d", bytes)
+		}
+	}
+}
+
+// WithCatchUpRevisions bounds how far back in etcd's history a watch may resume,
+// once its start has left the cache's own. It counts the revisions of all keys.
+// The default is 10,000, and zero switches catch-up off.
+//
+// Catch-up costs etcd a read of every key's history, during which it takes no
+// write. So it also has bounds on bytes and on etcd's time, for all stores on a
+// transport together. Past any bound the watch gets 410, as it would upstream.
+func WithCatchUpRevisions(revisions int64) Option {
+	return func(o *options) {
+		o.catchUp = cmp.Or(revisions, -1)
+		if revisions < 0 {
+			o.err = fmt.Errorf("freshet.WithCatchUpRevisions needs zero or a positive number, not %d", revisions)
 		}
 	}
 }

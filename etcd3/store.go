@@ -50,6 +50,9 @@ type Resource struct {
 	Prefix string
 	// New returns an empty object.
 	New func() runtime.Object
+	// CatchUpRevisions bounds how far behind etcd's revision a replay may start.
+	// The default is 10,000, and a negative number refuses every replay.
+	CatchUpRevisions int64
 }
 
 // Store holds one resource in etcd. It is safe for concurrent use.

@@ -40,6 +40,18 @@ func (e CompactedError) Error() string {
 // Unwrap returns ErrCompacted.
 func (CompactedError) Unwrap() error { return ErrCompacted }
 
+// OverBudgetError says that a replay would cost the backend more than it allows.
+type OverBudgetError struct {
+	// Revision is the oldest that a replay might start after instead.
+	Revision int64
+	// Bound names the one that was met, for a metric: "distance", "bytes" or "time".
+	Bound string
+}
+
+func (e OverBudgetError) Error() string {
+	return fmt.Sprintf("a replay from before revision %d is over its budget of %s", e.Revision, e.Bound)
+}
+
 // Range is one key or, if Recursive, every key that starts with Key.
 type Range struct {
 	Key       string
@@ -121,6 +133,11 @@ type Feed interface {
 type FeedOptions struct {
 	// After is the last revision that the consumer already has.
 	After int64
+	// Until, if positive, makes the feed a replay, and is the last revision wanted.
+	// The feed may end with io.EOF once it has reached that. A backend may refuse
+	// a replay, or end it, with an OverBudgetError, and may count what it has
+	// delivered against that budget until Close.
+	Until int64
 	// Previous asks for Change.Previous. Where a previous value is no longer
 	// there, the feed ends with ErrCompacted.
 	Previous bool

@@ -22,6 +22,7 @@ type Conn struct {
 	Client    *kubernetes.Client
 	Probe     *Probe
 	Compactor *Compactor
+	Budget    *Budget
 	// Release gives the hold up. It is safe twice.
 	Release func()
 }
@@ -39,6 +40,7 @@ type cluster struct {
 
 	probe     *Probe
 	compactor *Compactor
+	budget    Budget
 	running   *group.Group
 }
 
@@ -96,7 +98,7 @@ func (c *cluster) hold(client *kubernetes.Client, compactEvery time.Duration, re
 		withdraw()
 		release()
 	})
-	return &Conn{Client: client, Probe: c.probe, Compactor: c.compactor, Release: giveUp}
+	return &Conn{Client: client, Probe: c.probe, Compactor: c.compactor, Budget: &c.budget, Release: giveUp}
 }
 
 func (c *cluster) release() {

@@ -35,6 +35,8 @@ const (
 type Member struct {
 	ID      uint64
 	Version string
+	// DataBytes is the size of its data and their history, or zero if it did not say.
+	DataBytes int64
 }
 
 // Ask asks one endpoint for its version, on a connection of its own. A refusal
@@ -48,7 +50,7 @@ func Ask(ctx context.Context, client *clientv3.Client, endpoint string) (Member,
 	resp, err := pb.NewMaintenanceClient(conn).Status(ctx, &pb.StatusRequest{})
 	switch code := status.Code(err); code {
 	case codes.OK:
-		return Member{ID: resp.GetHeader().GetMemberId(), Version: cmp.Or(resp.GetVersion(), "unknown")}, nil
+		return Member{ID: resp.GetHeader().GetMemberId(), Version: cmp.Or(resp.GetVersion(), "unknown"), DataBytes: resp.GetDbSizeInUse()}, nil
 	case codes.Unimplemented, codes.PermissionDenied, codes.Unauthenticated, codes.InvalidArgument:
 		return Member{Version: fmt.Sprintf("unknown (%s)", code)}, err
 	default:
@@ -121,6 +123,16 @@ func (p *Probe) vouches(member uint64, round int64) bool {
 	// an endpoint that is silent may be that member.
 	silent := func(endpoint string) bool { return p.answers[endpoint].round < round }
 	return p.finished >= round && !slices.ContainsFunc(p.client.Endpoints(), silent)
+}
+
+// DataBytes is the most that an endpoint has last reported, or zero.
+func (p *Probe) DataBytes() (bytes int64) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, a := range p.answers {
+		bytes = max(bytes, a.DataBytes)
+	}
+	return bytes
 }
 
 func (m Member) tooOld() bool {

@@ -1,0 +1,67 @@
+package etcdconn
+
+import (
+	"sync"
+	"time"
+)
+
+const (
+	// TimeBurst is how much of etcd's time replays may take in one go.
+	TimeBurst = 250 * time.Millisecond
+	// timeShare is the part of etcd's time that they may take in the long run.
+	timeShare = 0.05
+	// ReplayBytes bounds the stored bytes that replays hold at once.
+	ReplayBytes = 64 << 20
+)
+
+// Budget is what the replays of etcd's history on one transport may cost
+// together. The zero value is full. Any goroutine may use it.
+//
+// Invariant: no moment up to chargedUntil is charged again.
+type Budget struct {
+	mu sync.Mutex
+	// paidOff is when the time spent so far will have been earned back.
+	paidOff      time.Time
+	chargedUntil time.Time
+	held         int64
+}
+
+// HasTime reports whether some of the burst is left.
+func (b *Budget) HasTime() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	debt := time.Duration(timeShare * float64(time.Until(b.paidOff)))
+	return debt < TimeBurst
+}
+
+// Charge records that etcd has worked for so long, up to now. etcd serves the
+// replays that wait together in one pass, so overlapping charges count once.
+func (b *Budget) Charge(work time.Duration) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	now := time.Now()
+	work = min(work, now.Sub(b.chargedUntil))
+	b.chargedUntil = now
+	if b.paidOff.Before(now) {
+		b.paidOff = now
+	}
+	b.paidOff = b.paidOff.Add(time.Duration(float64(work) / timeShare))
+}
+
+// Hold takes bytes from the budget, and reports false if they do not fit.
+func (b *Budget) Hold(bytes int64) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.held+bytes > ReplayBytes {
+		return false
+	}
+	b.held += bytes
+	return true
+}
+
+// Release gives held bytes back.
+func (b *Budget) Release(bytes int64) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.held -= bytes
+}
