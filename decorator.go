@@ -5,7 +5,9 @@ package freshet
 
 import (
 	"errors"
+	"maps"
 	"reflect"
+	"slices"
 
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -22,12 +24,12 @@ import (
 // Decorator returns a replacement for registry.StorageWithCacher. It never
 // waits for etcd: each cache fills in the background.
 //
-// It needs no declared indexers or triggers, and ignores them. Any label or
-// field that selectors ask for is indexed on demand.
+// The labels and fields of declared indexers and triggers are always indexed.
+// Any other that selectors ask for is indexed on demand.
 func Decorator(opts ...Option) generic.StorageDecorator {
 	o := newOptions(opts)
 	return func(config *storagebackend.ConfigForResource, prefix string, _ func(runtime.Object) (string, error),
-		newObject, _ func() runtime.Object, attrs apistorage.AttrFunc, _ apistorage.IndexerFuncs, _ *cache.Indexers,
+		newObject, _ func() runtime.Object, attrs apistorage.AttrFunc, triggers apistorage.IndexerFuncs, indexers *cache.Indexers,
 	) (apistorage.Interface, factory.DestroyFunc, error) {
 		if o.err != nil {
 			return nil, nil, o.err
@@ -46,6 +48,7 @@ func Decorator(opts ...Option) generic.StorageDecorator {
 			HistoryWindow:  config.EventsHistoryWindow,
 			HistoryBytes:   o.historyBytes,
 			PrivateObjects: o.private.Has(config.GroupResource),
+			Indexes:        declared(triggers, indexers),
 		})
 		if err != nil {
 			store.Close()
@@ -56,6 +59,18 @@ func Decorator(opts ...Option) generic.StorageDecorator {
 			store.Close()
 		}, nil
 	}
+}
+
+// declared returns the names of a registry's indexes. Their functions are not
+// needed: an index must agree with the attributes that selectors see.
+func declared(triggers apistorage.IndexerFuncs, indexers *cache.Indexers) (names []string) {
+	for field := range triggers {
+		names = append(names, apistorage.FieldIndex(field))
+	}
+	if indexers != nil {
+		names = slices.AppendSeq(names, maps.Keys(*indexers))
+	}
+	return names
 }
 
 // uncached replaces generic.UndecoratedStorage.

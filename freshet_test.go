@@ -2,12 +2,14 @@ package freshet_test
 
 import (
 	"context"
+	"fmt"
 	"net"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
@@ -18,6 +20,7 @@ import (
 	"k8s.io/apiserver/pkg/server/options"
 	apistorage "k8s.io/apiserver/pkg/storage"
 	etcdmetrics "k8s.io/apiserver/pkg/storage/etcd3/metrics"
+	"k8s.io/client-go/tools/cache"
 
 	"github.com/freshet-io/freshet"
 	"github.com/freshet-io/freshet/cacher"
@@ -68,6 +71,7 @@ func TestMistakesAreNamed(t *testing.T) {
 	require.ErrorContains(t, build("/pods", nil), "no etcd servers")
 	require.ErrorContains(t, build("", nil), "resource prefix")
 	require.ErrorContains(t, build("/pods", nil, freshet.WithHistoryBytes(0)), "positive")
+	require.ErrorContains(t, build("/pods", nil, freshet.WithCatchUpRevisions(-1)), "positive")
 }
 
 func TestPrivateObjectsArePerResource(t *testing.T) {
@@ -127,4 +131,30 @@ func TestTheStorageConfigIsHonoured(t *testing.T) {
 	require.Len(t, leases.Leases, 2)
 	require.Positive(t, dials.Load())
 	fixture.Eventually(t, "etcd is compacted", func() bool { return store.CompactRevision() > stored.Kvs[0].ModRevision })
+}
+
+func TestDeclaredIndexesAreAlwaysThere(t *testing.T) {
+	server := fixture.Etcd(t, 0)
+	fixture.Load(t, fixture.Client(t, server), fixture.Names("ns", 300), "")
+	config := fixture.Config(server)
+	config.GroupResource.Resource = fixture.Unique(t)
+	triggers, indexers := apistorage.IndexerFuncs{"spec.nodeName": nil}, &cache.Indexers{"l:app": nil}
+	store, destroy, err := freshet.Decorator()(config, "/pods", fixture.Key, fixture.NewPod, fixture.NewPodList, fixture.Attrs, triggers, indexers)
+	require.NoError(t, err)
+	defer destroy()
+	fixture.Eventually(t, "the store is ready", func() bool { return store.ReadinessCheck() == nil })
+	metric := func(name string) float64 { return fixture.Metric(t, name, "resource="+config.GroupResource.Resource) }
+	fixture.Eventually(t, "eight more are built on demand", func() bool {
+		for i := range 8 {
+			fixture.List(t, store, fixture.At("0", fmt.Sprintf("polled%d=x", i)))
+		}
+		return metric("freshet_indexes") == 10
+	})
+
+	examined := metric("apiserver_cache_list_fetched_objects_total")
+	byNode := fixture.At("0", "")
+	byNode.Predicate.Field = fields.OneTermEqualSelector("spec.nodeName", "n")
+	fixture.List(t, store, byNode)
+	fixture.List(t, store, fixture.At("0", "app=x"))
+	require.Equal(t, examined, metric("apiserver_cache_list_fetched_objects_total"))
 }

@@ -11,6 +11,8 @@ import (
 	"github.com/stretchr/testify/require"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/watch"
@@ -155,4 +157,71 @@ func TestAFillThatOutlastsACompaction(t *testing.T) {
 	fixture.Eventually(t, "the cache is ready", func() bool { return cache.ReadinessCheck() == nil })
 	require.Equal(t, append(ids, later...), fixture.IDs(fixture.List(t, cache, fixture.At("", ""))))
 	require.Equal(t, 1.0, fixture.Metric(t, "apiserver_watch_cache_initializations_total", "resource="+config.GroupResource.Resource))
+}
+
+func TestAPanicInTheAttrFunctionIsABadObject(t *testing.T) {
+	var logged fixture.Log
+	logged.Capture(t)
+	in := start(t, func(c *cacher.Config) {
+		c.GetAttrs = func(obj runtime.Object) (labels.Set, fields.Set, error) {
+			if obj.(*example.Pod).Labels["v"] == "poison" {
+				panic("poisoned")
+			}
+			return fixture.Attrs(obj)
+		}
+	})
+	fixture.Put(t, in, "bad/x", "v=poison")
+	fixture.Put(t, in, "good/a", "")
+	_, err := in.tryList("/pods", fixture.At("", ""))
+	require.ErrorContains(t, err, `"/pods/bad/x": panic: poisoned`)
+	fixture.Expect(t, in.watch("/pods/good", fixture.WatchList("")), "ADDED good/a", "END")
+	require.Contains(t, logged.String(), "/pods/bad/x")
+	require.Contains(t, logged.String(), "bad_test.go", "the stack")
+
+	fixture.Put(t, in, "bad/x", "")
+	require.Len(t, fixture.List(t, in, fixture.At("", "")).Items, 2)
+}
+
+func TestAFaultThatWasOverwrittenIs410(t *testing.T) {
+	writer := start(t)
+	before := writer.sync()
+	cache := fixture.Cache(t, behindWebhook(t, writer.server, func(data []byte) error {
+		if bytes.Contains(data, []byte("unlucky")) {
+			return errors.New("the key service is down")
+		}
+		return nil
+	}))
+	live := fixture.Watch(t, cache, fixture.At(before, ""))
+	fixture.Put(t, writer, "ns/a", "v=unlucky")
+	fixture.Expect(t, live, "ERROR 500")
+	fixture.Put(t, writer, "ns/a", "")
+	fixture.List(t, cache, fixture.At("", ""))
+	fixture.Expect(t, fixture.Watch(t, cache, fixture.At(before, "")), "ERROR 410")
+}
+
+func TestAPassingFaultHealsAmongLastingOnes(t *testing.T) {
+	t.Parallel()
+	writer := start(t)
+	fixture.Load(t, writer.client, fixture.Names("ns", 120), "v=lasting")
+	var lasting, passing atomic.Int64
+	var retriesBetween int64
+	config := behindWebhook(t, writer.server, func(data []byte) error {
+		if bytes.Contains(data, []byte("lasting")) {
+			lasting.Add(1)
+			return errors.New("it is lost")
+		}
+		if passing.Add(1) == 1 {
+			lasting.Store(0)
+			return errors.New("the key service is down")
+		}
+		retriesBetween = lasting.Load()
+		return nil
+	})
+	cache := fixture.Cache(t, config)
+	fixture.Put(t, writer, "z/passing", "")
+	fixture.Eventually(t, "it has healed", func() bool {
+		return cache.GetList(t.Context(), "/pods/z", fixture.At("", ""), &example.PodList{}) == nil
+	})
+	require.EqualValues(t, 2, passing.Load())
+	require.LessOrEqual(t, retriesBetween, int64(32), "it waited for more than one round")
 }

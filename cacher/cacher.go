@@ -46,6 +46,10 @@ type Config struct {
 	// PrivateObjects gives each list and event plain objects of its own, which
 	// the caller may change. It costs a deep copy and an encoding for each.
 	PrivateObjects bool
+	// Indexes names the attributes that are always indexed, as storage.FieldIndex
+	// and storage.LabelIndex of k8s.io/apiserver do. Other names are ignored. They
+	// come on top of the eight that are indexed on demand.
+	Indexes []string
 }
 
 // Cacher is a watch cache for one resource. It is safe for concurrent use.
@@ -78,6 +82,7 @@ func New(config Config) (*Cacher, error) {
 		HistoryWindow:  config.HistoryWindow,
 		HistoryBytes:   config.HistoryBytes,
 		PrivateObjects: config.PrivateObjects,
+		Indexes:        config.Indexes,
 	})
 	return &Cacher{engine: reads, backend: config.Backend, prefix: config.ResourcePrefix}, nil
 }

@@ -35,6 +35,9 @@ type feed struct {
 
 // Follow implements storage.Source.
 func (s *Store) Follow(ctx context.Context, r storage.Range, opts storage.FeedOptions) (storage.Feed, error) {
+	if opts.Until > 0 {
+		return s.replay(ctx, r, opts)
+	}
 	ctx, cancel := context.WithCancel(ctx)
 	w, err := s.openWatch(ctx, r, opts)
 	if err != nil {

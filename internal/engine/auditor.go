@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/klog/v2"
 
 	"github.com/freshet-io/freshet/feature"
 	"github.com/freshet-io/freshet/internal/base/group"
@@ -21,6 +22,8 @@ const (
 	// audit reads at the current revision, which keeps a quiet cache ahead.
 	auditEvery  = 4 * time.Minute
 	auditJitter = 0.2
+	// firstAuditRetry doubles up to auditEvery while comparisons cannot be made.
+	firstAuditRetry = 5 * time.Second
 )
 
 // everyTick calls a chore until ctx ends.
@@ -33,7 +36,8 @@ func everyTick(ctx context.Context, chore func(context.Context)) {
 }
 
 // auditor compares the cache's keys and revisions with the source's, and ends
-// the era if they differ. It has one goroutine.
+// the era if they differ. It does so now and then, and after each compaction,
+// because some sources can lose a deletion to one. It has one goroutine.
 type auditor struct {
 	resource *resource
 	era      *era
@@ -45,8 +49,11 @@ type auditor struct {
 	due time.Time
 	// audited is the last compaction that has been followed by an audit.
 	audited int64
-	// previous is the edition that the last tick saw.
-	previous *edition
+	// After an audit that could not be made, the next waits for a pause, until retryAt.
+	pause   time.Duration
+	retryAt time.Time
+	// previous is the stale channel of the edition that the last tick saw.
+	previous <-chan struct{}
 }
 
 func (a *auditor) run(ctx context.Context) {
@@ -54,33 +61,33 @@ func (a *auditor) run(ctx context.Context) {
 	a.audited = a.resource.source.CompactRevision()
 	everyTick(ctx, func(ctx context.Context) {
 		a.auditIfDue(ctx)
-		a.auditIfCompacted(ctx)
+		a.listen(ctx)
 	})
 }
 
 func (a *auditor) schedule() { a.due = time.Now().Add(wait.Jitter(auditEvery, auditJitter)) }
 
-func (a *auditor) auditIfDue(ctx context.Context) {
-	if !a.periodic || !a.shelf.load().live() || time.Now().Before(a.due) {
-		return
+// listen finds out whether a silent source is back, so that the lag ends with its cause.
+func (a *auditor) listen(ctx context.Context) {
+	if a.fresh.lag.silent() {
+		_, _ = a.fresh.head.current(ctx, time.Now().Add(headTimeout)) // An answer is all that counts.
 	}
-	a.schedule()
-	ed, err := a.fresh.await(ctx, request.Age{Latest: true})
-	if err != nil {
-		ed = a.shelf.load()
-	}
-	a.conclude(a.resource.compare(ctx, ed.state, ed.revision, keysOnly))
 }
 
-// auditIfCompacted is for sources that can lose a deletion to a compaction. It
-// asks for no progress, so it leaves the cache where it is.
-func (a *auditor) auditIfCompacted(ctx context.Context) {
+func (a *auditor) auditIfDue(ctx context.Context) {
 	ed := a.shelf.load()
-	quiet := ed == a.previous
-	a.previous = ed
-	compacted := a.resource.source.CompactRevision()
-	if compacted == a.audited || !ed.live() {
+	quiet := ed.stale == a.previous
+	a.previous = ed.stale
+	now, compacted := time.Now(), a.resource.source.CompactRevision()
+	due := compacted != a.audited || a.periodic && !now.Before(a.due)
+	if !due || !ed.live() || now.Before(a.retryAt) {
 		return
+	}
+
+	// This also takes a quiet cache past the next compaction, so that its feed can be reopened.
+	fresher, err := a.fresh.await(ctx, request.Age{Latest: true})
+	if err == nil {
+		ed = fresher
 	}
 	// A quiet cache may never reach the compaction. Where progress cannot tell
 	// that from a lost deletion, its content must be what the source had then.
@@ -88,16 +95,25 @@ func (a *auditor) auditIfCompacted(ctx context.Context) {
 	if behind && (!quiet || a.fresh.status().State != feature.Unsupported) {
 		return
 	}
-	err := a.resource.compare(ctx, ed.state, max(ed.revision, compacted), keysOnly)
+	err = a.resource.compare(ctx, ed.state, max(ed.revision, compacted), keysOnly)
 	if behind && a.shelf.load() != ed {
 		return // It was only late.
 	}
-	a.audited = compacted
-	a.conclude(err)
+	a.conclude(err, compacted)
 }
 
-func (a *auditor) conclude(err error) {
+func (a *auditor) conclude(err error, compacted int64) {
 	if d := disproof(err); d != nil {
 		a.era.end(d)
+		return
 	}
+	if err != nil {
+		klog.ErrorS(err, "Comparing the cache with its source failed", "resource", a.resource.name)
+		a.pause = min(max(2*a.pause, firstAuditRetry), auditEvery)
+		a.retryAt = time.Now().Add(a.pause)
+		return
+	}
+	a.pause = 0
+	a.audited = compacted
+	a.schedule()
 }

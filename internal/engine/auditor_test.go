@@ -1,6 +1,7 @@
 package engine_test
 
 import (
+	"errors"
 	"fmt"
 	"testing"
 	"testing/synctest"
@@ -56,5 +57,36 @@ func TestConsistentReadsWaitForTheComparisonAfterABreak(t *testing.T) {
 		require.NotNil(t, w.Guess("/pods/ns/a"))
 		require.Equal(t, 1, w.counted().snapshots)
 		require.Equal(t, 1, w.openFeeds())
+	})
+}
+
+func TestAFailedComparisonIsTriedAgain(t *testing.T) {
+	inBubble(t, func(t *testing.T, w *world) {
+		w.put("", "ns/a")
+		w.start()
+		w.fail(func(f *faults) { f.stampsErr = errors.New("no leader") })
+		w.lose("ns/a")
+		w.compact()
+		pass(time.Minute)
+		require.Equal(t, 4, w.counted().stamps, "after 1, 6, 16 and 36 s")
+
+		w.fail(func(f *faults) { f.stampsErr = nil })
+		pass(20 * time.Second)
+		require.Equal(t, 1, w.metric("freshet_cache_rebuilds_total", "cause=mismatch"))
+	})
+}
+
+func TestAQuietCacheStaysAheadOfCompactions(t *testing.T) {
+	inBubble(t, func(t *testing.T, w *world) {
+		w.start()
+		events := w.resume(1)
+		w.put("")
+		w.compact()
+		pass(time.Second)
+		w.cut()
+		pass(time.Second)
+		w.put("", "ns/a")
+		require.Equal(t, []string{"ADDED ns/a"}, drain(events))
+		require.Equal(t, 2, w.counted().feeds)
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/freshet-io/freshet/internal/base/group"
 	"github.com/freshet-io/freshet/internal/engine/index"
 	"github.com/freshet-io/freshet/storage"
 )
@@ -63,6 +64,10 @@ const (
 // compare checks a state against what the source held at a revision.
 func (r *resource) compare(ctx context.Context, state *index.State, revision int64, d depth) error {
 	err := r.difference(ctx, state, revision, d)
+	// The source's reads may only trail its feed for a moment.
+	if errors.Is(err, storage.ErrFutureRevision) && group.Sleep(ctx, confirmTime) {
+		err = r.difference(ctx, state, revision, d)
+	}
 	switch {
 	case err == nil:
 		r.metrics.Compared("success")

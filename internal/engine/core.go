@@ -20,7 +20,7 @@ type core struct {
 	entry func(storage.Item) *index.Entry
 	// filledAt is the revision of the snapshot that the core started from.
 	filledAt int64
-	// healings counts the calls of heal that changed the state. The log does not show those.
+	// healings counts the entries that have been healed. The log does not show those.
 	healings int
 }
 
@@ -44,14 +44,9 @@ func (c *core) apply(revision storage.Revision, now time.Time) error {
 		return diverged(causeOrder, "revision %d came after a later one had been announced", revision.Number)
 	}
 
-	record := &eventlog.Record{
-		Revision: revision.Number,
-		Changes:  make([]eventlog.Change, len(revision.Changes)),
-		Received: revision.Received,
-		Applied:  now,
-	}
+	changes := make([]eventlog.Change, len(revision.Changes))
 	for i, change := range revision.Changes {
-		logged := &record.Changes[i]
+		logged := &changes[i]
 		logged.Key = change.Key
 		if change.Item != nil {
 			share(*change.Item, c.tree.Near(change.Key))
@@ -63,6 +58,9 @@ func (c *core) apply(revision storage.Revision, now time.Time) error {
 			return diverged(causeMismatch, "an event for %s shows that an earlier one was missed", change.Key)
 		}
 	}
+	record := eventlog.NewRecord(revision.Number, changes)
+	record.Received = revision.Received
+	record.Applied = now
 	c.state = c.tree.Freeze()
 	c.revision = revision.Number
 	c.log.Append(record, c.state)
@@ -70,22 +68,16 @@ func (c *core) apply(revision storage.Revision, now time.Time) error {
 }
 
 // heal replaces bad entries by what a retry has read, unless they have been
-// overwritten since.
+// overwritten since. The log keeps the bad ones: readers look for the healed in the state.
 func (c *core) heal(items []storage.Item) {
-	healed := map[*index.Entry]*index.Entry{}
 	for _, item := range items {
 		bad := c.tree.Get(item.Key)
-		if bad == nil || bad.Stamp != item.Stamp {
-			continue
+		if bad != nil && bad.Stamp == item.Stamp {
+			c.tree.Set(item.Key, c.entry(item))
+			c.healings++
 		}
-		healed[bad] = c.entry(item)
-		c.tree.Set(item.Key, healed[bad])
 	}
-	if len(healed) > 0 {
-		c.healings++
-		c.log.Heal(healed)
-		c.amend()
-	}
+	c.amend()
 }
 
 // adopt brings an index up to date, and adds it. It was built at a revision, and

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
@@ -60,9 +61,9 @@ type machine struct {
 	counts remaining
 	// states has the content at each revision.
 	states []plain
-	// unreadable has the versions that the core holds as bad entries.
-	unreadable map[object]bool
-	followers  []*follower
+	// spoiled has the versions that came as bad items, and unreadable those of them that were never healed.
+	spoiled, unreadable map[object]bool
+	followers           []*follower
 }
 
 type follower struct {
@@ -104,6 +105,7 @@ func (m *machine) write(t *rapid.T) {
 			change.Item = &storage.Item{Stamp: storage.Stamp{Key: key, Revision: revision.Number}, Size: 100, Object: state[key].DeepCopy()}
 			if rapid.IntRange(0, 15).Draw(t, "fault") == 15 {
 				change.Item.Object, change.Item.Err = nil, errUnreadable
+				m.spoiled[state[key]] = true
 				m.unreadable[state[key]] = true
 			}
 		}
@@ -123,10 +125,10 @@ func (m *machine) trim(t *rapid.T) {
 	m.core.log.Trim(func(r *eventlog.Record) bool { return r.Revision <= upTo })
 }
 
-// covers reports whether a scope has a bad entry at a revision.
-func (m *machine) covers(scope storage.Range, revision int64) bool {
+// covers reports whether a scope has one of the bad versions at a revision.
+func (m *machine) covers(scope storage.Range, revision int64, bad map[object]bool) bool {
 	for key, obj := range m.states[revision] {
-		if scope.Contains(key) && m.unreadable[obj] {
+		if scope.Contains(key) && bad[obj] {
 			return true
 		}
 	}
@@ -177,16 +179,13 @@ func (m *machine) list(t *rapid.T) {
 		}
 	}
 	state := m.core.log.StateAt(at)
-	if state == nil {
-		require.NotNil(t, m.core.log.StateAt(m.head()))
-		require.Positive(t, m.core.healings, "only healing forgets a state")
-		return
-	}
-	if m.covers(scope, at) {
+	if hasBad(state, request.List{Range: scope, From: scope.Key}) {
+		require.True(t, m.covers(scope, at, m.spoiled))
 		_, err := m.engine.page(state, request.List{Range: scope, From: scope.Key}, pred)
 		require.ErrorContains(t, err, errUnreadable.Error())
 		return
 	}
+	require.False(t, m.covers(scope, at, m.unreadable))
 	for req := (request.List{Range: scope, From: scope.Key}); ; {
 		page, err := m.engine.page(state, req, pred)
 		require.NoError(t, err)
@@ -208,7 +207,7 @@ func (m *machine) list(t *rapid.T) {
 
 func (m *machine) open(t *rapid.T) {
 	f := &follower{pred: genPredicate.Draw(t, "selector"), position: m.position(t) + rapid.Int64Range(0, 2).Draw(t, "ahead")}
-	f.lens = lens{scope: genScope.Draw(t, "scope"), selector: index.NewSelector(f.pred)}
+	f.lens = lens{shelf: newShelf(), scope: genScope.Draw(t, "scope"), selector: index.NewSelector(f.pred)}
 	f.cursor = m.core.log.Open(f.position, f.scope, f.selector.Terms, func() { f.woken = true })
 	f.woken = true // A watcher starts with a read.
 	m.followers = append(m.followers, f)
@@ -223,8 +222,10 @@ func (m *machine) owed(t *rapid.T, f *follower, upTo int64) (events []string) {
 			was, is := selects(t, f.pred, before[key]), selects(t, f.pred, after[key])
 			switch {
 			case before[key] == after[key] || !f.scope.Contains(key):
-			case m.unreadable[before[key]] || m.unreadable[after[key]]:
-				events = append(events, errUnreadable.Error())
+			case m.unreadable[after[key]] && m.states[m.head()][key] == after[key]:
+				events = append(events, "500")
+			case m.unreadable[before[key]], m.spoiled[after[key]] && m.states[m.head()][key] != after[key]:
+				events = append(events, "410")
 			case is && was:
 				events = append(events, fmt.Sprint(watch.Modified, show(after[key])))
 			case is:
@@ -248,6 +249,7 @@ func (m *machine) read(t *rapid.T) {
 	if !f.woken {
 		require.Empty(t, m.owed(t, f, m.head()), "it was not woken")
 	}
+	f.shelf.publish(edition{era: &era{}, state: m.core.state, revision: m.core.revision})
 	read := f.cursor.Read(nil)
 	records, position := read.Records, read.Position
 	if read.Gone {
@@ -261,8 +263,10 @@ func (m *machine) read(t *rapid.T) {
 	for _, record := range records {
 		for j := range record.Changes {
 			event, err := f.see(&record.Changes[j], record.Revision)
-			if err != nil {
-				got = append(got, err.Error())
+			if apierrors.IsResourceExpired(err) {
+				got = append(got, "410")
+			} else if errors.Is(err, errUnreadable) {
+				got = append(got, "500")
 			}
 			if event.Type != "" {
 				got = append(got, fmt.Sprint(event.Type, show(event.Object)))
@@ -279,7 +283,7 @@ func TestTheCoreAgreesWithAPlainMap(t *testing.T) {
 	pods := &resource{root: storage.Range{Key: "/r/", Recursive: true}, attrs: apistorage.DefaultNamespaceScopedAttr}
 	engine := &Engine{resource: pods, metrics: metrics.New(schema.GroupResource{Resource: t.Name()})}
 	rapid.Check(t, func(t *rapid.T) {
-		m := &machine{engine: engine, states: []plain{{}, {}}, unreadable: map[object]bool{}}
+		m := &machine{engine: engine, states: []plain{{}, {}}, spoiled: map[object]bool{}, unreadable: map[object]bool{}}
 		historyBytes := rapid.SampledFrom([]int64{1, 20_000, 1 << 30}).Draw(t, "history")
 		m.core = newCore(index.NewBuilder(), m.head(), historyBytes, pods.entry)
 		t.Repeat(map[string]func(*rapid.T){

@@ -33,6 +33,14 @@ func (ed *edition) filled() bool { return ed.era != nil && ed.era.ctx.Err() == n
 // live reports whether the edition can serve a consistent read, and seed a write.
 func (ed *edition) live() bool { return ed.filled() && ed.feed != nil }
 
+// meanSize is the mean stored size of the objects, or zero.
+func (ed *edition) meanSize() int64 {
+	if ed.state == nil {
+		return 0
+	}
+	return ed.state.Bytes() / int64(max(1, ed.state.Len()))
+}
+
 // shelf holds the newest edition. The writer publishes, and anyone may load.
 //
 // Invariant: within an era, each edition's revision is at least that of the one before.

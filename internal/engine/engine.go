@@ -15,6 +15,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"strings"
 	"time"
 
@@ -31,6 +32,7 @@ import (
 	"github.com/freshet-io/freshet/internal/base/gates"
 	"github.com/freshet-io/freshet/internal/base/group"
 	"github.com/freshet-io/freshet/internal/base/request"
+	"github.com/freshet-io/freshet/internal/engine/index"
 	"github.com/freshet-io/freshet/internal/engine/metrics"
 	"github.com/freshet-io/freshet/internal/engine/shared"
 	"github.com/freshet-io/freshet/storage"
@@ -67,6 +69,7 @@ type Config struct {
 	HistoryWindow  time.Duration
 	HistoryBytes   int64
 	PrivateObjects bool
+	Indexes        []string
 }
 
 // Engine is a read-only cache of one resource. It is safe for concurrent use.
@@ -81,6 +84,8 @@ type Engine struct {
 
 	shelf     *shelf
 	fresh     *freshness
+	snapshots *snapshots
+	declared  []index.Attribute
 	wishes    wishes
 	encodings *shared.Pool
 	fallbacks *rate.Limiter
@@ -110,7 +115,14 @@ func New(config Config) *Engine {
 		attrs:   config.GetAttrs,
 		metrics: e.metrics,
 	}
-	e.fresh = &freshness{resource: e.resource, shelf: e.shelf, features: config.Features, running: e.running}
+	e.fresh = newFreshness(e.resource, e.shelf, config.Features, e.running)
+	e.snapshots = &snapshots{resource: e.resource, running: e.running, routes: map[storage.Range]*route{}}
+	for _, name := range config.Indexes {
+		attribute, ok := index.ParseAttribute(name)
+		if ok && !slices.Contains(e.declared, attribute) {
+			e.declared = append(e.declared, attribute)
+		}
+	}
 	e.metrics.Publish(e.sample)
 	e.running.Go(e.run)
 	return e
@@ -162,7 +174,7 @@ func (e *Engine) Stats(ctx context.Context) (stats apistorage.Stats, ok bool) {
 	}
 	stats.ObjectCount = int64(ed.state.Len())
 	if e.gates.Sizes {
-		stats.EstimatedAverageObjectSizeBytes = ed.state.Bytes() / max(1, stats.ObjectCount)
+		stats.EstimatedAverageObjectSizeBytes = ed.meanSize()
 	}
 	return stats, true
 }

@@ -57,7 +57,7 @@ func (e *Engine) serve(w *writer) error {
 	chores := []func(context.Context){
 		(&auditor{resource: e.resource, era: era, shelf: e.shelf, fresh: e.fresh, periodic: e.gates.PeriodicCheck}).run,
 		(&healer{resource: e.resource, era: era, shelf: e.shelf, editor: w.editor}).run,
-		(&indexer{shelf: e.shelf, editor: w.editor, wishes: e.wishes}).run,
+		(&indexer{shelf: e.shelf, editor: w.editor, wishes: e.wishes, declared: e.declared}).run,
 		(&janitor{era: era, shelf: e.shelf, encodings: e.encodings, window: e.config.HistoryWindow, metrics: e.metrics}).run,
 	}
 	var running sync.WaitGroup

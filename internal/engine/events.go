@@ -2,10 +2,11 @@ package engine
 
 import (
 	"errors"
+	"fmt"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/watch"
 
-	"github.com/freshet-io/freshet/internal/base/corrupt"
 	"github.com/freshet-io/freshet/internal/base/stream"
 	"github.com/freshet-io/freshet/internal/engine/eventlog"
 	"github.com/freshet-io/freshet/internal/engine/index"
@@ -20,24 +21,47 @@ type lens struct {
 	selector index.Selector
 	// encodings is nil for a watch that gets private objects.
 	encodings *shared.Pool
-	// corruptDeletion is the gate of that name.
-	corruptDeletion bool
+	// shelf tells what has become of a bad entry.
+	shelf *shelf
 	// filtered, unless nil, counts a change that the selector hides.
 	filtered func()
 }
 
-// events appends all that the watch sees of a revision, or fails.
-func (l *lens) events(into []watch.Event, record *eventlog.Record) ([]watch.Event, error) {
+// check fails if the watch cannot be shown all of a revision.
+func (l *lens) check(record *eventlog.Record) error {
 	for i := range record.Changes {
-		event, err := l.see(&record.Changes[i], record.Revision)
-		if err != nil {
-			return nil, err
+		change := &record.Changes[i]
+		if change.Fault() == nil || !l.scope.Contains(change.Key) {
+			continue
 		}
-		if event.Type != "" {
-			into = append(into, event)
+		if _, err := l.readable(change, record.Revision); err != nil {
+			return err
 		}
 	}
-	return into, nil
+	return nil
+}
+
+// readable returns a change's new entry or, if that was bad and has been healed, the healed one.
+//
+// A fault is reported only while it lasts. One that has been overwritten is 410,
+// on which the client lists again and is past it.
+func (l *lens) readable(change *eventlog.Change, revision int64) (*index.Entry, error) {
+	if change.Fault() == nil {
+		return change.New, nil
+	}
+	ed := l.shelf.load()
+	if ed.era == nil || ed.revision < revision {
+		return nil, change.Fault().Err // The writer has only just met it.
+	}
+	current := ed.state.Get(change.Key)
+	lasts := change.New != nil && current != nil && current.Stamp == change.New.Stamp
+	switch {
+	case lasts && current.Fault != nil:
+		return nil, current.Fault.Err
+	case lasts && (change.Old == nil || change.Old.Fault == nil):
+		return current, nil
+	}
+	return nil, apierrors.NewResourceExpired(fmt.Sprintf("an earlier value of %s could not be read", change.Key))
 }
 
 // see returns the event that a change is to this watch. Its type is empty if it is none.
@@ -45,20 +69,18 @@ func (l *lens) see(change *eventlog.Change, revision int64) (watch.Event, error)
 	if !l.scope.Contains(change.Key) {
 		return watch.Event{}, nil
 	}
-	if fault := change.Fault(); fault != nil {
-		if change.New == nil && l.corruptDeletion && corrupt.Is(fault.Err) {
-			return watch.Event{}, corrupt.Deleted(fault.Err)
-		}
-		return watch.Event{}, fault.Err
+	entry, err := l.readable(change, revision)
+	if err != nil {
+		return watch.Event{}, err
 	}
 	matched, oldErr := l.selector.Matches(change.Old)
-	matches, newErr := l.selector.Matches(change.New)
+	matches, newErr := l.selector.Matches(entry)
 	kind := stream.Kind(matched, matches)
 	switch {
 	case oldErr != nil || newErr != nil:
 		return watch.Event{}, errors.Join(oldErr, newErr)
 	case matches:
-		return l.event(kind, &change.New.Value), nil
+		return l.event(kind, &entry.Value), nil
 	case matched:
 		return l.event(kind, change.Gone(revision)), nil
 	case l.filtered != nil:

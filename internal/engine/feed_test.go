@@ -30,6 +30,11 @@ func (m *memory) Follow(ctx context.Context, r storage.Range, opts storage.FeedO
 	} else {
 		m.calls.replays++
 	}
+	if opts.Until > 0 && m.faults.refusal != nil {
+		if err := m.faults.refusal(opts); err != nil {
+			return nil, err
+		}
+	}
 	if opts.After < m.compacted {
 		return nil, storage.CompactedError{Revision: m.compacted}
 	}
@@ -93,14 +98,13 @@ func (f *memoryFeed) next() ([]storage.Revision, <-chan struct{}) {
 
 func (f *memoryFeed) changes(revision int64) (changes []storage.Change) {
 	m := f.source
-	before := m.at(revision - 1)
 	for _, v := range m.history[revision] {
 		if v.lost || !f.scope.Contains(v.key) {
 			continue
 		}
-		change := storage.Change{Key: v.key, Item: m.item(v), Created: before[v.key].pod == nil}
+		change := storage.Change{Key: v.key, Item: m.item(v), Created: v.previous.pod == nil}
 		if f.opts.Previous {
-			change.Previous = m.item(before[v.key])
+			change.Previous = m.item(*v.previous)
 		}
 		changes = append(changes, change)
 	}

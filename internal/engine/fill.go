@@ -3,13 +3,21 @@ package engine
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/freshet-io/freshet/internal/engine/index"
 	"github.com/freshet-io/freshet/storage"
 )
 
-// openAttempts bounds how often in a row a source may move on while its feed is being opened.
-const openAttempts = 5
+const (
+	// openAttempts bounds how often in a row a source may move on while its feed is being opened.
+	openAttempts = 5
+	// backlogBytes bounds the stored size of the changes that are read during a fill.
+	// Past it they wait in the source, as they would for a feed opened afterwards.
+	backlogBytes = 16 << 20
+	// backlogPerChange is what a change takes beside its value.
+	backlogPerChange = 256
+)
 
 // fill starts an era, publishes its first edition and returns its writer.
 //
@@ -43,9 +51,12 @@ func (e *Engine) fill(ctx context.Context, rebuilding bool) (_ *writer, err erro
 		return nil, errors.New("the source went back while the cache was filling")
 	}
 
+	for _, attribute := range e.declared {
+		tree.Add(index.Build(&tree.State, attribute, time.Now()))
+	}
 	core := newCore(tree, revision, e.config.HistoryBytes, e.resource.entry)
 	era.log = core.log
-	era.catchUp = &catchUp{resource: e.resource, ctx: era.ctx, log: era.log, fresh: e.fresh, running: e.running}
+	era.catchUp = &catchUp{resource: e.resource, ctx: era.ctx, log: era.log, running: e.running}
 	if rebuilding {
 		era.barrier = revision
 	}
@@ -84,17 +95,32 @@ func (r *resource) snapshot(ctx context.Context, scope storage.Range) (*index.Bu
 	return tree, revision, err
 }
 
-// gather reads a feed until stop is called, which returns what was read.
+func storedSize(revisions []storage.Revision) (bytes int) {
+	for _, revision := range revisions {
+		bytes += backlogPerChange
+		for _, change := range revision.Changes {
+			bytes += backlogPerChange
+			if change.Item != nil {
+				bytes += change.Item.Size
+			}
+		}
+	}
+	return bytes
+}
+
+// gather reads a feed, up to backlogBytes, until stop is called, which returns what was read.
 func gather(feed storage.Feed) (stop func() []storage.Revision) {
 	result := make(chan []storage.Revision)
 	go func() {
 		var all []storage.Revision
+		bytes := 0
 		from := feed.Revisions()
 		for {
 			select {
 			case revisions, open := <-from:
 				all = append(all, revisions...)
-				if !open {
+				bytes += storedSize(revisions)
+				if !open || bytes >= backlogBytes {
 					from = nil
 				}
 			case result <- all:

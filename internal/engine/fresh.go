@@ -29,7 +29,7 @@ var (
 )
 
 func unanswerable(err error) bool {
-	return errors.Is(err, errFilling) || errors.Is(err, errLagging) || errors.Is(err, errNoProgress)
+	return errors.Is(err, errFilling) || errors.Is(err, errLagging) || errors.Is(err, errNoProgress) || errors.Is(err, errSilent)
 }
 
 // tooManyRequests asks the client to try again in a second.
@@ -47,8 +47,15 @@ type freshness struct {
 	features *feature.Checker
 	running  *group.Group
 
+	head  *head
 	pacer pacer
 	lag   lagMeter
+}
+
+func newFreshness(r *resource, shelf *shelf, features *feature.Checker, running *group.Group) *freshness {
+	f := &freshness{resource: r, shelf: shelf, features: features, running: running}
+	f.head = newHead(r.source, shelf, &f.lag, running)
+	return f
 }
 
 // target is the revision that a reader waits for.
@@ -86,7 +93,7 @@ func (f *freshness) awaitSince(ctx context.Context, began time.Time, age request
 		return nil, err
 	}
 	if age.Latest {
-		t.revision, err = f.aim(ctx, ed)
+		t.revision, err = f.aim(ctx, ed, began.Add(patience))
 		if err != nil {
 			return nil, err
 		}
@@ -107,11 +114,11 @@ func (f *freshness) awaitSince(ctx context.Context, began time.Time, age request
 }
 
 // aim returns the revision that a consistent read must wait for.
-func (f *freshness) aim(ctx context.Context, ed *edition) (int64, error) {
+func (f *freshness) aim(ctx context.Context, ed *edition, deadline time.Time) (int64, error) {
 	if ed.live() && f.pacer.anticipate(ed) {
 		ed.feed.RequestProgress()
 	}
-	current, err := f.currentRevision(ctx)
+	current, err := f.head.current(ctx, deadline)
 	if err != nil {
 		return 0, err
 	}
@@ -157,28 +164,17 @@ func (f *freshness) urge(ed *edition, t target) time.Time {
 	return next
 }
 
-// currentRevision reads the source's revision, and so notices a restore.
-func (f *freshness) currentRevision(ctx context.Context) (int64, error) {
-	// The cache is sampled first: afterwards, the feed may rightly have passed the result.
-	before := f.shelf.load()
-	current, err := f.resource.source.GetCurrentResourceVersion(ctx)
-	if err == nil && before.era != nil && int64(current) < before.revision {
-		before.era.end(diverged(causeRestore, "the source went back to revision %d", current))
-	}
-	return int64(current), err
-}
-
 // proveRevision gives the source until a deadline to reach a revision.
 func (f *freshness) proveRevision(ctx context.Context, revision int64, deadline time.Time) error {
 	for revision > f.shelf.load().revision {
-		current, err := f.currentRevision(ctx)
+		current, err := f.head.recent(ctx, time.Now().Add(readPatience))
 		if err != nil || current >= revision {
 			return err
 		}
-		if f.over(deadline) {
+		if f.over(deadline) || ctx.Err() != nil {
 			return request.TooLarge(revision, current)
 		}
-		f.waitFor(ctx, nil, time.Now().Add(lastProgressRetry))
+		f.waitFor(ctx, nil, time.Now().Add(headPoll))
 	}
 	return nil
 }

@@ -31,7 +31,7 @@ func (e *Engine) Get(ctx context.Context, key string, opts apistorage.GetOptions
 
 	ed, err := e.fresh.await(ctx, age)
 	switch {
-	case errors.Is(err, errLagging) && !e.fallbacks.Allow():
+	case errors.Is(err, errSilent), errors.Is(err, errLagging) && !e.fallbacks.Allow():
 		return e.resource.tooManyRequests(err)
 	case unanswerable(err):
 		return ErrAskSource

@@ -63,7 +63,7 @@ func TestAnOutageCostsFewRetries(t *testing.T) {
 		ids := fixture.Names("ns", 1000)
 		w.spoil(ids...)
 		pass(time.Second)
-		require.Equal(t, 8, w.counted().retries)
+		require.Equal(t, 32, w.counted().retries)
 		w.mend(ids...)
 		pass(3 * time.Second)
 		require.Equal(t, ids, w.list(latest))
@@ -83,11 +83,43 @@ func TestSlowRetriesArePublishedAsTheyGo(t *testing.T) {
 }
 
 func TestFaultsThatStayHideNoneThatPasses(t *testing.T) {
+	for _, staying := range []int{120, 5000} {
+		inBubble(t, func(t *testing.T, w *world) {
+			w.start()
+			w.spoil(fixture.Names("ns", staying)...)
+			pass(time.Minute)
+			w.spoil("ns/passing")
+			w.mend("ns/passing")
+			pass(time.Second)
+			require.Equal(t, staying, w.metric("freshet_bad_objects"))
+		})
+	}
+}
+
+func TestEachOfManyBadValuesIsRetriedEveryFiveSeconds(t *testing.T) {
 	inBubble(t, func(t *testing.T, w *world) {
 		w.start()
-		w.spoil(append(fixture.Names("ns", 20), "z/last")...)
-		w.mend("z/last")
-		pass(15 * time.Second)
-		require.Equal(t, 20, w.metric("freshet_bad_objects"))
+		ids := fixture.Names("ns", 150)
+		w.spoil(ids...)
+		pass(time.Minute)
+		for healed, id := range []string{ids[0], ids[77], ids[149]} {
+			w.mend(id)
+			pass(5 * time.Second)
+			require.Equal(t, len(ids)-healed-1, w.metric("freshet_bad_objects"))
+		}
+	})
+}
+
+func TestNoErrorOutlivesItsCause(t *testing.T) {
+	inBubble(t, func(t *testing.T, w *world) {
+		w.start()
+		w.spoil("ns/a")
+		w.mend("ns/a")
+		fixed := w.put("", "ns/a")
+		synctest.Wait()
+		fixture.Expect(t, w.watch(fixture.At("1", "")), "ERROR 410")
+		fixture.Expect(t, w.watch(fixture.At("2", "")), "ERROR 410")
+		require.Equal(t, []string{"ns/a"}, w.list(exactly("2")))
+		require.Empty(t, drain(w.watch(fixture.At(fixed, ""))))
 	})
 }

@@ -1,6 +1,7 @@
 package engine_test
 
 import (
+	"fmt"
 	"testing"
 	"time"
 
@@ -28,5 +29,41 @@ func TestAnIndexLastsTenMinutesWithoutUse(t *testing.T) {
 		pass(10*time.Minute + 2*time.Second)
 		require.Zero(t, w.metric("freshet_indexes"))
 		require.Equal(t, 300, w.examined("app=x"))
+	})
+}
+
+func TestThePlacesGoToTheSelectorsThatGainMost(t *testing.T) {
+	inBubble(t, func(t *testing.T, w *world) {
+		w.put("", fixture.Names("ns", 300)...)
+		w.start()
+		for range 5 {
+			for i := range 12 {
+				w.examined(fmt.Sprintf("polled%d=x", i))
+			}
+			pass(30 * time.Second)
+		}
+		require.Equal(t, 8, w.metric("freshet_indexes"))
+		require.Zero(t, w.examined("polled0=x"), "equal rivals do not take turns")
+
+		scans := 0
+		for range 100 {
+			scans += w.examined("heavy=x") / 300
+		}
+		require.LessOrEqual(t, scans, 10)
+		require.Equal(t, 8, w.metric("freshet_indexes"))
+	})
+}
+
+func TestADeclaredIndexNeverGoes(t *testing.T) {
+	inBubble(t, func(t *testing.T, w *world) {
+		w.config.Indexes = []string{"l:declared", "l:declared", "namespace"}
+		w.put("", fixture.Names("ns", 300)...)
+		w.start()
+		pass(time.Hour)
+		for i := range 100 {
+			w.examined(fmt.Sprintf("label%d=x", i))
+		}
+		require.Equal(t, 9, w.metric("freshet_indexes"))
+		require.Zero(t, w.examined("declared=x"))
 	})
 }

@@ -86,7 +86,7 @@ func (i *initialEvents) send(w *watcher) error {
 		sendErr = w.out.SendUntil(w.ctx, w.lens.event(watch.Added, &entry.Value), stall.C)
 		return sendErr == nil
 	})
-	i.wishes.add(query.Wanted)
+	i.wishes.add(&query)
 	w.metrics.Initial.Add(float64(sent))
 	if errors.Is(sendErr, stream.ErrStalled) {
 		return apierrors.NewResourceExpired("the client stopped reading the initial events")

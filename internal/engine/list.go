@@ -28,6 +28,7 @@ const (
 //	the source cannot report progress                 fallback
 //	the cache is filling                              fallback for one key or an unfiltered page, else 429
 //	the cache lags                                    fallback at a bounded rate, else 429
+//	the source does not answer                        429
 func (e *Engine) GetList(ctx context.Context, key string, opts apistorage.ListOptions, list runtime.Object) (err error) {
 	req, err := request.ParseList(e.config.ResourcePrefix, key, opts)
 	if err != nil {
@@ -59,7 +60,7 @@ func (e *Engine) GetList(ctx context.Context, key string, opts apistorage.ListOp
 	switch {
 	case errors.Is(err, errFilling) && !cheap:
 		return e.resource.tooManyRequests(err)
-	case errors.Is(err, errLagging) && (e.gates.SkipFallback || !e.fallbacks.Allow()):
+	case errors.Is(err, errSilent), errors.Is(err, errLagging) && (e.gates.SkipFallback || !e.fallbacks.Allow()):
 		fellBack = "skipped"
 		return e.resource.tooManyRequests(err)
 	case unanswerable(err):
@@ -72,7 +73,8 @@ func (e *Engine) GetList(ctx context.Context, key string, opts apistorage.ListOp
 	if req.Exact {
 		state, revision = ed.era.log.StateAt(req.Revision), req.Revision
 	}
-	if state == nil {
+	// A value that was bad in an older state may be readable by now.
+	if state == nil || state != ed.state && hasBad(state, req) {
 		return fallBack()
 	}
 	span.AddEvent("The cache is fresh enough")
@@ -114,9 +116,16 @@ func (e *Engine) page(state *index.State, req request.List, pred apistorage.Sele
 		}
 		return !full
 	})
-	e.wishes.add(query.Wanted)
+	e.wishes.add(&query)
 	e.metrics.Listed(query.Index, query.Examined, len(page.Objects))
 	return page, err
+}
+
+func hasBad(state *index.State, req request.List) bool {
+	for range state.Bad(req.Range, req.From) {
+		return true
+	}
+	return false
 }
 
 func hasKeyAfter(state *index.State, r storage.Range, key string) bool {

@@ -23,11 +23,14 @@ import (
 type memory struct {
 	mu        sync.Mutex
 	history   [][]version
+	newest    map[string]version
 	compacted int64
 	changed   chan struct{}
 	feeds     []*memoryFeed
 	faults    faults
 	calls     calls
+	// size is the stored size of each pod.
+	size int
 }
 
 // version is what a revision did to a key. A deletion has no pod.
@@ -35,6 +38,8 @@ type version struct {
 	key      string
 	pod      *example.Pod
 	revision int64
+	// previous has no pod for a creation.
+	previous *version
 	// lost hides it from feeds.
 	lost bool
 }
@@ -49,6 +54,10 @@ type faults struct {
 	unreadable map[string]bool
 	// Each of these calls takes so long.
 	snapshot, revision, retry, stamps time.Duration
+	// trailing is how far the revision that is reported lies behind the real one.
+	trailing int64
+	// refusal, unless nil, decides whether a replay is refused.
+	refusal func(storage.FeedOptions) error
 	// stampsErr fails each comparison.
 	stampsErr error
 }
@@ -57,7 +66,7 @@ type faults struct {
 type calls struct{ revisions, snapshots, stamps, feeds, replays, progress, retries int }
 
 func newMemory() *memory {
-	return &memory{history: make([][]version, 2), changed: make(chan struct{}), faults: faults{unreadable: map[string]bool{}}}
+	return &memory{size: 100, newest: map[string]version{}, history: make([][]version, 2), changed: make(chan struct{}), faults: faults{unreadable: map[string]bool{}}}
 }
 
 // change runs f under the lock, and then wakes the feeds.
@@ -83,7 +92,10 @@ func (m *memory) head() int64 { return int64(len(m.history) - 1) }
 func (m *memory) commit(versions ...version) (resourceVersion string) {
 	m.change(func() {
 		for i := range versions {
-			versions[i].revision = m.head() + 1
+			v := &versions[i]
+			v.revision = m.head() + 1
+			v.previous = new(m.newest[v.key])
+			m.newest[v.key] = *v
 		}
 		m.history = append(m.history, versions)
 		resourceVersion = fmt.Sprint(m.head())
@@ -134,7 +146,7 @@ func (m *memory) item(v version) *storage.Item {
 	if v.pod == nil {
 		return nil
 	}
-	item := &storage.Item{Stamp: storage.Stamp{Key: v.key, Revision: v.revision}, Size: 100}
+	item := &storage.Item{Stamp: storage.Stamp{Key: v.key, Revision: v.revision}, Size: m.size}
 	if !m.faults.unreadable[strings.TrimPrefix(v.key, "/pods/")] {
 		pod := v.pod.DeepCopy()
 		pod.ResourceVersion = fmt.Sprint(v.revision)
@@ -170,7 +182,7 @@ func (m *memory) CompactRevision() int64 {
 
 func (m *memory) GetCurrentResourceVersion(ctx context.Context) (uint64, error) {
 	m.mu.Lock()
-	current := m.head()
+	current := m.head() - m.faults.trailing
 	m.mu.Unlock()
 	m.call(ctx, &m.calls.revisions, &m.faults.revision)
 	return uint64(current), ctx.Err()

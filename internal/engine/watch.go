@@ -111,11 +111,11 @@ func (e *Engine) startFromSource(ctx context.Context, req request.Watch, began t
 	if err := e.fresh.proveRevision(ctx, req.Revision, time.Now().Add(readPatience)); err != nil {
 		return start{}, err
 	}
-	tree, revision, err := e.resource.snapshot(ctx, req.Range)
+	read, err := e.snapshots.read(ctx, req.Range)
 	if err != nil {
 		return start{}, err
 	}
-	return start{era: ed.era, revision: revision, state: tree.Freeze()}, nil
+	return start{era: ed.era, revision: read.revision, state: read.state}, nil
 }
 
 // resume finds the start of a watch without initial events.
@@ -127,7 +127,7 @@ func (e *Engine) resume(ctx context.Context, req request.Watch) (start, error) {
 	at := start{era: ed.era, revision: req.Revision, unproven: req.Revision > ed.revision}
 	switch {
 	case req.Latest:
-		at.revision, err = e.fresh.currentRevision(ctx)
+		at.revision, err = e.fresh.head.current(ctx, time.Now().Add(readPatience))
 		if err != nil {
 			return start{}, err
 		}

@@ -7,7 +7,6 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/watch"
 	apistorage "k8s.io/apiserver/pkg/storage"
 
 	"github.com/freshet-io/freshet/internal/base/request"
@@ -51,12 +50,14 @@ type watcher struct {
 	// These belong to whoever is at work.
 	out           *stream.Stream
 	bookmarkTimer *time.Timer
+	// caughtUp is the end of the history that the source has read for this watcher.
+	caughtUp int64
 }
 
 // newWatcher returns a watcher for which the caller is at work.
 func (e *Engine) newWatcher(ctx context.Context, req request.Watch, pred apistorage.SelectionPredicate, at start) *watcher {
 	w := &watcher{
-		lens:    lens{scope: req.Range, selector: index.NewSelector(pred), corruptDeletion: e.gates.CorruptDeletion},
+		lens:    lens{scope: req.Range, selector: index.NewSelector(pred), shelf: e.shelf},
 		era:     at.era,
 		blank:   e.config.New,
 		metrics: e.metrics,
@@ -66,7 +67,7 @@ func (e *Engine) newWatcher(ctx context.Context, req request.Watch, pred apistor
 		w.lens.encodings = e.encodings
 	}
 	w.wakes.Store(1)
-	w.out, ctx = stream.Open(ctx, e.running)
+	w.out, ctx = stream.OpenFor(ctx, e.running, e.shelf.load().meanSize())
 	ctx, cancel := context.WithCancel(ctx)
 	w.ctx = ctx
 	forgetEra := context.AfterFunc(at.era.ctx, cancel)
@@ -108,7 +109,7 @@ func (w *watcher) sendWhatFits() (done bool, err error) {
 	if w.bookmarkDue.Load() {
 		return false, nil
 	}
-	var room [eventlog.Batch]*eventlog.Record
+	var room [eventlog.BatchRecords]*eventlog.Record
 	read := w.cursor.ReadAtMost(room[:0], w.out.Room())
 	return !read.More, w.sendRecords(read.Records)
 }
@@ -133,10 +134,10 @@ func (w *watcher) step() (more bool, err error) {
 	if err := w.ctx.Err(); err != nil {
 		return false, err
 	}
-	var room [eventlog.Batch]*eventlog.Record
+	var room [eventlog.BatchRecords]*eventlog.Record
 	read := w.cursor.Read(room[:0])
 	if read.Gone {
-		read.Records, read.Position, err = w.era.catchUp.read(w.ctx, read.Position)
+		read, err = w.era.catchUp.read(w.ctx, room[:0], read.Position, &w.caughtUp)
 		if err != nil {
 			return false, err
 		}
@@ -153,13 +154,8 @@ func (w *watcher) step() (more bool, err error) {
 }
 
 func (w *watcher) sendRecords(records []*eventlog.Record) error {
-	var room [1]watch.Event
 	for _, record := range records {
-		events, err := w.lens.events(room[:0], record)
-		if err != nil {
-			return err
-		}
-		if err := w.out.SendRevision(w.ctx, events); err != nil {
+		if err := w.sendRecord(record); err != nil {
 			return err
 		}
 	}
@@ -167,6 +163,29 @@ func (w *watcher) sendRecords(records []*eventlog.Record) error {
 	if len(records) > 0 && records[0].Applied.After(w.opened) {
 		w.metrics.Delivered(records[0].Received, records[0].Applied)
 	}
+	return nil
+}
+
+// sendRecord sends all that the watch sees of a revision, or nothing. It makes
+// one event at a time, so a stalled watcher holds no copy of a large revision.
+func (w *watcher) sendRecord(record *eventlog.Record) error {
+	if err := w.lens.check(record); err != nil {
+		return err
+	}
+	for i := range record.Changes {
+		event, err := w.lens.see(&record.Changes[i], record.Revision)
+		if err != nil {
+			return err
+		}
+		if event.Type == "" {
+			continue
+		}
+		if err := w.out.Send(w.ctx, event); err != nil {
+			return err
+		}
+		w.out.Partial = true
+	}
+	w.out.Partial = false
 	return nil
 }
 

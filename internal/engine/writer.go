@@ -54,6 +54,10 @@ func (w *writer) run() {
 		klog.V(2).InfoS("Reopening the cache's feed", "resource", w.resource.name, "err", err)
 		retry.wait(w.era.ctx, began)
 	}
+	// An era can end before its first feed has been followed.
+	if w.feed != nil {
+		w.disconnect()
+	}
 	w.core.state.AssertUnchanged()
 }
 

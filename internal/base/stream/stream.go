@@ -15,9 +15,13 @@ import (
 	"github.com/freshet-io/freshet/internal/base/request"
 )
 
-// buffer lets the watch handler, which flushes whenever the channel is empty,
-// write several events at once.
-const buffer = 32
+// The watch handler flushes whenever the channel is empty, so a buffer lets it
+// write several events at once. But a stalled client keeps what is in it alive.
+const (
+	maxBuffer   = 32
+	minBuffer   = 10
+	bufferBytes = 1 << 20
+)
 
 // Stream is a watch.Interface. It has one sender at a time.
 type Stream struct {
@@ -36,6 +40,12 @@ type Stream struct {
 // Open returns a stream that the owner's Close waits for, until End. The
 // context ends with ctx and with Stop.
 func Open(ctx context.Context, owner *group.Group) (*Stream, context.Context) {
+	return OpenFor(ctx, owner, 0)
+}
+
+// OpenFor is Open for objects of about a stored size.
+func OpenFor(ctx context.Context, owner *group.Group, size int64) (*Stream, context.Context) {
+	buffer := min(max(bufferBytes/max(1, size), minBuffer), maxBuffer)
 	s := &Stream{Events: make(chan watch.Event, buffer), owner: owner, joined: owner.Join()}
 	s.ctx, s.stop = context.WithCancel(ctx)
 	return s, s.ctx
@@ -105,17 +115,6 @@ func (s *Stream) SendUntil(ctx context.Context, event watch.Event, timer <-chan 
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-}
-
-// SendRevision sends the events of one revision, and keeps Partial true to that.
-func (s *Stream) SendRevision(ctx context.Context, events []watch.Event) error {
-	for i, event := range events {
-		if err := s.Send(ctx, event); err != nil {
-			return err
-		}
-		s.Partial = i+1 < len(events)
-	}
-	return nil
 }
 
 // Expired is the error for a watch whose next event is gone.

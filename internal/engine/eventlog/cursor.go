@@ -7,10 +7,6 @@ import (
 	"github.com/freshet-io/freshet/storage"
 )
 
-// Batch is the most records that a reader holds at once, and so the most that
-// it keeps alive when it stalls.
-const Batch = 64
-
 // Cursor is one watcher's position in a log. It has one reader at a time.
 //
 // Invariant: each record up to position has been read, or does not concern the
@@ -75,19 +71,19 @@ func (c *Cursor) ReadAtMost(into []*Record, changes int) Reading {
 	if !c.idle() && c.position < l.floor {
 		return Reading{Position: c.position, More: true, Gone: true}
 	}
+	batch := Batch{Records: into}
 	for _, s := range l.after(c.position) {
 		if s.Revision > c.wanted {
 			break
 		}
 		changes -= len(s.Changes)
-		if len(into) == Batch || changes < 0 {
-			return Reading{Records: into, Position: c.position, More: true}
+		if changes < 0 || !batch.Add(s.Record) {
+			return Reading{Records: batch.Records, Position: c.position, More: true}
 		}
-		into = append(into, s.Record)
 		c.position = s.Revision
 	}
 	c.position = max(c.position, l.head)
-	return Reading{Records: into, Position: c.position}
+	return Reading{Records: batch.Records, Position: c.position}
 }
 
 // Skip moves the cursor over revisions that its reader got elsewhere.

@@ -60,6 +60,18 @@ type Record struct {
 	Changes  []Change
 	// Received is when the backend delivered it, and Applied when the cache did.
 	Received, Applied time.Time
+
+	// bytes is the stored size of its entries, old and new.
+	bytes int64
+}
+
+// NewRecord takes the changes of a revision over.
+func NewRecord(revision int64, changes []Change) *Record {
+	r := &Record{Revision: revision, Changes: changes}
+	for i := range changes {
+		r.bytes += changes[i].Old.Bytes() + changes[i].New.Bytes()
+	}
+	return r
 }
 
 // Cost estimates the bytes that the record keeps from being freed.
@@ -139,23 +151,6 @@ func (l *Log) Amend(state *index.State) {
 		l.base = state
 	} else {
 		l.slots[len(l.slots)-1].state = state
-	}
-}
-
-// Heal replaces entries throughout the records. The states have the old entries
-// too, so it forgets those; Amend brings the newest back.
-func (l *Log) Heal(healed map[*index.Entry]*index.Entry) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.base = nil
-	for i, s := range l.slots {
-		record := *s.Record
-		record.Changes = make([]Change, len(s.Changes))
-		for j := range s.Changes {
-			from, to := &s.Changes[j], &record.Changes[j]
-			to.Key, to.Old, to.New = from.Key, from.Old, cmp.Or(healed[from.New], from.New)
-		}
-		l.slots[i] = slot{Record: &record}
 	}
 }
 

@@ -76,11 +76,11 @@ func revisions(read eventlog.Reading) (numbers []int64) {
 func TestACursorIsWokenOnceUntilItHasReadEverything(t *testing.T) {
 	w := newWriter(1 << 30)
 	r := w.open(everything)
-	for range eventlog.Batch + 1 {
+	for range eventlog.BatchRecords + 1 {
 		w.put("x", "/a")
 	}
 	read := r.Read(nil)
-	require.Len(t, read.Records, eventlog.Batch)
+	require.Len(t, read.Records, eventlog.BatchRecords)
 	require.True(t, read.More)
 	w.put("x", "/a")
 	require.Equal(t, 1, r.wakes)

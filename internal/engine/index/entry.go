@@ -4,9 +4,12 @@ package index
 
 import (
 	"context"
+	"strings"
 	"unique"
 
 	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
 	apistorage "k8s.io/apiserver/pkg/storage"
 
 	"github.com/freshet-io/freshet/internal/base/corrupt"
@@ -42,7 +45,7 @@ func NewEntry(item storage.Item, attrs apistorage.AttrFunc) *Entry {
 		e.Fault = &Fault{item.Err, item.Retry}
 		return e
 	}
-	labels, fields, err := attrs(item.Object)
+	labels, fields, err := attributes(item, attrs)
 	if err == nil {
 		_, err = meta.Accessor(item.Object)
 	}
@@ -57,19 +60,39 @@ func NewEntry(item storage.Item, attrs apistorage.AttrFunc) *Entry {
 	return e
 }
 
-// Heap estimates the memory of e, which may be nil.
-func (e *Entry) Heap() int64 {
-	const perStoredByte = 7
+// attributes calls the user's function, which may panic.
+func attributes(item storage.Item, attrs apistorage.AttrFunc) (_ labels.Set, _ fields.Set, err error) {
+	defer corrupt.Recover(item.Key, &err)
+	return attrs(item.Object)
+}
+
+// Bytes is the stored size of e, which may be nil.
+func (e *Entry) Bytes() int64 {
 	if e == nil {
 		return 0
 	}
-	return perStoredByte * int64(e.Size)
+	return int64(e.Size)
+}
+
+// Heap estimates the memory of e, which may be nil.
+func (e *Entry) Heap() int64 {
+	const perStoredByte = 7
+	return perStoredByte * e.Bytes()
 }
 
 // Attribute is a label or a field, by name.
 type Attribute struct {
 	Name  string
 	Label bool
+}
+
+// ParseAttribute undoes String. It reports false for any other name.
+func ParseAttribute(index string) (Attribute, bool) {
+	if name, ok := strings.CutPrefix(index, apistorage.LabelIndex("")); ok {
+		return Attribute{Name: name, Label: true}, true
+	}
+	name, ok := strings.CutPrefix(index, apistorage.FieldIndex(""))
+	return Attribute{Name: name}, ok
 }
 
 // String returns the name that upstream's metrics give to the attribute's index.

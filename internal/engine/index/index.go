@@ -27,8 +27,14 @@ const (
 type Index struct {
 	Attribute
 	tree *btree.BTreeG[indexed]
-	// lastUsed is in Unix seconds. All copies of the index share it.
-	lastUsed *atomic.Int64
+	// All copies of the index share its usage.
+	usage *usage
+}
+
+type usage struct {
+	// last is in Unix seconds.
+	last  atomic.Int64
+	count atomic.Int64
 }
 
 type indexed struct {
@@ -45,8 +51,8 @@ func byValueThenKey(a, b indexed) bool {
 
 // Build indexes a state.
 func Build(s *State, a Attribute, now time.Time) *Index {
-	index := &Index{Attribute: a, lastUsed: new(atomic.Int64), tree: btree.NewG(degree, byValueThenKey)}
-	index.lastUsed.Store(now.Unix())
+	index := &Index{Attribute: a, usage: &usage{}, tree: btree.NewG(degree, byValueThenKey)}
+	index.usage.last.Store(now.Unix())
 	s.entries.Ascend(func(e *Entry) bool {
 		index.Replace(nil, e)
 		return true
@@ -67,7 +73,10 @@ func (x *Index) Replace(old, e *Entry) {
 }
 
 // LastUsed is when a read last chose the index.
-func (x *Index) LastUsed() time.Time { return time.Unix(x.lastUsed.Load(), 0) }
+func (x *Index) LastUsed() time.Time { return time.Unix(x.usage.last.Load(), 0) }
+
+// TakeUses counts the reads that have chosen the index since the last call.
+func (x *Index) TakeUses() int64 { return x.usage.count.Swap(0) }
 
 // Indexes returns the state's indexes.
 func (s *State) Indexes() []*Index { return s.indexes }
@@ -138,13 +147,14 @@ type Query struct {
 	Index string
 	// Examined counts the entries that the selector was tried on.
 	Examined int
+	// Passed counts those that it did not match.
+	Passed int
 	// Wanted has the attributes on which an index would have saved work.
 	Wanted []Attribute
 }
 
 // Run visits the matching entries in key order, until visit returns false.
 func (q *Query) Run(s *State, visit func(*Entry) bool) error {
-	passed := 0
 	for e := range q.candidates(s) {
 		q.Examined++
 		matches, err := q.Selector.Matches(e)
@@ -152,7 +162,7 @@ func (q *Query) Run(s *State, visit func(*Entry) bool) error {
 			return err
 		}
 		if !matches {
-			passed++
+			q.Passed++
 			continue
 		}
 		if !visit(e) {
@@ -160,7 +170,7 @@ func (q *Query) Run(s *State, visit func(*Entry) bool) error {
 		}
 	}
 	for _, term := range q.Selector.Terms {
-		if passed >= worthIndexing && s.Index(term.Attribute) == nil {
+		if q.Passed >= worthIndexing && s.Index(term.Attribute) == nil {
 			q.Wanted = append(q.Wanted, term.Attribute)
 		}
 	}
@@ -193,7 +203,8 @@ func (q *Query) candidates(s *State) iter.Seq[*Entry] {
 		}
 	}
 	if chosen != nil {
-		chosen.lastUsed.Store(time.Now().Unix())
+		chosen.usage.last.Store(time.Now().Unix())
+		chosen.usage.count.Add(1)
 		q.Index = chosen.String()
 	}
 	return best

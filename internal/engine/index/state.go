@@ -63,7 +63,7 @@ func (b *Builder) Set(key string, e *Entry) (old *Entry) {
 func (b *Builder) Freeze() *State {
 	s := &State{entries: b.entries.Clone(), bad: b.bad.Clone(), bytes: b.bytes, indexes: slices.Clone(b.indexes)}
 	for i, index := range s.indexes {
-		s.indexes[i] = &Index{index.Attribute, index.tree.Clone(), index.lastUsed}
+		s.indexes[i] = &Index{index.Attribute, index.tree.Clone(), index.usage}
 	}
 	return s
 }

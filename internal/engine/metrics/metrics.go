@@ -22,11 +22,12 @@ var (
 	refused  = counter("freshet_watch_lists_refused_total", "Watch-lists refused because the source cannot answer progress requests.")
 	rebuilds = counter("freshet_cache_rebuilds_total", "Times that a cache was dropped and filled anew, by cause.", "cause")
 	catchUps = counter("freshet_catch_ups_total", "Reads of the source's history for watches older than the cache's own.")
+	refusals = counter("freshet_catch_ups_refused_total", "Watches that got 410 because reading the source's history would cost too much.", "bound")
 	failures = counter("freshet_view_source_errors_total", "Failed calls to a view's source.")
 
 	register = sync.OnceFunc(func() {
 		upstream.Register()
-		legacyregistry.MustRegister(refused, rebuilds, catchUps, failures)
+		legacyregistry.MustRegister(refused, rebuilds, catchUps, refusals, failures)
 		legacyregistry.CustomMustRegister(&gauges{})
 	})
 )
@@ -83,6 +84,11 @@ func (c *Cache) Filled(began time.Time, err error) {
 // Rebuilt records why the cache was dropped.
 func (c *Cache) Rebuilt(cause string) {
 	rebuilds.WithLabelValues(c.name.Group, c.name.Resource, cause).Inc()
+}
+
+// CatchUpRefused records the bound that a watch has met.
+func (c *Cache) CatchUpRefused(bound string) {
+	refusals.WithLabelValues(c.name.Group, c.name.Resource, bound).Inc()
 }
 
 // Holds records the cache's revision, and the length of its history.

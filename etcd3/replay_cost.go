@@ -1,0 +1,121 @@
+package etcd3
+
+// This file prices a replay. For each thousand revisions that it sends, etcd
+// makes a pass over the history of all keys from there on, and takes no write meanwhile.
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/freshet-io/freshet/internal/etcd/etcdconn"
+	"github.com/freshet-io/freshet/storage"
+)
+
+const (
+	defaultCatchUpRevisions = 10_000
+	// maxReplayWork is how much of etcd's time a replay may take, once it has begun.
+	maxReplayWork = time.Second
+	// syncTick is how long a watch from the past may wait for etcd to look at it.
+	syncTick = 100 * time.Millisecond
+	// leastPassWork stands for the work that can hide within a syncTick.
+	leastPassWork = 10 * time.Millisecond
+
+	// A pass takes about so long for each byte and each revision that it reads.
+	workPerByte     = time.Nanosecond
+	workPerRevision = 4 * time.Microsecond
+	// slowEtcd is how many times that a pass may really take.
+	slowEtcd = 4
+)
+
+// The bounds that a replay can meet.
+const (
+	boundDistance = "distance"
+	boundBytes    = "bytes"
+	boundTime     = "time"
+)
+
+// admitReplay refuses what is sure to go over the budget, before etcd has worked for it.
+func (s *Store) admitReplay(ctx context.Context, opts storage.FeedOptions) (*replayMeter, error) {
+	distance := cmp.Or(s.resource.CatchUpRevisions, defaultCatchUpRevisions)
+	switch {
+	case distance < 0:
+		return nil, storage.OverBudgetError{Revision: opts.Until, Bound: boundDistance}
+	case !s.conn.Budget.HasTime():
+		return nil, storage.OverBudgetError{Revision: opts.Until, Bound: boundTime}
+	}
+	read, err := s.GetCurrentResourceVersion(ctx)
+	if err != nil {
+		return nil, err
+	}
+	current := int64(read)
+	if oldest := current - distance; opts.After < oldest {
+		return nil, storage.OverBudgetError{Revision: oldest, Bound: boundDistance}
+	}
+	if oldest := s.oldestAffordable(current); opts.After < oldest {
+		return nil, storage.OverBudgetError{Revision: oldest, Bound: boundTime}
+	}
+	return &replayMeter{conn: s.conn, revisions: current - opts.After}, nil
+}
+
+// oldestAffordable returns the revision from which one pass would use up the
+// burst, if all of etcd's data were spread evenly over the history that it keeps.
+func (s *Store) oldestAffordable(current int64) int64 {
+	wholePass := time.Duration(s.conn.Probe.DataBytes()) * workPerByte
+	if wholePass <= etcdconn.TimeBurst {
+		return 0
+	}
+	kept := float64(current - s.CompactRevision())
+	return current - int64(kept*float64(etcdconn.TimeBurst)/float64(wholePass))
+}
+
+// replayMeter charges the budget for the time that a replay waits for etcd. It has one owner.
+type replayMeter struct {
+	conn *etcdconn.Conn
+	// revisions is how far back the replay starts.
+	revisions int64
+
+	// since is when the wait began that has not been charged.
+	since time.Time
+	// inBatch says that the next response goes on with the last one, and needs no new pass.
+	inBatch bool
+	// resting says that a silence has been charged, and that etcd may well have nothing to do.
+	resting bool
+	total   time.Duration
+}
+
+func (m *replayMeter) start() { m.since = time.Now() }
+
+func (m *replayMeter) silence() time.Duration { return time.Since(m.since) }
+
+// heard charges for a response, and reports whether the replay may go on.
+func (m *replayMeter) heard(fragment bool) (affordable bool) {
+	m.charge()
+	m.inBatch = fragment
+	m.resting = false
+	return m.total < maxReplayWork
+}
+
+// quiet charges for a silence. An etcd that is asked for progress is silent only
+// while it works. Of any other, the first silence alone is taken for work.
+func (m *replayMeter) quiet(asked bool) {
+	if asked || !m.resting {
+		m.charge()
+	}
+	m.resting = true
+}
+
+func (m *replayMeter) charge() {
+	work := m.silence()
+	if !m.inBatch {
+		work = leastPassWork + max(0, work-syncTick)
+	}
+	// A small etcd cannot have worked for long. The rest is the network's time, or our own.
+	if bytes := m.conn.Probe.DataBytes(); bytes > 0 {
+		wholePass := time.Duration(bytes)*workPerByte + time.Duration(m.revisions)*workPerRevision
+		work = min(work, slowEtcd*wholePass)
+	}
+	m.conn.Budget.Charge(work)
+	m.total += work
+	m.start()
+}

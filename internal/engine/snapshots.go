@@ -1,0 +1,68 @@
+package engine
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/freshet-io/freshet/internal/base/group"
+	"github.com/freshet-io/freshet/internal/engine/index"
+	"github.com/freshet-io/freshet/storage"
+)
+
+// snapshotTimeout bounds a snapshot that is read for watches.
+const snapshotTimeout = time.Minute
+
+// snapshots reads initial states from the source, where the cache cannot prove
+// that it is fresh. Watches of one range share their reads. It is safe for concurrent use.
+//
+// Invariant: routes has a range exactly while a watch waits for it.
+type snapshots struct {
+	resource *resource
+	running  *group.Group
+
+	mu     sync.Mutex
+	routes map[storage.Range]*route
+}
+
+type route struct {
+	shuttle[snapshot]
+	riders int
+}
+
+type snapshot struct {
+	state    *index.State
+	revision int64
+}
+
+// read returns a range as it was at some time after the call began.
+func (s *snapshots) read(ctx context.Context, scope storage.Range) (snapshot, error) {
+	r := s.join(scope)
+	defer s.leave(scope, r)
+	return r.ride(ctx, time.Now().Add(2*snapshotTimeout))
+}
+
+func (s *snapshots) join(scope storage.Range) *route {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	r := s.routes[scope]
+	if r == nil {
+		r = &route{shuttle: shuttle[snapshot]{running: s.running, overtakeAfter: snapshotTimeout, timeout: snapshotTimeout}}
+		r.call = func(ctx context.Context) (snapshot, error) {
+			tree, revision, err := s.resource.snapshot(ctx, scope)
+			return snapshot{tree.Freeze(), revision}, err
+		}
+		s.routes[scope] = r
+	}
+	r.riders++
+	return r
+}
+
+func (s *snapshots) leave(scope storage.Range, r *route) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	r.riders--
+	if r.riders == 0 {
+		delete(s.routes, scope)
+	}
+}
