@@ -53,8 +53,8 @@ func newOptions(opts []Option) options {
 // default is 128 MiB, which is about 14,000 updates of 1 KB objects.
 //
 // History also ends after the storage config's EventsHistoryWindow. What falls
-// out of it is read from etcd: by a watch that resumes from there, and by the
-// later pages of a list.
+// out of it is read from etcd: by the later pages of a list and, within
+// WithCatchUpRevisions, by a watch that resumes from there.
 func WithHistoryBytes(bytes int64) Option {
 	return func(o *options) {
 		if o.historyBytes = bytes; bytes <= 0 {

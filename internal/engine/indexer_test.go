@@ -3,12 +3,19 @@ package engine_test
 import (
 	"fmt"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/freshet-io/freshet/internal/testkit/fixture"
 )
+
+// wish lists by a selector, and lets the indexer act on that.
+func (w *world) wish(selector string) {
+	w.list(fixture.At("0", selector))
+	synctest.Wait()
+}
 
 // examined lists by a selector, and returns how many entries that took.
 func (w *world) examined(selector string) int {
@@ -38,18 +45,17 @@ func TestThePlacesGoToTheSelectorsThatGainMost(t *testing.T) {
 		w.start()
 		for range 5 {
 			for i := range 12 {
-				w.examined(fmt.Sprintf("polled%d=x", i))
+				w.wish(fmt.Sprintf("polled%d=x", i))
 			}
 			pass(30 * time.Second)
 		}
 		require.Equal(t, 8, w.metric("freshet_indexes"))
 		require.Zero(t, w.examined("polled0=x"), "equal rivals do not take turns")
 
-		scans := 0
-		for range 100 {
-			scans += w.examined("heavy=x") / 300
+		for range 10 {
+			w.wish("heavy=x")
 		}
-		require.LessOrEqual(t, scans, 10)
+		require.Zero(t, w.examined("heavy=x"))
 		require.Equal(t, 8, w.metric("freshet_indexes"))
 	})
 }
@@ -61,7 +67,7 @@ func TestADeclaredIndexNeverGoes(t *testing.T) {
 		w.start()
 		pass(time.Hour)
 		for i := range 100 {
-			w.examined(fmt.Sprintf("label%d=x", i))
+			w.wish(fmt.Sprintf("label%d=x", i))
 		}
 		require.Equal(t, 9, w.metric("freshet_indexes"))
 		require.Zero(t, w.examined("declared=x"))

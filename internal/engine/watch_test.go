@@ -152,3 +152,15 @@ func TestInitialEventsWaitAWindowForEachRead(t *testing.T) {
 		require.Equal(t, append(fixture.Prefixed("ADDED", ids[:32]), "ERROR 410", "CLOSED"), drain(gone))
 	})
 }
+
+func TestCloseInsideARevisionIs410(t *testing.T) {
+	inBubble(t, func(t *testing.T, w *world) {
+		w.start()
+		inside, outside := w.resume(1), w.watch(fixture.At("1", "app=y"))
+		w.put("app=x", fixture.Names("ns", 100)...)
+		synctest.Wait()
+		w.Close()
+		require.Equal(t, []string{"ERROR 410", "CLOSED"}, drain(inside)[32:])
+		require.Equal(t, []string{"CLOSED"}, drain(outside))
+	})
+}
