@@ -13,8 +13,10 @@
 // history. It reads the keys again every four to five minutes and after each
 // compaction, and their values too after a reconnect, to compare them with its own.
 //
-// For each etcd transport it opens two connections to each endpoint, and a short
-// third one every five seconds to ask for the version. It watches
+// For each etcd transport it opens three connections to each endpoint, and a short
+// fourth one every five seconds to ask for the version. One of the three carries
+// only watches, and more are added while etcd limits a connection's streams. When
+// progress requests go unanswered, it tries them on a scratch watch. It watches
 // "compact_rev_key", and writes it and compacts if CompactionInterval is set.
 //
 // It registers its metrics with component-base's legacy registry, and tells

@@ -95,6 +95,8 @@ func (b *base) load(ctx context.Context, kv *mvccpb.KeyValue) (err error) {
 		b.object, err = b.store.decode(ctx, b.etcdKey, b.data, b.revision, b.object)
 	}
 	switch {
+	case panicked(err):
+		return apistorage.NewInternalError(err)
 	case b.mustBeCorrupt && err == nil:
 		return apistorage.NewInvalidObjError(b.etcdKey, "unsafe deletion is not allowed because the object is decodable from storage")
 	case b.mustBeCorrupt:

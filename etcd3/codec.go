@@ -24,9 +24,13 @@ const decoders = 10
 
 // unseal undoes the transformer. stale says that the value should be rewritten.
 func (s *Store) unseal(ctx context.Context, kv *mvccpb.KeyValue) (data []byte, stale bool, err error) {
-	data, stale, err = s.transformer.TransformFromStorage(ctx, kv.Value, value.DefaultContext(kv.Key))
+	etcdKey := string(kv.Key)
+	err = guard(etcdKey, func() (err error) {
+		data, stale, err = s.transformer.TransformFromStorage(ctx, kv.Value, value.DefaultContext(kv.Key))
+		return err
+	})
 	if err != nil {
-		return nil, false, &corrupt.ReadError{Step: "transform", Key: string(kv.Key), Err: err}
+		return nil, false, &corrupt.ReadError{Step: "transform", Key: etcdKey, Err: err}
 	}
 	return data, stale, nil
 }
@@ -34,14 +38,21 @@ func (s *Store) unseal(ctx context.Context, kv *mvccpb.KeyValue) (data []byte, s
 // decode returns the object in data. That is into, if the codec can use it.
 func (s *Store) decode(ctx context.Context, etcdKey string, data []byte, revision int64, into runtime.Object) (runtime.Object, error) {
 	began := time.Now()
-	obj, _, err := s.codec.Decode(data, nil, into)
+	var obj runtime.Object
+	err := guard(etcdKey, func() (err error) {
+		obj, _, err = s.codec.Decode(data, nil, into)
+		return err
+	})
 	apirequest.TrackDecodeLatency(ctx, time.Since(began))
 	if err == nil {
 		err = request.Versioner.UpdateObject(obj, uint64(revision))
 	}
 	if err != nil {
 		metrics.RecordDecodeError(s.name)
-		return nil, &corrupt.ReadError{Step: "decode", Key: etcdKey, Err: corrupt.Mark(err)}
+		if !panicked(err) {
+			err = corrupt.Mark(err)
+		}
+		return nil, &corrupt.ReadError{Step: "decode", Key: etcdKey, Err: err}
 	}
 	return obj, nil
 }

@@ -2,29 +2,41 @@ package etcd3
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"golang.org/x/sync/semaphore"
 	"k8s.io/apiserver/pkg/storage/etcd3/metrics"
 
 	"github.com/freshet-io/freshet/internal/etcd/etcdconn"
 	"github.com/freshet-io/freshet/storage"
 )
 
-// inFlight is how many of etcd's responses a feed holds before it stops reading.
-const inFlight = 16
+// A feed stops reading while it holds inFlight pieces, or queueBytes of stored
+// values. One revision is never split, so it may be larger than either size.
+const (
+	inFlight   = 16
+	queueBytes = 4 << 20
+	pieceBytes = 1 << 20
+	// eventBytes is what an event weighs besides its key and values.
+	eventBytes = 256
+)
 
 // feed turns one etcd watch into whole revisions. etcd never splits a revision
-// across responses, so each response is decoded by one worker, which then waits
-// for its turn to deliver.
+// across responses, and the feed cuts those into pieces of whole revisions. Each
+// piece is decoded by one worker, which then waits for its turn to deliver.
+//
+// Invariant: a piece holds its weight in room from before it is decoded until it is delivered.
 type feed struct {
 	store *Store
 	watch *etcdconn.Watch
 	opts  storage.FeedOptions
 	slots decodeSlots
+	room  *semaphore.Weighted
 
 	out      chan []storage.Revision
 	err      error // written before out is closed
@@ -46,7 +58,8 @@ func (s *Store) Follow(ctx context.Context, r storage.Range, opts storage.FeedOp
 	}
 	f := &feed{
 		store: s, watch: w, opts: opts, slots: s.newDecodeSlots(), cancel: cancel,
-		out: make(chan []storage.Revision), progress: make(chan struct{}, 1),
+		room: semaphore.NewWeighted(queueBytes),
+		out:  make(chan []storage.Revision), progress: make(chan struct{}, 1),
 	}
 	f.running.Go(func() { f.receive(ctx) })
 	f.running.Go(func() { f.sendProgressRequests(ctx) })
@@ -56,12 +69,14 @@ func (s *Store) Follow(ctx context.Context, r storage.Range, opts storage.FeedOp
 func (s *Store) openWatch(ctx context.Context, r storage.Range, opts storage.FeedOptions) (*etcdconn.Watch, error) {
 	create := func(start int64) *pb.WatchCreateRequest {
 		req := &pb.WatchCreateRequest{Key: []byte(s.prefix + r.Key), StartRevision: start, PrevKv: opts.Previous, ProgressNotify: true}
+		// Only a replay asks for fragments: etcd's work on them is quadratic in the number of small events.
+		req.Fragment = opts.Until > 0
 		if r.Recursive {
 			req.RangeEnd = []byte(clientv3.GetPrefixRangeEnd(s.prefix + r.Key))
 		}
 		return req
 	}
-	w, err := etcdconn.OpenWatch(ctx, s.client.Client, create(opts.After+1))
+	w, err := s.conn.OpenWatch(ctx, create(opts.After+1), s.patience)
 	if err != nil || w.Revision <= opts.After || opts.After == 0 {
 		return w, err
 	}
@@ -70,7 +85,7 @@ func (s *Store) openWatch(ctx context.Context, r storage.Range, opts storage.Fee
 	// From one revision earlier, it refuses. Starting there always would cost a
 	// watch that has nothing to replay 100 ms.
 	w.Close()
-	return etcdconn.OpenWatch(ctx, s.client.Client, create(opts.After))
+	return s.conn.OpenWatch(ctx, create(opts.After), s.patience)
 }
 
 func (f *feed) Revisions() <-chan []storage.Revision { return f.out }
@@ -112,34 +127,86 @@ func (f *feed) receive(ctx context.Context) {
 	defer close(workers.jobs)
 	turn := make(chan struct{})
 	close(turn)
-	for f.err == nil {
-		var events []*mvccpb.Event
-		var progress int64
-		events, progress, f.err = f.next()
-		if len(events) == 0 && progress == 0 {
-			continue
+	for p, err := range f.pieces {
+		if err == nil {
+			err = f.room.Acquire(ctx, p.weight)
 		}
-		received, mine, next := time.Now(), turn, make(chan struct{})
+		if err != nil {
+			f.err = err
+			break
+		}
+		mine, next := turn, make(chan struct{})
 		turn = next
 		workers.do(func() {
-			defer close(next)
-			revisions := []storage.Revision{{Number: progress, Received: received}}
-			if len(events) > 0 {
-				revisions = f.decode(ctx, events, received)
-			}
-			// Once one response is dropped, so is every later one.
-			<-mine
-			if ctx.Err() == nil {
-				select {
-				case f.out <- revisions:
-				case <-ctx.Done():
-				}
-			}
+			f.deliver(ctx, p, mine)
+			f.room.Release(p.weight)
+			close(next)
 		})
 	}
 	<-turn
 	f.watch.Close()
 	close(f.out)
+}
+
+// piece is a run of whole revisions or, without events, a progress report.
+type piece struct {
+	events   []*mvccpb.Event
+	progress int64
+	received time.Time
+	// weight is its stored size, but at most queueBytes.
+	weight int64
+}
+
+// pieces reads the watch. An error is its last element.
+func (f *feed) pieces(yield func(piece, error) bool) {
+	for {
+		events, progress, err := f.next()
+		if err != nil {
+			yield(piece{}, err)
+			return
+		}
+		received := time.Now()
+		if progress != 0 && !yield(piece{progress: progress, received: received}, nil) {
+			return
+		}
+		for len(events) > 0 {
+			count, bytes := firstPiece(events)
+			p := piece{events: slices.Clone(events[:count]), received: received, weight: min(bytes, queueBytes)}
+			// The rest of a large response must not keep what has been delivered.
+			clear(events[:count])
+			events = events[count:]
+			if !yield(p, nil) {
+				return
+			}
+		}
+	}
+}
+
+// firstPiece measures the events up to the end of the revision that reaches pieceBytes.
+func firstPiece(events []*mvccpb.Event) (count int, bytes int64) {
+	for i, event := range events {
+		if bytes >= pieceBytes && event.Kv.ModRevision != events[i-1].Kv.ModRevision {
+			return i, bytes
+		}
+		bytes += int64(eventBytes + len(event.Kv.Key) + len(event.Kv.Value) + len(event.PrevKv.GetValue()))
+	}
+	return len(events), bytes
+}
+
+// deliver decodes a piece, and hands it over once turn is closed.
+func (f *feed) deliver(ctx context.Context, p piece, turn <-chan struct{}) {
+	revisions := []storage.Revision{{Number: p.progress, Received: p.received}}
+	if len(p.events) > 0 {
+		revisions = f.decode(ctx, p.events, p.received)
+	}
+	// Once one piece is dropped, so is every later one.
+	<-turn
+	if ctx.Err() == nil {
+		select {
+		case f.out <- revisions:
+		case <-ctx.Done():
+		}
+	}
 }
 
 // workers start as they are needed, and then stay: a new goroutine spends as

@@ -59,6 +59,8 @@ func (s *Store) Get(ctx context.Context, key string, opts apistorage.GetOptions,
 }
 
 func (s *Store) get(ctx context.Context, verb, etcdKey string) (kubernetes.GetResponse, error) {
+	ctx, cancel := context.WithTimeout(ctx, s.patience)
+	defer cancel()
 	began := time.Now()
 	resp, err := s.client.Kubernetes.Get(ctx, etcdKey, kubernetes.GetOptions{})
 	s.record(ctx, verb, began, err)
@@ -140,9 +142,9 @@ func (s *Store) list(ctx context.Context, req request.List, pred apistorage.Sele
 				}
 				continue
 			}
-			matches, err := pred.Matches(obj)
+			matches, err := match(pred, string(kv.Key), obj)
 			if err != nil {
-				return page, &corrupt.ReadError{Step: "match", Key: string(kv.Key), Err: err}
+				return page, err
 			}
 			if !matches {
 				continue
@@ -162,6 +164,8 @@ func (s *Store) list(ctx context.Context, req request.List, pred apistorage.Sele
 
 // Stats counts the objects, and estimates their size from the first few.
 func (s *Store) Stats(ctx context.Context) (apistorage.Stats, error) {
+	ctx, cancel := context.WithTimeout(ctx, s.patience)
+	defer cancel()
 	all := s.prefix + strings.TrimSuffix(s.resource.Prefix, "/") + "/"
 	began := time.Now()
 	if !s.reportSizes.Load() {

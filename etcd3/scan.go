@@ -3,6 +3,7 @@ package etcd3
 import (
 	"context"
 	"errors"
+	"fmt"
 	"iter"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/freshet-io/freshet/internal/etcd/etcdconn"
 	"github.com/freshet-io/freshet/storage"
 )
 
@@ -22,6 +24,8 @@ const (
 	// streamRecheck is how long etcd's "no" to RangeStream is believed.
 	streamRecheck = 10 * time.Minute
 )
+
+var errIdle = fmt.Errorf("waiting for more of a range stream: %w", context.DeadlineExceeded)
 
 // scan is a read of a range at one revision.
 type scan struct {
@@ -53,7 +57,7 @@ func (s *Store) chunks(ctx context.Context, q scan) iter.Seq2[chunk, error] {
 		q.from = q.Key
 	}
 	return func(yield func(chunk, error) bool) {
-		if s.streams(q) && s.stream(ctx, q, yield) {
+		if s.streams(q) && s.streamFromVoter(ctx, q, yield) {
 			return
 		}
 		for {
@@ -71,6 +75,13 @@ func (s *Store) chunks(ctx context.Context, q scan) iter.Seq2[chunk, error] {
 }
 
 func (s *Store) fetch(ctx context.Context, q scan) (c chunk, err error) {
+	// One call for a whole range may take as long as its caller allows.
+	_, bounded := ctx.Deadline()
+	if !bounded || q.page > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, s.patience)
+		defer cancel()
+	}
 	began := time.Now()
 	verb := "list"
 	var count int64
@@ -122,14 +133,33 @@ func (s *Store) streams(q scan) bool {
 	return s.gates.RangeStream && q.Recursive && q.whole && !q.keysOnly && time.Now().Unix() >= s.noStreamUntil.Load()
 }
 
-// stream runs a scan through RangeStream. It reports false, having yielded
-// nothing, if the scan should be paged instead.
-func (s *Store) stream(ctx context.Context, q scan, yield func(chunk, error) bool) bool {
+// streamFromVoter runs a scan through RangeStream. It reports false, having
+// yielded nothing, if the scan should be paged instead. The client retries a
+// page on another member, but never a stream.
+func (s *Store) streamFromVoter(ctx context.Context, q scan, yield func(chunk, error) bool) bool {
+	for range s.client.Endpoints() {
+		refusal := s.stream(ctx, q, yield)
+		if errorCode(refusal) == codes.Unimplemented {
+			s.noStreamUntil.Store(time.Now().Add(streamRecheck).Unix())
+		}
+		if !etcdconn.FromLearner(refusal) {
+			return refusal == nil
+		}
+	}
+	return false
+}
+
+// stream offers a scan to one member. It returns an error only if that would
+// not start it, and has then yielded nothing.
+func (s *Store) stream(ctx context.Context, q scan, yield func(chunk, error) bool) (refusal error) {
 	began := time.Now()
-	ctx, cancel := context.WithCancel(ctx)
+	ctx, cancel := context.WithCancelCause(ctx)
+	// idle runs only while etcd is waited for.
+	idle := time.AfterFunc(s.patience, func() { cancel(errIdle) })
+	defer idle.Stop()
 	responses, err := s.client.GetStream(ctx, s.prefix+q.from, s.rangeOptions(q)...)
 	defer func() {
-		cancel()
+		cancel(nil)
 		if responses != nil {
 			for range responses { // the client's goroutine ends only once it is drained
 			}
@@ -154,27 +184,28 @@ func (s *Store) stream(ctx context.Context, q scan, yield func(chunk, error) boo
 			revision = resp.GetHeader().GetRevision()
 		}
 		handed := time.Now()
+		idle.Stop()
 		if !yield(chunk{kvs: resp.GetKvs(), revision: revision}, nil) {
-			return true
+			return nil
 		}
+		idle.Reset(s.patience)
 		busy += time.Since(handed)
+	}
+	if err != nil && errors.Is(context.Cause(ctx), errIdle) {
+		err = errIdle
 	}
 	if err == nil && revision == 0 {
 		err = errors.New("etcd ended a range stream without a revision")
 	}
 	code := errorCode(err)
-	if !started && (code == codes.Unimplemented || code == codes.Unavailable) {
-		// The client retries a paged read on another member, but not a stream.
-		if code == codes.Unimplemented {
-			s.noStreamUntil.Store(time.Now().Add(streamRecheck).Unix())
-		}
-		return false
+	if !started && (code == codes.Unimplemented || code == codes.Unavailable || etcdconn.FromLearner(err)) {
+		return err
 	}
 	s.record(ctx, "listStream", began.Add(busy), err)
 	if err != nil {
 		yield(chunk{}, historyError(err))
 	}
-	return true
+	return nil
 }
 
 func errorCode(err error) codes.Code {

@@ -64,8 +64,14 @@ func (s *Store) Snapshot(ctx context.Context, r storage.Range, at int64, visit f
 	return revision, readErr
 }
 
-// Stamps implements storage.Source.
+// Stamps implements storage.Source. Only a few calls on one transport run at a
+// time, and the others wait for their turn.
 func (s *Store) Stamps(ctx context.Context, r storage.Range, revision int64, checksums bool, visit func(storage.Stamp) error) error {
+	err := s.conn.Comparisons.Acquire(ctx, 1)
+	if err != nil {
+		return err
+	}
+	defer s.conn.Comparisons.Release(1)
 	q := scan{Range: r, revision: revision, page: firstPage, whole: true, keysOnly: !checksums}
 	for c, err := range s.chunks(ctx, q) {
 		if err != nil {

@@ -4,9 +4,11 @@
 // A Store serves every request from etcd. It is also the storage.Backend of a
 // cache. Most programs get one through package freshet.
 //
-// Unasked, the stores on one transport share: two connections to each endpoint;
-// a short third one every five seconds and after each reconnect, to ask for its
-// version; and a watch on "compact_rev_key", which they also write if
+// Unasked, the stores on one transport share: three connections to each
+// endpoint, of which one carries only watches, and more for watches while etcd
+// limits a connection's streams; a short one every five seconds and after each
+// reconnect, to ask for its version; a scratch watch when progress requests go
+// unanswered; and a watch on "compact_rev_key", which they also write if
 // CompactionInterval is set.
 package etcd3
 
@@ -71,6 +73,8 @@ type Store struct {
 	gates       gates.Gates
 	leases      leases
 	watches     *group.Group
+	// patience bounds the wait for one answer on a read's path.
+	patience time.Duration
 	// listeners has the feeds of the watches that want progress.
 	listeners group.Set[storage.Feed]
 
@@ -100,6 +104,10 @@ func Open(config *storagebackend.ConfigForResource, resource Resource) (*Store, 
 // New returns a store on the caller's client, which Close leaves open. It
 // ignores config.Transport. Unlike Open, it does not take every error of the
 // transformer for a sign of a corrupt object.
+//
+// The client is used as it is, so watches share its connections with all other
+// calls. If etcd limits a connection's streams, enough watches block the writes.
+// And the client does not take a write on from a learner older than etcd 3.6.
 func New(client *kubernetes.Client, config *storagebackend.ConfigForResource, resource Resource) (*Store, error) {
 	s, err := configure(config, resource)
 	if err != nil {
@@ -134,6 +142,7 @@ func configure(config *storagebackend.ConfigForResource, resource Resource) (*St
 		gates:       gates.Read(),
 		leases:      leases{config: config.LeaseManagerConfig, turn: make(chan struct{}, 1)},
 		watches:     group.New(),
+		patience:    etcdconn.Patience,
 	}
 	if s.transformer == nil {
 		s.transformer = identity.NewEncryptCheckTransformer()
@@ -162,6 +171,7 @@ func (s *Store) Versioner() apistorage.Versioner { return request.Versioner }
 func (s *Store) ReadinessCheck() error { return nil }
 
 // CompactRevision returns the last compaction that an apiserver has announced.
+// It is zero if there is none, or the announcement cannot be true.
 func (s *Store) CompactRevision() int64 { return s.conn.Compactor.Revision() }
 
 // etcdKey checks a single key and puts the prefix before it.

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 	apistorage "k8s.io/apiserver/pkg/storage"
 	utilflowcontrol "k8s.io/apiserver/pkg/util/flowcontrol"
@@ -19,8 +20,13 @@ import (
 	"github.com/freshet-io/freshet/storage"
 )
 
-// resumePause keeps a watch from spinning while etcd has no leader.
-const resumePause = 200 * time.Millisecond
+// A watch pauses before it resumes, twice as long each time that its feed did not
+// last. So many watches cost little while etcd has no leader.
+const (
+	firstResumePause = 200 * time.Millisecond
+	lastResumePause  = 5 * time.Second
+	resumeJitter     = 0.25
+)
 
 // watcher serves one uncached watch from an etcd watch of its own. One goroutine owns it.
 //
@@ -83,11 +89,17 @@ func (w *watcher) run(ctx context.Context) error {
 		err = w.sendInitial(ctx)
 	}
 	utilflowcontrol.WatchInitialized(ctx)
+	pause := firstResumePause
 	for resumed := false; err == nil; resumed = true {
+		began := time.Now()
 		err = w.follow(ctx, resumed)
-		if err == nil && !group.Sleep(ctx, resumePause) {
+		if time.Since(began) > lastResumePause {
+			pause = firstResumePause
+		}
+		if err == nil && !group.Sleep(ctx, wait.Jitter(pause, resumeJitter)) {
 			break
 		}
+		pause = min(2*pause, lastResumePause)
 	}
 	return err
 }
@@ -232,7 +244,7 @@ func (w *watcher) matches(item *storage.Item) (bool, error) {
 	case item.Err != nil:
 		return false, item.Err
 	}
-	return w.opts.Predicate.Matches(item.Object)
+	return match(w.opts.Predicate, w.store.prefix+item.Key, item.Object)
 }
 
 func (w *watcher) sendBookmark(ctx context.Context, endsInitialEvents bool) error {

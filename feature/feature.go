@@ -21,9 +21,10 @@ type State int
 const (
 	// Unknown holds until an endpoint has answered.
 	Unknown State = iota
-	// Supported holds while every endpoint that has answered is new enough.
+	// Supported holds while every endpoint that has answered is new enough,
+	// and the backend has not been found to drop progress requests.
 	Supported
-	// Unsupported holds while one is not.
+	// Unsupported holds while one is too old, or the backend drops them.
 	Unsupported
 )
 
@@ -42,8 +43,8 @@ func (s State) String() string {
 // Status is a state and the reason for it.
 type Status struct {
 	State State
-	// Reason names the feature, the version found and the version needed. It
-	// is empty when the feature is supported.
+	// Reason names the feature, and what the backend lacks, such as the version
+	// needed. It is empty when the feature is supported.
 	Reason string
 }
 

@@ -23,11 +23,9 @@ import (
 )
 
 const (
-	// key is read and watched, and need not exist.
+	// key is read, and need not exist.
 	key        = "/freshet/probe"
 	roundTrips = 9
-	// resendAfter is long, so that a slow answer is not taken for the next one's.
-	resendAfter = 250 * time.Millisecond
 )
 
 // Endpoint is what was found at one endpoint.
@@ -82,6 +80,11 @@ func Run(ctx context.Context, transport storagebackend.TransportConfig) (Report,
 	verdict := feature.ForEtcd(versions)
 	report.WatchList = verdict.State == feature.Supported
 	report.Reason = verdict.Reason
+	deaf := func(e Endpoint) bool { return e.Error == etcdconn.ErrDeaf.Error() }
+	if report.WatchList && slices.ContainsFunc(report.Endpoints, deaf) {
+		report.WatchList = false
+		report.Reason = etcdconn.ErrDeaf.Error()
+	}
 	if report.WatchList && !slices.ContainsFunc(report.Endpoints, func(e Endpoint) bool { return e.WatchList }) {
 		report.WatchList = false
 		report.Reason = "no endpoint answered a progress request"
@@ -98,7 +101,7 @@ func (e *Endpoint) probe(ctx context.Context, client *clientv3.Client) error {
 	if err != nil {
 		return err
 	}
-	stream, err := pb.NewKVClient(client.ActiveConnection()).RangeStream(ctx, &pb.RangeRequest{Key: []byte(key)})
+	stream, err := pb.NewKVClient(client.ActiveConnection()).RangeStream(ctx, &pb.RangeRequest{Key: []byte(key), RangeEnd: []byte(key + "\x00")})
 	for err == nil {
 		_, err = stream.Recv()
 	}
@@ -110,6 +113,9 @@ func (e *Endpoint) probe(ctx context.Context, client *clientv3.Client) error {
 		return nil
 	}
 	median, err := measureProgress(ctx, client)
+	if errors.Is(err, etcdconn.ErrDeaf) {
+		return err
+	}
 	if err != nil {
 		return fmt.Errorf("requesting progress: %w", err)
 	}
@@ -119,42 +125,15 @@ func (e *Endpoint) probe(ctx context.Context, client *clientv3.Client) error {
 }
 
 func measureProgress(ctx context.Context, client *clientv3.Client) (time.Duration, error) {
-	now, err := client.Get(ctx, key)
+	scratch, err := etcdconn.OpenScratch(ctx, client)
 	if err != nil {
 		return 0, err
 	}
-	// A watch from the next revision would get no answer until someone writes.
-	w, err := etcdconn.OpenWatch(ctx, client, &pb.WatchCreateRequest{Key: []byte(key), StartRevision: now.Header.Revision})
-	if err != nil {
-		return 0, err
-	}
-	var receiver sync.WaitGroup
-	defer receiver.Wait()
-	defer w.Close()
-	answers := make(chan struct{}, 1)
-	failed := make(chan error, 1)
-	receiver.Go(func() {
-		for {
-			if _, err := w.Next(); err != nil {
-				failed <- err
-				return
-			}
-			select {
-			case answers <- struct{}{}:
-			default:
-			}
-		}
-	})
-
-	var took []time.Duration
-	for len(took) < roundTrips {
-		began := time.Now()
-		_ = w.RequestProgress() // A failure also ends the receiver, which reports it.
-		select {
-		case <-answers:
-			took = append(took, time.Since(began))
-		case <-time.After(resendAfter):
-		case err := <-failed:
+	defer scratch.Close()
+	took := make([]time.Duration, roundTrips)
+	for i := range took {
+		took[i], err = scratch.RoundTrip()
+		if err != nil {
 			return 0, err
 		}
 	}

@@ -2,6 +2,7 @@ package etcdconn
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"strconv"
@@ -11,25 +12,31 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"google.golang.org/grpc"
-	apietcd3 "k8s.io/apiserver/pkg/storage/etcd3"
 	"k8s.io/klog/v2"
 
 	"github.com/freshet-io/freshet/internal/base/group"
 )
 
-// compactKey is where apiservers agree on who compacts, and say how far they did.
-const compactKey = "compact_rev_key"
+const (
+	// compactKey is where apiservers agree on who compacts, and say how far they did.
+	compactKey = "compact_rev_key"
+	// reopenEvery is the least time from one watch on compactKey to the next.
+	reopenEvery = time.Second
+)
 
 // Compactor takes part in the apiservers' compaction protocol. Once per
 // interval each tries to advance compactKey from the version that it saw last.
 // The one that succeeds compacts to the revision of an interval ago.
+// The key is input: anyone may have written it, and a restore takes it back.
 //
 // Invariant: intervals has only those that a store still wants, and the process
 // compacts only while it has one.
 type Compactor struct {
 	client *clientv3.Client
+	lanes  *lanes
 	// revision is written by observe alone. Anyone may read it.
 	revision atomic.Int64
 	// changed wakes compact after a change to intervals.
@@ -40,8 +47,8 @@ type Compactor struct {
 	intervals map[time.Duration]int
 }
 
-func newCompactor(client *clientv3.Client) *Compactor {
-	return &Compactor{client: client, changed: make(chan struct{}, 1), intervals: map[time.Duration]int{}}
+func newCompactor(client *clientv3.Client, watches *lanes) *Compactor {
+	return &Compactor{client: client, lanes: watches, changed: make(chan struct{}, 1), intervals: map[time.Duration]int{}}
 }
 
 // Revision is the last compaction that an apiserver has announced, or zero.
@@ -78,7 +85,7 @@ func (c *Compactor) interval() (time.Duration, bool) {
 }
 
 func (c *Compactor) compact(ctx context.Context) {
-	var version, revision int64
+	var seen sighting
 	last := time.Now()
 	for {
 		var due <-chan time.Time
@@ -92,22 +99,64 @@ func (c *Compactor) compact(ctx context.Context) {
 			continue
 		case <-due:
 		}
-		nextVersion, nextRevision, _, err := apietcd3.Compact(ctx, c.client, version, revision)
+		var err error
+		seen, err = c.takeTurn(ctx, seen)
 		last = time.Now()
-		if err == nil {
-			version, revision = nextVersion, nextRevision
-		} else if ctx.Err() == nil {
-			klog.ErrorS(err, "Compacting etcd failed", "revision", revision)
+		if err != nil && ctx.Err() == nil {
+			klog.ErrorS(err, "Compacting etcd failed")
 		}
 	}
 }
 
-// observe follows compactKey. It reads the key anew after every break, because
-// a restore takes the compaction back too.
+// sighting is compactKey's version, which is zero if it is missing, at one of etcd's revisions.
+type sighting struct{ version, revision int64 }
+
+// takeTurn compacts up to the last sighting, unless someone has had a turn since.
+// It returns the sighting for the next turn, also with an error.
+func (c *Compactor) takeTurn(ctx context.Context, last sighting) (sighting, error) {
+	ctx, cancel := context.WithTimeout(ctx, Patience)
+	defer cancel()
+	now, err := readKey(ctx, c.client, compactKey)
+	if err != nil {
+		return last, err
+	}
+	if revision := now.GetHeader().GetRevision(); revision < last.revision {
+		// etcd was restored, so the last sighting must not be announced.
+		return sighting{firstValue(now).GetVersion(), revision}, nil
+	}
+
+	// Imitations of etcd know this transaction by its shape.
+	untouched := clientv3.Compare(clientv3.Version(compactKey), "=", last.version)
+	announce := clientv3.OpPut(compactKey, strconv.FormatInt(last.revision, 10))
+	claim, err := c.client.Txn(ctx).If(untouched).Then(announce).Else(clientv3.OpGet(compactKey)).Commit()
+	if err != nil {
+		return last, err
+	}
+	next := sighting{revision: claim.Header.GetRevision()}
+	if !claim.Succeeded {
+		for _, resp := range claim.Responses {
+			next.version = firstValue(resp.GetResponseRange()).GetVersion()
+		}
+		return next, nil
+	}
+	next.version = last.version + 1
+	if last.revision == 0 {
+		return next, nil
+	}
+	_, err = c.client.Compact(ctx, last.revision)
+	if errors.Is(err, rpctypes.ErrCompacted) {
+		err = nil // Someone outside the protocol has done the work.
+	}
+	return next, err
+}
+
+// observe follows compactKey. It reads the key anew after every break, and
+// without delay, because a restore takes the compaction back too.
 func (c *Compactor) observe(ctx context.Context) {
 	for {
+		began := time.Now()
 		err := c.follow(ctx)
-		if !group.Sleep(ctx, time.Second) {
+		if ctx.Err() != nil || !group.Sleep(ctx, reopenEvery-time.Since(began)) {
 			return
 		}
 		klog.V(2).InfoS("Reopening the watch on etcd's compactions", "err", err)
@@ -115,17 +164,13 @@ func (c *Compactor) observe(ctx context.Context) {
 }
 
 func (c *Compactor) follow(ctx context.Context) error {
-	kv := pb.NewKVClient(c.client.ActiveConnection())
-	now, err := kv.Range(ctx, &pb.RangeRequest{Key: []byte(compactKey)}, grpc.WaitForReady(true))
+	now, err := readKey(ctx, c.client, compactKey)
 	if err != nil {
 		return err
 	}
-	var current *mvccpb.KeyValue
-	if len(now.Kvs) > 0 {
-		current = now.Kvs[0]
-	}
-	c.note(current)
-	w, err := OpenWatch(ctx, c.client, &pb.WatchCreateRequest{Key: []byte(compactKey), StartRevision: now.GetHeader().GetRevision() + 1})
+	c.revision.Store(announced(firstValue(now)))
+	create := &pb.WatchCreateRequest{Key: []byte(compactKey), StartRevision: now.GetHeader().GetRevision() + 1}
+	w, err := openWatch(ctx, c.lanes, create, Patience)
 	if err != nil {
 		return err
 	}
@@ -136,15 +181,32 @@ func (c *Compactor) follow(ctx context.Context) error {
 			return err
 		}
 		for _, event := range resp.Events {
-			c.note(event.Kv)
+			c.revision.Store(announced(event.Kv))
 		}
 	}
 }
 
-func (c *Compactor) note(kv *mvccpb.KeyValue) {
+// announced returns the compaction that a value of compactKey names. That is
+// zero unless etcd had the revision when the value was written.
+func announced(kv *mvccpb.KeyValue) int64 {
 	revision, err := strconv.ParseInt(string(kv.GetValue()), 10, 64)
-	if err != nil {
-		revision = 0 // the key is missing, or no apiserver wrote it, so nothing is known
+	if err != nil || revision < 0 || revision > kv.GetModRevision() {
+		return 0
 	}
-	c.revision.Store(revision)
+	return revision
+}
+
+// readKey reads one key linearizably, from a voting member.
+func readKey(ctx context.Context, client *clientv3.Client, key string) (*pb.RangeResponse, error) {
+	ctx, cancel := context.WithTimeout(ctx, Patience)
+	defer cancel()
+	return clientv3.RetryKVClient(client).Range(ctx, &pb.RangeRequest{Key: []byte(key)}, grpc.WaitForReady(true))
+}
+
+// firstValue returns nil for a missing key.
+func firstValue(resp *pb.RangeResponse) *mvccpb.KeyValue {
+	if len(resp.GetKvs()) == 0 {
+		return nil
+	}
+	return resp.Kvs[0]
 }

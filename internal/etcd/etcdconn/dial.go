@@ -1,5 +1,5 @@
 // Package etcdconn holds what the stores on one etcd share: a few connections,
-// the version probe and the compactor.
+// the checks of its version and behaviour, and the compactor.
 package etcdconn
 
 import (
@@ -26,6 +26,14 @@ import (
 	_ "k8s.io/apiserver/pkg/storage/storagebackend/factory" // it must register the gRPC metrics before we do, or it panics
 	"k8s.io/component-base/metrics/legacyregistry"
 	"k8s.io/component-base/tracing"
+)
+
+const (
+	// Patience bounds the wait for one answer from etcd. It is the apiserver's
+	// default timeout for a request.
+	Patience = time.Minute
+	// connectTimeout leaves a busy etcd time for a TLS handshake.
+	connectTimeout = 20 * time.Second
 )
 
 // grpcMetrics is the collector that upstream's client records in.
@@ -55,9 +63,9 @@ func Dial(config storagebackend.TransportConfig) (*kubernetes.Client, error) {
 		DialKeepAliveTimeout: 10 * time.Second,
 		Logger:               zap.NewNop(), // every error is returned to a caller, who logs it
 		DialOptions: []grpc.DialOption{
-			grpc.WithConnectParams(grpc.ConnectParams{Backoff: retry, MinConnectTimeout: 20 * time.Second}),
+			grpc.WithConnectParams(grpc.ConnectParams{Backoff: retry, MinConnectTimeout: connectTimeout}),
 			grpc.WithChainStreamInterceptor(grpcMetrics().StreamClientInterceptor()),
-			grpc.WithChainUnaryInterceptor(grpcMetrics().UnaryClientInterceptor()),
+			grpc.WithChainUnaryInterceptor(respellRefusal, grpcMetrics().UnaryClientInterceptor()),
 		},
 	}
 	if config.TracerProvider != nil {

@@ -7,15 +7,22 @@ import (
 	"time"
 	"unsafe"
 
+	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/client/v3/kubernetes"
+	"golang.org/x/sync/semaphore"
 	"k8s.io/apiserver/pkg/storage/storagebackend"
 
 	"github.com/freshet-io/freshet/internal/base/group"
 )
 
-// poolSize is the number of clients on one transport, each with a connection to
-// every endpoint. A second one keeps a large list from delaying every store.
-const poolSize = 2
+const (
+	// poolSize is the number of clients for all calls but watches, each with a
+	// connection to every endpoint. A second one keeps a large list from delaying every store.
+	poolSize = 2
+	// comparisons is how many caches may compare themselves with etcd at once.
+	// After a reconnect, all of them want to.
+	comparisons = 4
+)
 
 // Conn is one store's hold on a cluster.
 type Conn struct {
@@ -23,8 +30,12 @@ type Conn struct {
 	Probe     *Probe
 	Compactor *Compactor
 	Budget    *Budget
+	// Comparisons has a unit for each comparison that may run.
+	Comparisons *semaphore.Weighted
 	// Release gives the hold up. It is safe twice.
 	Release func()
+
+	hearing *hearing
 }
 
 // cluster is what the stores on one transport share. The pool's lock guards
@@ -38,10 +49,13 @@ type cluster struct {
 	// handedOut counts every hold so far, so that the clients take turns.
 	handedOut int
 
-	probe     *Probe
-	compactor *Compactor
-	budget    Budget
-	running   *group.Group
+	probe       *Probe
+	compactor   *Compactor
+	budget      Budget
+	lanes       *lanes
+	hearing     *hearing
+	comparisons *semaphore.Weighted
+	running     *group.Group
 }
 
 // pool is process-wide because decorators are made independently of each other.
@@ -66,7 +80,12 @@ func Acquire(transport storagebackend.TransportConfig, compactEvery time.Duratio
 			return nil, err
 		}
 		if c == nil {
-			c = start(client)
+			watches, err := dialLanes(transport)
+			if err != nil {
+				closeClient(client.Client)
+				return nil, err
+			}
+			c = start(client.Client, watches)
 			c.transport = transport
 			pool.clusters = append(pool.clusters, c)
 		}
@@ -78,14 +97,35 @@ func Acquire(transport storagebackend.TransportConfig, compactEvery time.Duratio
 	return c.hold(client, compactEvery, c.release), nil
 }
 
-// Borrow returns a hold on the caller's client, which it leaves open.
+func dialLanes(transport storagebackend.TransportConfig) (*lanes, error) {
+	dial := func() (*clientv3.Client, error) {
+		client, err := Dial(transport)
+		if err != nil {
+			return nil, err
+		}
+		return client.Client, nil
+	}
+	first, err := dial()
+	if err != nil {
+		return nil, err
+	}
+	return newLanes(first, dial), nil
+}
+
+// Borrow returns a hold on the caller's client, which it leaves open. That
+// client carries the watches too.
 func Borrow(client *kubernetes.Client, compactEvery time.Duration) *Conn {
-	c := start(client)
+	c := start(client.Client, newLanes(client.Client, nil))
 	return c.hold(client, compactEvery, c.running.Close)
 }
 
-func start(client *kubernetes.Client) *cluster {
-	c := &cluster{probe: newProbe(client.Client), compactor: newCompactor(client.Client), running: group.New()}
+func start(client *clientv3.Client, watches *lanes) *cluster {
+	c := &cluster{
+		probe: newProbe(client), compactor: newCompactor(client, watches), lanes: watches,
+		comparisons: semaphore.NewWeighted(comparisons), running: group.New(),
+	}
+	c.hearing = &hearing{client: client, lanes: watches, probe: c.probe, suspicions: make(chan struct{})}
+	c.running.Go(c.hearing.run)
 	c.running.Go(c.probe.run)
 	c.running.Go(c.compactor.compact)
 	c.running.Go(c.compactor.observe)
@@ -98,7 +138,10 @@ func (c *cluster) hold(client *kubernetes.Client, compactEvery time.Duration, re
 		withdraw()
 		release()
 	})
-	return &Conn{Client: client, Probe: c.probe, Compactor: c.compactor, Budget: &c.budget, Release: giveUp}
+	return &Conn{
+		Client: client, Probe: c.probe, Compactor: c.compactor, Budget: &c.budget,
+		Comparisons: c.comparisons, Release: giveUp, hearing: c.hearing,
+	}
 }
 
 func (c *cluster) release() {
@@ -111,8 +154,9 @@ func (c *cluster) release() {
 	pool.Unlock()
 	if last {
 		c.running.Close()
+		c.lanes.close()
 		for _, client := range c.clients {
-			_ = client.Close() // its error only says that its own context has ended
+			closeClient(client.Client)
 		}
 	}
 }

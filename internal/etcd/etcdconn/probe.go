@@ -3,6 +3,7 @@ package etcdconn
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -10,6 +11,7 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	apistorage "k8s.io/apiserver/pkg/storage"
@@ -25,8 +27,10 @@ const (
 	// probeRetry is the pause while no endpoint has ever answered.
 	probeRetry = 200 * time.Millisecond
 	// probeRest is the least pause, however many streams ask for a round.
-	probeRest    = 20 * time.Millisecond
-	probeTimeout = 3 * time.Second
+	probeRest = 20 * time.Millisecond
+	// probeTimeout bounds a question on a new connection, and sharedTimeout one on an open connection.
+	probeTimeout  = connectTimeout + 3*time.Second
+	sharedTimeout = time.Second
 	// probeGrace is how long a silent endpoint delays the verdict on the others.
 	probeGrace = 500 * time.Millisecond
 )
@@ -47,6 +51,10 @@ func Ask(ctx context.Context, client *clientv3.Client, endpoint string) (Member,
 		return Member{}, err
 	}
 	defer func() { _ = conn.Close() }()
+	return askOn(ctx, conn)
+}
+
+func askOn(ctx context.Context, conn *grpc.ClientConn) (Member, error) {
 	resp, err := pb.NewMaintenanceClient(conn).Status(ctx, &pb.StatusRequest{})
 	switch code := status.Code(err); code {
 	case codes.OK:
@@ -60,7 +68,7 @@ func Ask(ctx context.Context, client *clientv3.Client, endpoint string) (Member,
 
 // Probe keeps a feature.Checker current, by asking every endpoint in rounds.
 // An endpoint that falls silent keeps its last answer.
-// Only its rounds write to it, and any goroutine may call Gate.
+// Only its rounds and the hearing write to it, and any goroutine may call Gate.
 //
 // Invariant: Features has heard of an endpoint's old version before that answer
 // can be seen under mu.
@@ -70,6 +78,8 @@ type Probe struct {
 	client *clientv3.Client
 	// kick asks for a round ahead of time.
 	kick chan struct{}
+	// asking has the questions on new connections, which may outlast their round.
+	asking sync.WaitGroup
 
 	mu sync.Mutex
 	// answers has the last answer of each endpoint.
@@ -79,6 +89,10 @@ type Probe struct {
 	members map[uint64]answer
 	// begun and finished are the numbers of the last rounds that did so.
 	begun, finished int64
+	// pending has the endpoints that are being asked. None is asked twice at once.
+	pending map[string]bool
+	// deaf is the last verdict of the hearing.
+	deaf bool
 }
 
 // answer is what a member said, and in which round.
@@ -88,7 +102,7 @@ type answer struct {
 }
 
 func newProbe(client *clientv3.Client) *Probe {
-	return &Probe{client: client, kick: make(chan struct{}, 1), answers: map[string]answer{}, members: map[uint64]answer{}}
+	return &Probe{client: client, kick: make(chan struct{}, 1), answers: map[string]answer{}, members: map[uint64]answer{}, pending: map[string]bool{}}
 }
 
 // Gate is called when a stream has opened on a member. The function that it
@@ -97,20 +111,54 @@ func newProbe(client *clientv3.Client) *Probe {
 // The member may just have come back with another version, so only an answer
 // from after the stream opened can vouch for it. Lacking one starts a round.
 func (p *Probe) Gate(member uint64) func() bool {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	needed := p.begun + 1
+	needed := p.nextRound()
 	return func() bool {
 		if !p.vouches(member, needed) {
-			select {
-			case p.kick <- struct{}{}:
-			default:
-			}
+			p.hurry()
 			return false
 		}
 		current, _ := p.Features.RequestWatchProgress()
 		return current.State == feature.Supported
 	}
+}
+
+// awaitVouching is Gate for a trial, which goes ahead while the backend is deaf.
+func (p *Probe) awaitVouching(ctx context.Context, member uint64) error {
+	needed := p.nextRound()
+	p.hurry()
+	for group.Sleep(ctx, probeRest) {
+		p.mu.Lock()
+		promised := feature.ForEtcd(p.versionsLocked()).State == feature.Supported
+		over := p.finished > needed
+		p.mu.Unlock()
+		switch {
+		case promised && p.vouches(member, needed):
+			return nil
+		case !promised || over:
+			return errors.New("the member is not known to be new enough")
+		}
+	}
+	return ctx.Err()
+}
+
+func (p *Probe) nextRound() int64 {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.begun + 1
+}
+
+func (p *Probe) hurry() {
+	select {
+	case p.kick <- struct{}{}:
+	default:
+	}
+}
+
+func (p *Probe) setDeaf(deaf bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.deaf = deaf
+	p.publishLocked()
 }
 
 func (p *Probe) vouches(member uint64, round int64) bool {
@@ -121,8 +169,12 @@ func (p *Probe) vouches(member uint64, round int64) bool {
 	}
 	// Behind a load balancer, the probe may never meet the stream's member. But
 	// an endpoint that is silent may be that member.
-	silent := func(endpoint string) bool { return p.answers[endpoint].round < round }
-	return p.finished >= round && !slices.ContainsFunc(p.client.Endpoints(), silent)
+	return p.finished >= round && !p.silentSinceLocked(round)
+}
+
+// silentSinceLocked reports whether some endpoint has no answer from that round or a later one.
+func (p *Probe) silentSinceLocked(round int64) bool {
+	return slices.ContainsFunc(p.client.Endpoints(), func(endpoint string) bool { return p.answers[endpoint].round < round })
 }
 
 // DataBytes is the most that an endpoint has last reported, or zero.
@@ -140,6 +192,11 @@ func (m Member) tooOld() bool {
 }
 
 func (p *Probe) run(ctx context.Context) {
+	p.repeatRounds(ctx)
+	p.asking.Wait()
+}
+
+func (p *Probe) repeatRounds(ctx context.Context) {
 	primed := false
 	for {
 		p.round(ctx)
@@ -170,52 +227,136 @@ func (p *Probe) round(ctx context.Context) {
 	round := p.begun
 	p.mu.Unlock()
 
-	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
-	defer cancel()
-	var asking sync.WaitGroup
-	for _, endpoint := range p.client.Endpoints() {
-		asking.Go(func() { p.ask(ctx, endpoint, round) })
+	p.askEach(ctx, round)
+	p.mu.Lock()
+	p.publishLocked()
+	incomplete := p.silentSinceLocked(round)
+	p.mu.Unlock()
+	if incomplete {
+		p.askShared(ctx, round)
 	}
-	grace := time.AfterFunc(probeGrace, func() { p.publish(0) })
-	asking.Wait()
-	grace.Stop()
-	p.publish(round)
+	p.finish(round)
+}
+
+// askEach asks the endpoints on new connections, and waits for at most probeGrace.
+func (p *Probe) askEach(ctx context.Context, round int64) {
+	endpoints := p.claimEndpoints()
+	done := make(chan struct{}, len(endpoints))
+	for _, endpoint := range endpoints {
+		p.asking.Go(func() {
+			p.ask(ctx, endpoint, round)
+			done <- struct{}{}
+		})
+	}
+	grace := time.After(probeGrace)
+	for range endpoints {
+		select {
+		case <-done:
+		case <-grace:
+			return
+		}
+	}
+}
+
+// claimEndpoints marks those that are not pending as pending, and returns them.
+func (p *Probe) claimEndpoints() (claimed []string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, endpoint := range p.client.Endpoints() {
+		if !p.pending[endpoint] {
+			p.pending[endpoint] = true
+			claimed = append(claimed, endpoint)
+		}
+	}
+	return claimed
 }
 
 func (p *Probe) ask(ctx context.Context, endpoint string, round int64) {
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
 	member, err := Ask(ctx, p.client, endpoint)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	delete(p.pending, endpoint)
 	if member.Version == "" {
 		klog.V(4).InfoS("An etcd endpoint did not report its version", "endpoint", endpoint, "err", err)
 		return
 	}
+	p.recordLocked(answer{member, round}, endpoint)
+}
+
+// askShared asks on the connections that are open already. They may live on
+// while no new one can be made, as after a certificate has expired. An answer
+// names its member, so it vouches for no stream that another one serves.
+func (p *Probe) askShared(ctx context.Context, round int64) {
+	ctx, cancel := context.WithTimeout(ctx, sharedTimeout)
+	defer cancel()
+	var asking sync.WaitGroup
+	for range p.client.Endpoints() {
+		asking.Go(func() {
+			member, err := askOn(ctx, p.client.ActiveConnection())
+			if err == nil {
+				p.recordShared(answer{member, round})
+			}
+		})
+	}
+	asking.Wait()
+}
+
+// recordShared credits an answer to the endpoints at which its member was last met.
+func (p *Probe) recordShared(a answer) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.answers[endpoint] = answer{member, round}
-	p.members[member.ID] = answer{member, round}
-	// Bad news is published before this answer can vouch for a stream.
-	if member.tooOld() {
+	endpoints := p.client.Endpoints()
+	if len(endpoints) > 1 {
+		endpoints = slices.DeleteFunc(endpoints, func(endpoint string) bool { return p.answers[endpoint].ID != a.ID })
+	}
+	p.recordLocked(a, endpoints...)
+}
+
+// recordLocked keeps an answer, except over one to a later question.
+func (p *Probe) recordLocked(a answer, endpoints ...string) {
+	for _, endpoint := range endpoints {
+		if a.round >= p.answers[endpoint].round {
+			p.answers[endpoint] = a
+		}
+	}
+	if a.round >= p.members[a.ID].round {
+		p.members[a.ID] = a
+	}
+	// Bad news is published before this answer can vouch for a stream. A late
+	// answer has no round left to publish it.
+	if a.tooOld() || p.finished >= a.round {
 		p.publishLocked()
 	}
 }
 
-func (p *Probe) publish(finished int64) {
+func (p *Probe) finish(round int64) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.publishLocked()
-	p.finished = max(p.finished, finished)
+	p.finished = round
 }
 
-func (p *Probe) publishLocked() {
+func (p *Probe) versionsLocked() map[string]string {
 	versions := map[string]string{}
 	for _, endpoint := range p.client.Endpoints() {
 		if a, ok := p.answers[endpoint]; ok {
 			versions[endpoint] = a.Version
 		}
 	}
+	return versions
+}
+
+func (p *Probe) publishLocked() {
+	versions := p.versionsLocked()
 	verdict := feature.ForEtcd(versions)
+	if verdict.State == feature.Supported && p.deaf {
+		verdict = feature.Status{State: feature.Unsupported, Reason: ErrDeaf.Error()}
+	}
 	changed := p.Features.SetRequestWatchProgress(verdict)
 	if changed {
-		klog.InfoS("Checked etcd for RequestWatchProgress", "state", verdict.State, "versions", versions)
+		klog.InfoS("Checked etcd for RequestWatchProgress", "state", verdict.State, "reason", verdict.Reason, "versions", versions)
 	}
 }
 
