@@ -1,0 +1,230 @@
+package matrix
+
+import (
+	"context"
+	"fmt"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
+	apistorage "k8s.io/apiserver/pkg/storage"
+
+	"github.com/freshet-io/freshet"
+	"github.com/freshet-io/freshet/feature"
+	"github.com/freshet-io/freshet/integration/rig"
+	"github.com/freshet-io/freshet/internal/command/probe"
+	"github.com/freshet-io/freshet/internal/etcd/etcdconn"
+	"github.com/freshet-io/freshet/internal/testkit/fixture"
+	"github.com/freshet-io/freshet/storage"
+)
+
+func TestCallsGetPastALearner(t *testing.T) {
+	// These two versions refuse with different codes.
+	for _, version := range []string{rig.Patched, rig.New} {
+		for voters := 1; voters <= 2; voters++ {
+			t.Run(fmt.Sprintf("%s with %d voters", version, voters), func(t *testing.T) {
+				t.Parallel()
+				members := rig.VotersAndLearner(t, version, voters)
+				learner := members[voters]
+				direct := fixture.Client(t, members[0].URL)
+				var proxies []*fixture.Proxy
+				var urls []string
+				for _, m := range members {
+					proxy := fixture.NewProxy(t, m.URL)
+					proxies = append(proxies, proxy)
+					urls = append(urls, proxy.URL)
+				}
+				in := open(t, urls...)
+				config := fixture.Config(urls...)
+				config.GroupResource.Resource = fixture.Unique(t)
+				uncached := fixture.Store(t, config)
+				from := fixture.Put(t, in, "ns/a", "")
+				watches := []watch.Interface{fixture.Watch(t, in, fixture.At(from, ""))}
+
+				refused := learner.Calls(t, "Watch")
+				for range 2 * len(members) {
+					watches = append(watches, fixture.Watch(t, uncached, fixture.At(from, "")))
+					require.Equal(t, []string{"ns/a"}, fixture.IDs(fixture.List(t, uncached, fixture.At("", ""))))
+					f, err := uncached.Follow(t.Context(), storage.Range{Key: "/pods/ns/a"}, storage.FeedOptions{After: 1})
+					require.NoError(t, err)
+					f.Close()
+				}
+				require.Greater(t, learner.Calls(t, "Watch"), refused, "the learner must have had its turns")
+				if version == rig.New {
+					require.Zero(t, fixture.Metric(t, "etcd_requests_total", "operation=list", "resource="+config.GroupResource.Resource), "lists stay streams")
+				}
+
+				for round := range len(members) {
+					for _, proxy := range proxies {
+						proxy.Cut()
+					}
+					id := fmt.Sprint("ns/r", round)
+					fixture.Load(t, direct, []string{id}, "")
+					for _, proxy := range proxies {
+						proxy.Mend()
+					}
+					for _, w := range watches {
+						fixture.Expect(t, w, "ADDED "+id)
+					}
+				}
+				for i := range 4 * len(members) {
+					require.NoError(t, uncached.Create(t.Context(), fmt.Sprint("/pods/w/", i), fixture.Pod(fmt.Sprint("w/", i), ""), nil, 0))
+				}
+				current := fixture.Touch(t, direct)
+				require.Equal(t, fmt.Sprint(current), fixture.List(t, in, fixture.At("", "")).ResourceVersion)
+				fixture.Compact(t, direct, current, in)
+			})
+		}
+	}
+}
+
+func TestWatchesLeaveStreamsForWrites(t *testing.T) {
+	t.Parallel()
+	etcd := rig.Etcd(t, rig.New, "--max-concurrent-streams=20")
+	proxy := fixture.NewProxy(t, etcd.URL)
+	uncached := fixture.Store(t, fixture.Config(proxy.URL))
+	from := fixture.Put(t, uncached, "ns/a", "")
+	var watches []watch.Interface
+	var destroyers []func()
+	for range 50 {
+		watches = append(watches, fixture.Watch(t, uncached, fixture.At(from, "")))
+	}
+	for range 40 {
+		cached, destroy := fixture.Decorate(t, freshet.Decorator(), fixture.Config(proxy.URL))
+		watches = append(watches, fixture.Watch(t, cached, fixture.At(from, "")))
+		destroyers = append(destroyers, destroy)
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), fixture.Patience)
+	defer cancel()
+	require.NoError(t, uncached.Create(ctx, "/pods/ns/b", fixture.Pod("ns/b", ""), nil, 0))
+	for _, w := range watches {
+		fixture.Expect(t, w, "ADDED ns/b")
+	}
+	// 91 streams need five connections. Two serve other calls, one the probe, and one may be spare.
+	require.LessOrEqual(t, proxy.Connections(), 9)
+
+	for _, w := range watches {
+		w.Stop()
+	}
+	for _, destroy := range destroyers {
+		destroy()
+	}
+	fixture.Eventually(t, "the added connections are closed", func() bool { return proxy.Connections() <= 3 })
+}
+
+func TestABackendThatDropsProgressRequestsIsUnsupported(t *testing.T) {
+	t.Parallel()
+	etcd := rig.Etcd(t, rig.New)
+	client := fixture.Client(t, etcd.URL)
+	front := fixture.NewProxy(t, rig.GRPCProxy(t, etcd))
+	in := open(t, front.URL)
+	plain := fixture.Watch(t, in, fixture.At(fixture.Put(t, in, "ns/a", ""), ""))
+	current := fixture.Touch(t, client)
+
+	// The first reader brings the trial about, and may be refused before it ends.
+	_ = in.GetList(t.Context(), "/pods", fixture.At("", ""), fixture.NewPodList())
+	in.becomes(feature.Unsupported)
+	require.Equal(t, fmt.Sprint(current), fixture.List(t, in, fixture.At("", "")).ResourceVersion)
+	refusal := fixture.Expect(t, fixture.Watch(t, in, fixture.WatchList("")), "ERROR 500")
+	require.Contains(t, refusal.Object.(*metav1.Status).Message, etcdconn.ErrDeaf.Error())
+
+	report, err := probe.Run(t.Context(), fixture.Config(etcd.URL, front.URL).Transport)
+	require.NoError(t, err)
+	require.True(t, report.Endpoints[0].WatchList)
+	require.False(t, report.WatchList)
+	require.Equal(t, etcdconn.ErrDeaf.Error(), report.Reason)
+
+	front.Aim(etcd.URL)
+	front.Cut()
+	front.Mend()
+	in.becomes(feature.Supported)
+	fixture.Put(t, in, "ns/b", "")
+	fixture.Expect(t, plain, "ADDED ns/b")
+	fixture.Touch(t, client)
+	fixture.Expect(t, fixture.Watch(t, in, fixture.WatchList("")), "ADDED ns/a", "ADDED ns/b", "END")
+}
+
+func TestAPausedEtcdIsNotDeaf(t *testing.T) {
+	t.Parallel()
+	etcd := rig.Etcd(t, rig.New)
+	ctx, cancel := context.WithTimeout(t.Context(), fixture.Patience)
+	defer cancel()
+	scratch, err := etcdconn.OpenScratch(ctx, fixture.Client(t, etcd.URL).Client)
+	require.NoError(t, err)
+	defer scratch.Close()
+	etcd.Signal(syscall.SIGSTOP)
+	time.AfterFunc(3*time.Second, func() { etcd.Signal(syscall.SIGCONT) })
+	_, err = scratch.RoundTrip()
+	require.NoError(t, err)
+}
+
+func TestASilentFeedAloneIsNoVerdict(t *testing.T) {
+	t.Parallel()
+	etcd := rig.Etcd(t, rig.New)
+	store := fixture.Store(t, fixture.Config(etcd.URL))
+	cache := fixture.Cache(t, fixture.CacheConfig(store))
+	_, changed := store.Features().RequestWatchProgress()
+	watches := etcd.Calls(t, "Watch")
+	// etcd answers no watch that starts after its revision, and this reader waits for 3 s.
+	err := cache.GetList(t.Context(), "/pods", fixture.At("1000", ""), fixture.NewPodList())
+	require.True(t, apistorage.IsTooLargeResourceVersion(err), "got %v", err)
+	require.Equal(t, watches+1, etcd.Calls(t, "Watch"), "there is one trial")
+	select {
+	case <-changed:
+		require.Fail(t, "the capability changed")
+	default:
+	}
+}
+
+func TestTheCapabilityOutlastsFailingProbes(t *testing.T) {
+	t.Parallel()
+	etcd := rig.Etcd(t, rig.New)
+	client := fixture.Client(t, etcd.URL)
+	proxy := fixture.NewProxy(t, etcd.URL)
+	for range 2 {
+		fixture.List(t, open(t, proxy.URL), fixture.At("", ""))
+	}
+	// Open connections live on, while new ones lead to a server that is not running.
+	proxy.Aim(rig.Planned(t, rig.New).URL)
+	late := open(t, proxy.URL)
+	lists := late.etcdLists()
+	current := fixture.Touch(t, client)
+	require.Equal(t, fmt.Sprint(current), fixture.List(t, late, fixture.At("", "")).ResourceVersion)
+	require.Equal(t, lists, late.etcdLists(), "the cache must answer")
+}
+
+func TestUncachedWatchesBackOffWithoutALeader(t *testing.T) {
+	t.Parallel()
+	members := rig.Cluster(t, rig.New, rig.New)
+	store := fixture.Store(t, fixture.Config(members[0].URL))
+	from := fixture.Put(t, store, "ns/a", "")
+	members[1].Kill()
+	fixture.Eventually(t, "the leader is lost", func() bool { return members[0].Metric(t, "etcd_server_has_leader", "") == 0 })
+	before := members[0].Calls(t, "Watch")
+	const watches = 10
+	for range watches {
+		fixture.Watch(t, store, fixture.At(from, ""))
+	}
+	began := time.Now()
+	time.Sleep(4 * time.Second)
+	tries := members[0].Calls(t, "Watch") - before
+	require.GreaterOrEqual(t, tries, watches)
+	// Each tries five times in the first 6 s, and then every 5 s. The compaction key's watch tries once a second.
+	require.LessOrEqual(t, tries, 5*watches+(1+watches/5)*int(time.Since(began).Seconds()))
+}
+
+func TestTheProbeWaitsForASlowHandshake(t *testing.T) {
+	t.Parallel()
+	proxy := fixture.NewProxy(t, rig.Etcd(t, rig.New).URL)
+	// A new connection then takes about five seconds to bring an answer.
+	proxy.Delay(1200 * time.Millisecond)
+	defer proxy.Mend()
+	store := fixture.Store(t, fixture.Config(proxy.URL))
+	fixture.Eventually(t, "the version is known", func() bool {
+		status, _ := store.Features().RequestWatchProgress()
+		return status.State == feature.Supported
+	})
+}
