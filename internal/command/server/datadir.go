@@ -1,7 +1,6 @@
 package server
 
 import (
-	"crypto/rand"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -11,7 +10,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
 	"go.etcd.io/etcd/client/pkg/v3/fileutil"
@@ -121,16 +119,9 @@ type credentials struct {
 }
 
 func (d *dataDir) credentials(host string) (c credentials, err error) {
-	token, err := os.ReadFile(d.file(tokenFile))
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	c.token, err = d.token()
+	if err != nil {
 		return c, err
-	}
-	c.token = strings.TrimSpace(string(token))
-	if c.token == "" {
-		c.token = rand.Text()
-		if err := d.write(tokenFile, []byte(c.token+"\n")); err != nil {
-			return c, err
-		}
 	}
 
 	c.serving, err = os.ReadFile(d.file(servingFile))
