@@ -54,6 +54,8 @@ func run(ctx context.Context, args []string) error {
 		return serve(ctx, args[1:])
 	case "probe":
 		return probeEtcd(ctx, args[1:])
+	case verifyCommand:
+		return verifyEtcd(args[1:])
 	case "help", "-h", "--help":
 		_, err := fmt.Print(usage)
 		return err

@@ -105,6 +105,10 @@ func TestAFailureToStartIsOneLine(t *testing.T) {
 		{2, "is not a URL", []string{"--etcd-servers", "ftp://127.0.0.1"}},
 		{2, "go together", []string{"--etcd-servers", dead.URL, "--etcd-certfile", file}},
 		{2, "invalid argument", []string{"--etcd-compaction-interval", "often"}},
+		{2, "a size from 16Mi to 64Gi", []string{"--etcd-quota", "2GB"}},
+		{2, "a size from 16Mi to 64Gi", []string{"--etcd-quota", "512"}},
+		{2, "a size from 16Mi to 64Gi", []string{"--etcd-quota", "1Ei"}},
+		{2, "is for the embedded etcd", []string{"--etcd-quota", "1Gi", "--etcd-servers", dead.URL}},
 	} {
 		fails(t, test.code, test.cause, append([]string{"serve", "--data-dir", t.TempDir(), "--listen", "127.0.0.1:0"}, test.flags...)...)
 	}

@@ -3,12 +3,16 @@ package server
 import (
 	"context"
 	"fmt"
+	"net/http"
 	"os"
 	"strings"
+	"sync"
 	"time"
 
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
+	"k8s.io/apiserver/pkg/registry/generic"
+	"k8s.io/apiserver/pkg/server/healthz"
 	"k8s.io/apiserver/pkg/storage/storagebackend"
 
 	"github.com/freshet-io/freshet/internal/etcd/embedded"
@@ -21,31 +25,76 @@ const (
 	progressEvery = 5 * time.Second
 )
 
-func embed(dir *dataDir) (servers []string, stopped <-chan struct{}, stop func(), err error) {
+// spaceCheck names the readiness check that fails while the embedded etcd is full.
+const spaceCheck = "etcd-space"
+
+// ownEtcd is the embedded etcd, with its keeper at work.
+type ownEtcd struct {
+	url     string
+	keeper  *embedded.Keeper
+	caches  *caches
+	stopped <-chan struct{}
+	stop    func()
+}
+
+func embed(ctx context.Context, dir *dataDir, opts Options) (*ownEtcd, error) {
 	data, err := dir.private(etcdDir)
 	if err != nil {
-		return nil, nil, nil, err
+		return nil, err
+	}
+	if err := verify(ctx, opts.Verifier, data); err != nil {
+		return nil, err
 	}
 	socket, remove, err := dir.socket()
 	if err != nil {
-		return nil, nil, nil, err
+		return nil, err
 	}
 	// etcd logs a failure to start, which is returned anyway, and logs its
 	// listeners' end as an error. In between, its errors are worth reading.
 	level := zap.NewAtomicLevelAt(zapcore.FatalLevel)
 	logger := zap.New(zapcore.NewCore(zapcore.NewConsoleEncoder(zap.NewDevelopmentEncoderConfig()), os.Stderr, level))
 	logger = logger.Named("etcd").WithOptions(zap.WrapCore(func(core zapcore.Core) zapcore.Core { return quietCore{core} }))
-	member, err := embedded.Start(embedded.Config{Dir: data, Listen: socket, ProgressEvery: progressEvery, Logger: logger})
+	member, err := embedded.Start(embedded.Config{Dir: data, Listen: socket, Quota: opts.EtcdQuota, ProgressEvery: progressEvery, Logger: logger})
 	if err != nil {
 		remove()
-		return nil, nil, nil, err
+		return nil, err
 	}
 	level.SetLevel(zapcore.ErrorLevel)
-	return []string{socket.String()}, member.Server.StopNotify(), func() {
+
+	caches := newCaches()
+	keeper := embedded.NewKeeper(member.Server, keeperConfig(opts, caches))
+	// An alarm from the last run is dealt with before any client can meet it.
+	keeper.Turn(ctx)
+	keeping, dismiss := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	running.Go(func() { keeper.Run(keeping) })
+	stop := func() {
+		dismiss()
+		running.Wait()
 		level.SetLevel(zapcore.FatalLevel)
 		member.Close()
 		remove()
-	}, nil
+	}
+	return &ownEtcd{url: socket.String(), keeper: keeper, caches: caches, stopped: member.Server.StopNotify(), stop: stop}, nil
+}
+
+func keeperConfig(opts Options, caches *caches) embedded.KeeperConfig {
+	config := embedded.KeeperConfig{AwaitReaders: caches.await, Remedy: "delete objects, or raise --etcd-quota"}
+	if opts.CompactEvery == 0 {
+		config.KeepHistory = true
+		config.Remedy = "--etcd-compaction-interval=0 keeps all history, so set an interval or raise --etcd-quota"
+	}
+	return config
+}
+
+// attach returns the options of a server on this etcd, and its readiness check.
+func (e *ownEtcd) attach(opts Options) (Options, healthz.HealthChecker) {
+	storage := opts.Storage
+	opts.Storage = func(getter generic.RESTOptionsGetter) generic.RESTOptionsGetter {
+		return trackingGetter{getter: storage(getter), caches: e.caches}
+	}
+	opts.Etcd.ServerList = []string{e.url}
+	return opts, healthz.NamedCheck(spaceCheck, func(*http.Request) error { return e.keeper.Check() })
 }
 
 // quietCore drops the error that every new member logs once, and then gets over.

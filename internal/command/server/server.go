@@ -8,12 +8,14 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"os/exec"
 	"regexp"
 	"strconv"
 	"strings"
 	"time"
 
 	"k8s.io/apiserver/pkg/registry/generic"
+	"k8s.io/apiserver/pkg/server/healthz"
 	"k8s.io/apiserver/pkg/storage/storagebackend"
 	"k8s.io/client-go/rest"
 
@@ -28,6 +30,11 @@ type Options struct {
 	Etcd         storagebackend.TransportConfig
 	EtcdPrefix   string
 	CompactEvery time.Duration
+	// EtcdQuota bounds the bytes of the embedded etcd's database. Zero means etcd's default.
+	EtcdQuota int64
+	// Verifier returns a process that calls Verify on a directory, with its standard
+	// output. If it is nil, the embedded etcd starts on files that nobody has checked.
+	Verifier func(ctx context.Context, dir string) *exec.Cmd
 	// Storage chooses the storage layer.
 	Storage func(generic.RESTOptionsGetter) generic.RESTOptionsGetter
 	// Out is told how to reach the server, once that is ready.
@@ -48,23 +55,34 @@ func Run(ctx context.Context, opts Options) error {
 	}
 	defer func() { _ = dir.lock.Close() }()
 
+	creds, err := dir.credentials(host)
+	if err != nil {
+		return fmt.Errorf("preparing credentials: %w", err)
+	}
+
 	var etcdStopped <-chan struct{}
+	var checks []healthz.HealthChecker
 	if len(opts.Etcd.ServerList) == 0 {
-		var stop func()
-		opts.Etcd.ServerList, etcdStopped, stop, err = embed(dir)
+		etcd, err := embed(ctx, dir, opts)
+		if err != nil && ctx.Err() != nil {
+			return nil //nolint:nilerr // a signal has ended the start
+		}
 		if err != nil {
 			return fmt.Errorf("starting the embedded etcd in %s: %w", dir.file(etcdDir), err)
 		}
-		defer stop()
+		defer etcd.stop()
+		var space healthz.HealthChecker
+		opts, space = etcd.attach(opts)
+		checks = append(checks, space)
+		etcdStopped = etcd.stopped
 	} else if err := reach(ctx, opts.Etcd); err != nil {
 		return err
 	}
-	creds, err := dir.credentials(host)
-	if err != nil {
-		return fmt.Errorf("preparing credentials in %s: %w", dir.path, err)
-	}
 	server, err := assemble(opts, listener, creds)
 	if err != nil {
+		return err
+	}
+	if err := server.AddReadyzChecks(checks...); err != nil {
 		return err
 	}
 
@@ -135,7 +153,8 @@ func awaitReady(ctx context.Context, loopback *rest.Config) error {
 	if err != nil {
 		return err
 	}
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, loopback.Host+"/readyz", nil)
+	// The owner of a full store needs the server, to delete from it.
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, loopback.Host+"/readyz?exclude="+spaceCheck, nil)
 	if err != nil {
 		return err
 	}

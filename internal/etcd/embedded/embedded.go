@@ -2,6 +2,7 @@
 package embedded
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/url"
@@ -21,6 +22,8 @@ type Config struct {
 	Listen url.URL
 	// ProgressEvery is the interval of progress notifications, or zero for etcd's default.
 	ProgressEvery time.Duration
+	// Quota bounds the bytes of its database. Zero means DefaultQuota.
+	Quota int64
 	// Volatile gives durability up for speed.
 	Volatile bool
 	// Logger may be nil.
@@ -34,6 +37,7 @@ func Start(config Config) (*embed.Etcd, error) {
 	}
 	c := embed.NewConfig()
 	c.Dir = config.Dir
+	c.QuotaBackendBytes = cmp.Or(config.Quota, DefaultQuota)
 	c.UnsafeNoFsync = config.Volatile
 	c.ListenClientUrls = []url.URL{config.Listen}
 	c.AdvertiseClientUrls = []url.URL{config.Listen}

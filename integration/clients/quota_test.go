@@ -1,0 +1,193 @@
+package clients
+
+import (
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.etcd.io/etcd/client/v3/kubernetes"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/client-go/dynamic"
+
+	"github.com/freshet-io/freshet/integration/rig"
+	"github.com/freshet-io/freshet/internal/testkit/fixture"
+)
+
+const (
+	smallQuota = "--etcd-quota=16Mi"
+	// quotaWrites of bulkSize fill it.
+	quotaWrites = 64
+	bulkSize    = 256 << 10
+
+	defragmented = "Defragmented the embedded etcd"
+	isFull       = "The embedded etcd is full"
+)
+
+// shortDir returns a data directory whose path leaves room for etcd's socket.
+func shortDir(t *testing.T) string {
+	dir, err := os.MkdirTemp("", "quota")
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = os.RemoveAll(dir) })
+	return dir
+}
+
+func ownEtcd(t *testing.T, dir string) *kubernetes.Client {
+	return fixture.Client(t, "unix://"+filepath.Join(dir, "run", "etcd.sock"))
+}
+
+func bulky(name string, version int) *unstructured.Unstructured {
+	widget := rig.Widget(name)
+	widget.Object["spec"] = map[string]any{"color": fmt.Sprint(version, strings.Repeat("x", bulkSize))}
+	return widget
+}
+
+// fill rewrites a key that no cache follows, until etcd refuses.
+func fill(t *testing.T, etcd *kubernetes.Client) {
+	for range 4 * quotaWrites {
+		_, err := etcd.Put(t.Context(), "filler", strings.Repeat("x", bulkSize))
+		if err != nil {
+			require.ErrorIs(t, err, rpctypes.ErrNoSpace)
+			return
+		}
+	}
+	require.FailNow(t, "the quota was never met")
+}
+
+func awaitReadyz(t *testing.T, server *rig.Server, want int) {
+	fixture.Eventually(t, fmt.Sprint("/readyz says ", want), func() bool {
+		code, _ := get(t, server.Config, "/readyz")
+		return code == want
+	})
+}
+
+func awaitLog(t *testing.T, server *rig.Server, text string) {
+	require.NoError(t, server.Await(func() bool { return strings.Contains(server.Stderr.String(), text) }))
+}
+
+func stop(t *testing.T, server *rig.Server) {
+	server.Signal(syscall.SIGTERM)
+	require.Zero(t, server.Wait(), server.Stderr.String())
+}
+
+// requireAnnounced checks that compact_rev_key comes to hold the revision that etcd is compacted at.
+func requireAnnounced(t *testing.T, etcd *kubernetes.Client) {
+	fixture.Eventually(t, "the compaction is announced", func() bool {
+		resp, err := etcd.KV.Get(t.Context(), "compact_rev_key")
+		require.NoError(t, err)
+		if len(resp.Kvs) == 0 {
+			return false
+		}
+		revision := fixture.Revision(t, string(resp.Kvs[0].Value))
+		_, at := etcd.KV.Get(t.Context(), "any", clientv3.WithRev(revision))
+		_, before := etcd.KV.Get(t.Context(), "any", clientv3.WithRev(revision-1))
+		return at == nil && rpctypes.Error(before) == rpctypes.ErrCompacted //nolint:errorlint // etcd's errors are values
+	})
+}
+
+func TestRewritesNeverMeetTheQuota(t *testing.T) {
+	dir := shortDir(t)
+	server := rig.Serve(t, dir, smallQuota)
+	widgets := server.InstallWidgets(t)
+	widget, err := widgets.Create(t.Context(), bulky("w", 0), metav1.CreateOptions{})
+	require.NoError(t, err)
+	w, err := widgets.Watch(t.Context(), metav1.ListOptions{ResourceVersion: widget.GetResourceVersion()})
+	require.NoError(t, err)
+	defer w.Stop()
+	for i := range 2 * quotaWrites {
+		widget.Object["spec"] = bulky("w", i+1).Object["spec"]
+		widget, err = widgets.Update(t.Context(), widget, metav1.UpdateOptions{})
+		require.NoError(t, err, "rewrite %d", i)
+		fixture.Expect(t, w, "MODIFIED default/w")
+	}
+	requireAnnounced(t, ownEtcd(t, dir))
+	_, metrics := get(t, server.Config, "/metrics")
+	require.Empty(t, regexp.MustCompile(`(?m)^freshet_cache_rebuilds_total.* [1-9].*`).FindString(metrics))
+	require.NotContains(t, server.Stderr.String(), defragmented, "compactions in good time are enough")
+}
+
+func TestAnAlarmIsClearedAtTheNextStart(t *testing.T) {
+	for name, test := range map[string]struct {
+		flags            []string
+		defragmentations int
+	}{
+		"by a compaction":   {[]string{smallQuota}, 1},
+		"by a larger quota": {[]string{"--etcd-quota=64Mi", "--etcd-compaction-interval=0"}, 0},
+	} {
+		t.Run(name, func(t *testing.T) {
+			dir := shortDir(t)
+			server := rig.Serve(t, dir, smallQuota, "--etcd-compaction-interval=0")
+			rig.Create(t, server.InstallWidgets(t), "kept")
+			etcd := ownEtcd(t, dir)
+			// A defragmentation can win a little room, which is then filled too.
+			fixture.Eventually(t, "the store says that it is full", func() bool {
+				fill(t, etcd)
+				return strings.Contains(server.Stderr.String(), isFull)
+			})
+			require.Contains(t, server.Stderr.String(), "--etcd-compaction-interval=0 keeps all history")
+			_, err := etcd.KV.Get(t.Context(), "any", clientv3.WithRev(1))
+			require.NoError(t, err, "the history is whole")
+			stop(t, server)
+
+			server = rig.Serve(t, dir, test.flags...)
+			code, _ := get(t, server.Config, "/readyz")
+			require.Equal(t, http.StatusOK, code)
+			widgets := server.Widgets(t)
+			rig.Create(t, widgets, "new")
+			require.Equal(t, []string{"kept", "new"}, names(t, widgets))
+			require.Equal(t, test.defragmentations, strings.Count(server.Stderr.String(), defragmented))
+			if test.defragmentations > 0 {
+				requireAnnounced(t, ownEtcd(t, dir))
+			}
+		})
+	}
+}
+
+// crowd creates widgets until the server says that it is full.
+func crowd(t *testing.T, server *rig.Server, widgets dynamic.ResourceInterface) {
+	for i := 0; !strings.Contains(server.Stderr.String(), isFull); i++ {
+		require.Less(t, i, 10*quotaWrites, "the store never got full")
+		_, err := widgets.Create(t.Context(), bulky(fmt.Sprint("w", i), 0), metav1.CreateOptions{})
+		if err != nil {
+			require.ErrorContains(t, err, "database space exceeded")
+		}
+	}
+}
+
+func TestAFullStoreSaysSoUntilItsOwnerDeletes(t *testing.T) {
+	dir := shortDir(t)
+	server := rig.Serve(t, dir, smallQuota)
+	crowd(t, server, server.InstallWidgets(t))
+	awaitReadyz(t, server, http.StatusInternalServerError)
+	stop(t, server)
+	require.Equal(t, 1, strings.Count(server.Stderr.String(), isFull))
+
+	server = rig.Serve(t, dir, smallQuota)
+	widgets := server.Widgets(t)
+	awaitLog(t, server, isFull)
+	code, why := get(t, server.Config, "/readyz/etcd-space")
+	require.Equal(t, http.StatusInternalServerError, code)
+	require.Contains(t, why, "the quota of 16 MiB is used up: delete objects, or raise --etcd-quota")
+	code, _ = get(t, server.Config, "/livez")
+	require.Equal(t, http.StatusOK, code)
+	stored := names(t, widgets)
+	require.Greater(t, len(stored), quotaWrites*3/4)
+	require.Equal(t, 1, strings.Count(server.Stderr.String(), defragmented), "without a deletion, another would free nothing")
+
+	const deleted = 16
+	for _, name := range stored[:deleted] {
+		require.NoError(t, widgets.Delete(t.Context(), name, metav1.DeleteOptions{}))
+	}
+	awaitReadyz(t, server, http.StatusOK)
+	rig.Create(t, widgets, "x")
+	require.Equal(t, append(stored[deleted:], "x"), names(t, widgets))
+	require.Less(t, strings.Count(server.Stderr.String(), defragmented), deleted/2, "deletions share defragmentations")
+}

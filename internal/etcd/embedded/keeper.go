@@ -1,0 +1,215 @@
+package embedded
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/server/v3/etcdserver"
+	"go.etcd.io/etcd/server/v3/storage/mvcc"
+	"k8s.io/klog/v2"
+
+	"github.com/freshet-io/freshet/internal/base/group"
+)
+
+const (
+	// DefaultQuota is etcd's own.
+	DefaultQuota = 2 << 30
+	// MinQuota has room for etcd's largest request in the tenth that a Keeper keeps free.
+	MinQuota = 16 << 20
+	// MaxQuota bounds the address space that etcd maps at its start.
+	MaxQuota = 64 << 30
+
+	// compactKey is where apiservers say how far they have compacted.
+	compactKey = "compact_rev_key"
+
+	// lookEvery is as often as etcd commits, which is when its sizes change.
+	lookEvery = 100 * time.Millisecond
+	// A defragmentation stops reads and writes. So the next one waits for
+	// restFactor times as long as it took, and for minRest at least.
+	restFactor = 9
+	minRest    = time.Second
+	// retryAfter follows a failure, such as that of a full disk.
+	retryAfter = 10 * time.Second
+	// turnTimeout bounds the requests of one turn.
+	turnTimeout = 10 * time.Minute
+)
+
+// KeeperConfig says what a Keeper may do.
+type KeeperConfig struct {
+	// KeepHistory forbids compactions.
+	KeepHistory bool
+	// AwaitReaders is called before a compaction. It gives those who follow etcd
+	// a bounded time to reach the revision.
+	AwaitReaders func(ctx context.Context, revision int64)
+	// Remedy tells the owner of a full store what to do.
+	Remedy string
+}
+
+// Keeper keeps a member under its quota.
+//
+// The quota is on the file's size. A compaction frees pages, which etcd uses
+// again, so one in good time keeps the file from growing. Only a defragmentation
+// shrinks it. Once a write has met the quota, an alarm refuses all but deletions
+// until someone clears it.
+//
+// One goroutine at a time may call Turn or Run. Anyone may call Check.
+type Keeper struct {
+	server *etcdserver.EtcdServer
+	config KeeperConfig
+	quota  int64
+
+	// floor is the fewest bytes that were in use since the last compaction.
+	floor int64
+	// rested is the earliest time for the next defragmentation.
+	rested time.Time
+	// fullAt is the revision at which nothing could be freed, or zero.
+	fullAt int64
+	// unannounced says that the last compaction is not in compactKey yet.
+	unannounced bool
+}
+
+// NewKeeper returns a keeper that has done nothing yet.
+func NewKeeper(server *etcdserver.EtcdServer, config KeeperConfig) *Keeper {
+	return &Keeper{server: server, config: config, quota: server.Cfg.QuotaBackendBytes}
+}
+
+// Check fails while the member refuses writes for lack of space.
+func (k *Keeper) Check() error {
+	if !k.alarmed() {
+		return nil
+	}
+	return fmt.Errorf("the quota of %d MiB is used up: %s", k.quota>>20, k.config.Remedy)
+}
+
+// Run takes turns until ctx ends.
+func (k *Keeper) Run(ctx context.Context) {
+	for group.Sleep(ctx, lookEvery) {
+		if !k.Turn(ctx) {
+			group.Sleep(ctx, retryAfter)
+		}
+	}
+}
+
+// Turn does what is due. It logs a failure, and reports whether there was none.
+func (k *Keeper) Turn(ctx context.Context) bool {
+	step := k.prevent
+	if k.alarmed() {
+		step = k.cure
+	}
+	turn, cancel := context.WithTimeout(ctx, turnTimeout)
+	defer cancel()
+	err := step(turn)
+	if err != nil && ctx.Err() == nil {
+		klog.ErrorS(err, "Making room in the embedded etcd failed")
+	}
+	return err == nil
+}
+
+// prevent makes room while writes still work.
+func (k *Keeper) prevent(ctx context.Context) error {
+	if k.unannounced {
+		k.announce(ctx, k.compacted())
+	}
+	used := k.server.Backend().SizeInUse()
+	k.floor = min(k.floor, used)
+	// Half of the room is left for the writes that come in the meantime.
+	if used > k.floor+(k.quota-k.floor)/2 {
+		revision := k.server.KV().Rev()
+		if k.floor < k.quota/2 {
+			// There is room for the newer half of the history, which clients may still need.
+			revision -= (revision - k.compacted()) / 2
+		}
+		k.floor = used
+		return k.compact(ctx, revision)
+	}
+	worthwhile := k.server.Backend().Size()-used >= k.quota/10
+	if k.tight() && worthwhile && time.Now().After(k.rested) {
+		return k.defragment()
+	}
+	return nil
+}
+
+// cure clears the alarm if there is room, or if it can make some.
+func (k *Keeper) cure(ctx context.Context) error {
+	if k.tight() {
+		revision := k.server.KV().Rev()
+		if revision == k.fullAt || time.Now().Before(k.rested) {
+			return nil
+		}
+		if err := k.compact(ctx, revision); err != nil {
+			return err
+		}
+		if err := k.defragment(); err != nil {
+			return err
+		}
+		if k.tight() {
+			k.noteFull(revision)
+			return nil
+		}
+	}
+	_, err := k.server.Alarm(ctx, &pb.AlarmRequest{
+		Action: pb.AlarmRequest_DEACTIVATE, Alarm: pb.AlarmType_NOSPACE, MemberID: uint64(k.server.MemberID()),
+	})
+	if err != nil {
+		return fmt.Errorf("clearing the alarm: %w", err)
+	}
+	k.fullAt = 0
+	klog.InfoS("The embedded etcd takes writes again")
+	return nil
+}
+
+func (k *Keeper) noteFull(revision int64) {
+	if k.fullAt == 0 {
+		klog.ErrorS(k.Check(), "The embedded etcd is full", "bytes", k.server.Backend().Size())
+	}
+	k.fullAt = revision
+}
+
+func (k *Keeper) compact(ctx context.Context, revision int64) error {
+	if k.config.KeepHistory || revision <= k.compacted() {
+		return nil
+	}
+	k.config.AwaitReaders(ctx, revision)
+	k.announce(ctx, revision)
+	_, err := k.server.Compact(ctx, &pb.CompactionRequest{Revision: revision, Physical: true})
+	if errors.Is(err, mvcc.ErrCompacted) {
+		return nil // The periodic compaction came first.
+	}
+	if err != nil {
+		return fmt.Errorf("compacting: %w", err)
+	}
+	klog.InfoS("Compacted the embedded etcd to stay under its quota", "revision", revision)
+	return nil
+}
+
+// announce is a write, so under an alarm it is left for a later turn.
+func (k *Keeper) announce(ctx context.Context, revision int64) {
+	_, err := k.server.Put(ctx, &pb.PutRequest{Key: []byte(compactKey), Value: strconv.AppendInt(nil, revision, 10)})
+	k.unannounced = err != nil
+}
+
+func (k *Keeper) defragment() error {
+	before := k.server.Backend().Size()
+	began := time.Now()
+	err := k.server.Defragment()
+	k.rested = time.Now().Add(max(minRest, restFactor*time.Since(began)))
+	if err != nil {
+		return fmt.Errorf("defragmenting: %w", err)
+	}
+	klog.InfoS("Defragmented the embedded etcd", "bytesBefore", before, "bytes", k.server.Backend().Size())
+	return nil
+}
+
+// tight reports whether the file leaves less than a tenth of the quota.
+func (k *Keeper) tight() bool { return k.server.Backend().Size() > k.quota-k.quota/10 }
+
+func (k *Keeper) compacted() int64 { return max(0, k.server.KV().FirstRev()) }
+
+func (k *Keeper) alarmed() bool {
+	return slices.ContainsFunc(k.server.Alarms(), func(a *pb.AlarmMember) bool { return a.Alarm == pb.AlarmType_NOSPACE })
+}
