@@ -27,7 +27,7 @@ var (
 
 // Check returns every promise that the history breaks.
 func (h History) Check() error {
-	broken := []error{h.linearizable()}
+	broken := []error{h.linearizable(), h.excused()}
 	for _, l := range h.Lists {
 		if l.Revision < l.AtLeast {
 			broken = append(broken, fmt.Errorf("%w: got %d, want at least %d", ErrFresh, l.Revision, l.AtLeast))
@@ -140,10 +140,6 @@ func (c comparison) reliable() error {
 func (c comparison) resumable() error {
 	if len(c.got) > 0 && (len(c.owed) == 0 || c.got[0] != c.owed[0]) {
 		return fmt.Errorf("%w: it starts with %v", ErrResumable, c.got[0])
-	}
-	position := c.Position()
-	if c.Expired && position >= c.Compacted {
-		return fmt.Errorf("%w: 410 at %d, with a compaction at %d", ErrResumable, position, c.Compacted)
 	}
 	return nil
 }

@@ -43,7 +43,6 @@ func TestEachCheckBites(t *testing.T) {
 		"half a revision":        {ErrAtomic, func(_ *History, w *Watch) { w.Events = w.Events[:5] }},
 		"an early bookmark":      {ErrBookmarkable, func(_ *History, w *Watch) { w.Events[3].Revision = 5 }},
 		"a late start":           {ErrResumable, func(_ *History, w *Watch) { w.Events = w.Events[1:] }},
-		"a needless 410":         {ErrResumable, func(_ *History, w *Watch) { w.Expired, w.Compacted = true, 6 }},
 		"a stale list":           {ErrFresh, func(h *History, _ *Watch) { h.Lists[0] = List{AtLeast: 4, Revision: 3, Items: h.Truth.At(3, "")} }},
 		"a list with old items":  {ErrExact, func(h *History, _ *Watch) { h.Lists[0].Items = h.Truth.At(3, "") }},
 		"a stale get":            {ErrLinearizable, func(h *History, _ *Watch) { h.Operations[3].Saw = "a1" }},
@@ -52,6 +51,71 @@ func TestEachCheckBites(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			h := sound()
 			test.spoil(&h, &h.Watches[0])
+			require.ErrorIs(t, h.Check(), test.want)
+		})
+	}
+}
+
+// troubled adds to a sound history a failure for each excuse, in the order of the constants below.
+func troubled() History {
+	h := sound()
+	h.Faults = []Fault{
+		{Kind: Restarted, Instance: 1, Began: 10, Ended: 20, Revision: 3},
+		{Kind: Outdated, Instance: 1, Began: 30, Ended: 40, Revision: 4},
+		{Kind: Unreadable, Instance: 1, Began: 50, Ended: 60, Revision: 5},
+	}
+	h.Failures = []Failure{
+		{Instance: 1, Watch: true, Code: 410, Message: "the store was closed", Call: 5, Return: 11},
+		{Instance: 1, Watch: true, Code: 500, Message: "a watch-list cannot be served", Call: 15, Return: 16},
+		{Instance: 1, Watch: true, Code: 410, Message: "the cache had to be rebuilt", Call: 25, Return: 35},
+		{Instance: 1, Watch: true, Code: 410, Message: "too old", Position: 3, Call: 70, Return: 71},
+		{Instance: 1, Code: 500, Message: UnreadableMessage, Call: 55, Return: 56},
+		{Instance: 1, Watch: true, Code: 410, Message: "a value could not be read", Position: 4, Call: 70, Return: 71},
+		{Code: 410, Message: "too old", Position: 5, Compacted: 6},
+		{Watch: true, Code: 410, Message: "no catch-up now", Position: 5},
+	}
+	h.Rebuilds[1] = 1
+	h.RefusedCatchUps = 1
+	return h
+}
+
+const (
+	closed = iota
+	notServed
+	rebuilt
+	belowRebuild
+	unreadable
+	overwritten
+	compacted
+	refused
+)
+
+func TestEachExcuseHasItsLimits(t *testing.T) {
+	require.NoError(t, troubled().Check())
+	for name, test := range map[string]struct {
+		want  error
+		spoil func(h *History, f []Failure)
+	}{
+		"closed before the restart":           {ErrAvailable, func(_ *History, f []Failure) { f[closed].Return = 9 }},
+		"a watch-list refused after it":       {ErrAvailable, func(_ *History, f []Failure) { f[notServed].Call = 21 }},
+		"rebuilt on the other instance":       {ErrAvailable, func(_ *History, f []Failure) { f[rebuilt].Instance = 0 }},
+		"rebuilt after the recovery":          {ErrAvailable, func(_ *History, f []Failure) { f[rebuilt].Call = 41 }},
+		"410 from after the rebuild":          {ErrResumable, func(_ *History, f []Failure) { f[belowRebuild].Position = 4 }},
+		"410 for a list that etcd could give": {ErrResumable, func(_ *History, f []Failure) { f[belowRebuild].Watch = false }},
+		"a 500 that outlives its cause":       {ErrAvailable, func(_ *History, f []Failure) { f[unreadable].Call = 61 }},
+		"a 500 with another cause":            {ErrAvailable, func(_ *History, f []Failure) { f[unreadable].Message = "oops" }},
+		"410 from after the bad values":       {ErrAvailable, func(_ *History, f []Failure) { f[overwritten].Position = 5 }},
+		"410 for values that were never bad":  {ErrAvailable, func(_ *History, f []Failure) { f[overwritten].Instance = 0 }},
+		"410 at the compaction":               {ErrResumable, func(_ *History, f []Failure) { f[compacted].Position = 6 }},
+		"410 for the current state":           {ErrResumable, func(_ *History, f []Failure) { f[compacted].Position = 0 }},
+		"a refusal that is not counted":       {ErrResumable, func(h *History, _ []Failure) { h.RefusedCatchUps = 0 }},
+		"a refusal with a 500":                {ErrAvailable, func(_ *History, f []Failure) { f[refused].Code = 500 }},
+		"a second rebuild":                    {ErrSteady, func(h *History, _ []Failure) { h.Rebuilds[1] = 2 }},
+		"a rebuild of the other instance":     {ErrSteady, func(h *History, _ []Failure) { h.Rebuilds[0] = 1 }},
+	} {
+		t.Run(name, func(t *testing.T) {
+			h := troubled()
+			test.spoil(&h, h.Failures)
 			require.ErrorIs(t, h.Check(), test.want)
 		})
 	}

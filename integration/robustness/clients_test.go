@@ -1,15 +1,18 @@
 package robustness
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"net/http"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
@@ -33,6 +36,11 @@ type round struct {
 	began time.Time
 	// seen is the newest revision that any call has returned.
 	seen atomic.Int64
+	// misled says that a cache may not have noticed a restore yet. Until it has, a
+	// read at a revision may be of either history, so the clients make none.
+	misled atomic.Bool
+	// counted is what the metrics said before the round.
+	counted counts
 
 	mu sync.Mutex
 	History
@@ -58,8 +66,45 @@ type client struct {
 
 func pick[T any](r *rand.Rand, from ...T) T { return from[r.IntN(len(from))] }
 
-func (c client) store() apistorage.Interface {
-	return c.instances[c.IntN(len(c.instances))].Load().Interface
+// call is one request to one instance.
+type call struct {
+	store apistorage.Interface
+	round *round
+	Failure
+}
+
+func (c client) call() call { return c.callTo(c.IntN(len(c.instances))) }
+
+func (r *round) callTo(i int) call {
+	began := r.now()
+	return call{r.instances[i].Load().Interface, r, Failure{Instance: i, Call: began}}
+}
+
+// end records an error if it is a 410 or a 500. A timeout, a 429 and etcd's own
+// errors say only that the client should try again.
+func (c *call) end(err error, position int64) {
+	var status apierrors.APIStatus
+	switch {
+	case errors.As(err, &status):
+		c.Code = status.Status().Code
+	case apistorage.IsInternalError(err), apistorage.IsCorruptObject(err):
+		c.Code = http.StatusInternalServerError
+	}
+	if c.Code != http.StatusGone && c.Code != http.StatusInternalServerError {
+		return
+	}
+	c.Message = err.Error()
+	c.Position = position
+	c.Compacted = c.round.compacted.Load()
+	c.Return = c.round.now()
+	c.round.record(func() { c.round.Failures = append(c.round.Failures, c.Failure) })
+}
+
+// excuse records a fault from which an instance has just recovered.
+func (r *round) excuse(kind FaultKind, i int, began int64) {
+	fault := Fault{Kind: kind, Instance: i, Began: began, Ended: r.now()}
+	fault.Revision = r.mark()
+	r.record(func() { r.Faults = append(r.Faults, fault) })
 }
 
 func (c client) selector() Selector { return pick[Selector](c.Rand, "", "red", "blue") }
@@ -96,22 +141,24 @@ func (c client) operate() {
 	out := &example.Pod{}
 	var err error
 	key := "/pods/" + op.Key
+	to := c.call()
 	switch op.Verb {
 	case Get:
-		err = c.store().Get(ctx, key, apistorage.GetOptions{}, out)
+		err = to.store.Get(ctx, key, apistorage.GetOptions{}, out)
 		op.Saw = objectOf(out).Value
 	case Delete:
-		err = c.store().Delete(ctx, key, out, nil, apistorage.ValidateAllObjectFunc, nil, apistorage.DeleteOptions{})
+		err = to.store.Delete(ctx, key, out, nil, apistorage.ValidateAllObjectFunc, nil, apistorage.DeleteOptions{})
 		op.Saw = objectOf(out).Value
 	case Put:
 		op.Wrote = fmt.Sprintf("%x", c.Uint64())
 		podLabels := "value=" + op.Wrote + ",color=" + pick(c.Rand, "red", "blue")
-		err = c.store().GuaranteedUpdate(ctx, key, out, true, nil, apistorage.SimpleUpdate(func(old runtime.Object) (runtime.Object, error) {
+		err = to.store.GuaranteedUpdate(ctx, key, out, true, nil, apistorage.SimpleUpdate(func(old runtime.Object) (runtime.Object, error) {
 			op.Saw = objectOf(old).Value
 			return fixture.Pod(op.Key, podLabels), nil
 		}), nil)
 	}
 	op.Return = c.now()
+	to.end(err, 0)
 	op.Failed = err != nil && !apistorage.IsNotFound(err)
 	c.saw(objectOf(out).Revision)
 	if !op.Failed || op.Verb != Get {
@@ -126,15 +173,24 @@ func (c client) list() {
 	l := List{Selector: c.selector(), AtLeast: c.seen.Load()}
 	opts := fixture.At("", l.Selector.String())
 	match := pick(c.Rand, "", "", metav1.ResourceVersionMatchNotOlderThan, metav1.ResourceVersionMatchExact)
+	limit := pick[int64](c.Rand, 0, 0, 4)
+	if c.misled.Load() {
+		match = ""
+		limit = 0
+	}
+	var position int64
 	if match != "" {
 		l.AtLeast = c.earlier()
+		position = l.AtLeast
 		opts.ResourceVersion = fmt.Sprint(l.AtLeast)
 		opts.ResourceVersionMatch = match
 	}
-	opts.Predicate.Limit = pick[int64](c.Rand, 0, 0, 4)
+	opts.Predicate.Limit = limit
 	for l.Revision == 0 || opts.Predicate.Continue != "" {
 		page := &example.PodList{}
-		if c.store().GetList(ctx, "/pods", opts, page) != nil {
+		to := c.call()
+		if err := to.store.GetList(ctx, "/pods", opts, page); err != nil {
+			to.end(err, cmp.Or(l.Revision, position))
 			return
 		}
 		if l.Revision == 0 {
@@ -155,30 +211,37 @@ func (c client) list() {
 }
 
 // watch reads one watch for a while: from a revision or, with zero, a watch-list.
-func (c client) watch(selector Selector, from int64) Watch {
+func (c client) watch(selector Selector, from int64) (w Watch, expired bool) {
 	// The deadline brings a bookmark, halfway.
 	ctx, cancel := context.WithTimeout(context.Background(), time.Duration(200+c.IntN(1500))*time.Millisecond)
 	defer cancel()
-	initial := List{Selector: selector, AtLeast: c.seen.Load()}
-	w := Watch{Selector: selector, From: from}
+	atLeast := c.seen.Load()
 	opts := fixture.WatchList(selector.String())
 	if from != 0 {
 		opts.ResourceVersion = fmt.Sprint(from)
 		opts.ResourceVersionMatch = ""
 		opts.SendInitialEvents = nil
 	}
-	stream, err := c.store().Watch(ctx, "/pods", opts)
+	w = Watch{Selector: selector, From: from}
+	to := c.call()
+	stream, err := to.store.Watch(ctx, "/pods", opts)
 	if err != nil {
-		return w
+		to.end(err, from)
+		return w, false
 	}
 	time.Sleep(pick(c.Rand, 0, 0, 0, 500*time.Millisecond)) // Some clients are slow.
-	warned := false
+	return c.read(ctx, to, stream, w, atLeast, math.MaxInt64)
+}
+
+// read records a watch until it ends or reaches the revision last. Initial events
+// must be no older than atLeast.
+func (c client) read(ctx context.Context, to call, stream watch.Interface, w Watch, atLeast, last int64) (_ Watch, expired bool) {
+	defer stream.Stop()
+	to.Watch = true
+	initial := List{Selector: w.Selector, AtLeast: atLeast}
 	for event := range stream.ResultChan() {
 		if status, failed := event.Object.(*metav1.Status); failed {
-			// A store that is closed inside a revision says so, and that ends the client's claim to resume.
-			warned = strings.Contains(status.Message, "closed") || strings.Contains(status.Message, "context canceled")
-			w.Expired = status.Code == http.StatusGone && !warned
-			w.Compacted = c.compacted.Load()
+			to.end(apierrors.FromObject(status), w.Position())
 			continue
 		}
 		e := Event{event.Type, objectOf(event.Object)}
@@ -192,12 +255,16 @@ func (c client) watch(selector Selector, from int64) Watch {
 			w.From = e.Revision
 			c.record(func() { c.Lists = append(c.Lists, initial) })
 		}
+		if w.Position() >= last {
+			break
+		}
 	}
-	w.Closed = ctx.Err() == nil && !warned
+	// A store that is closed inside a revision says so, and that ends the client's claim to resume.
+	w.Closed = ctx.Err() == nil && !to.interrupted() && w.Position() < last
 	if w.From != 0 {
 		c.record(func() { c.Watches = append(c.Watches, w) })
 	}
-	return w
+	return w, to.Code == http.StatusGone && !to.interrupted()
 }
 
 // follow watches and resumes until it has seen the revision in end, which is zero until the round ends.
@@ -205,12 +272,12 @@ func (c client) follow(end *atomic.Int64) {
 	selector := c.selector()
 	from := int64(0)
 	for deadline := time.Now().Add(roundLength + 2*fixture.Patience); time.Now().Before(deadline); time.Sleep(5 * time.Millisecond) {
-		w := c.watch(selector, from)
+		w, expired := c.watch(selector, from)
 		from = w.Position()
 		switch {
 		case end.Load() != 0 && from >= end.Load():
 			return
-		case w.Expired:
+		case expired, c.misled.Load():
 			from = 0
 		case end.Load() == 0:
 			from = pick(c.Rand, from, from, 0, c.earlier())

@@ -4,11 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/stretchr/testify/require"
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apiserver/pkg/apis/example"
 
 	"github.com/freshet-io/freshet/integration/rig"
@@ -38,10 +42,22 @@ var faults = map[string]func(client){
 	"expire a lease":    client.expire,
 	// The other instance lives through the whole run, so that a leak adds up.
 	"restart an instance": func(c client) {
+		began := c.now()
 		c.instances[1].Load().destroy()
 		c.pause()
 		c.start(1)
+		c.excuse(Restarted, 1, began)
 	},
+	"leave only the learner": client.leaveLearner,
+	"pause a member": func(c client) {
+		thaw := rig.Freeze(c.t, pick(c.Rand, c.members...))
+		defer thaw()
+		c.pause()
+	},
+	"pause etcd":                      client.pauseEtcd,
+	"pause a client of large objects": client.pauseClient,
+	"compact past a cache":            client.overtake,
+	"fail a transformer":              client.failTransformer,
 }
 
 func (c client) pause() { time.Sleep(time.Duration(100+c.IntN(900)) * time.Millisecond) }
@@ -69,20 +85,30 @@ func (w *world) insist(what string, call func(context.Context) error) {
 }
 
 // compact may overtake watchers, but waits for each cache, so that no cache has a reason to rebuild.
-func (c client) compact() {
-	revision := c.seen.Load()
+func (c client) compact() { c.compactAfter(c.seen.Load(), 0, 1) }
+
+// awaitCache waits until an instance's cache has reached a revision, and can be listed.
+func (w *world) awaitCache(i int, revision int64) {
+	w.insist("a cache has the revision", func(ctx context.Context) error {
+		list := &example.PodList{}
+		if err := w.instances[i].Load().GetList(ctx, "/pods", fixture.At("0", ""), list); err != nil {
+			return err
+		}
+		if fixture.Revision(w.t, list.ResourceVersion) >= revision {
+			return nil
+		}
+		return errors.Join(errors.New("it is behind"), w.instances[i].Load().RequestWatchProgress(ctx))
+	})
+}
+
+// compactAfter compacts once these instances have reached the revision.
+func (c client) compactAfter(revision int64, instances ...int) {
+	if revision <= c.compacted.Load() {
+		return
+	}
 	c.awaitTruth(revision)
-	for i := range c.instances {
-		c.insist("a cache has the revision", func(ctx context.Context) error {
-			list := &example.PodList{}
-			if err := c.instances[i].Load().GetList(ctx, "/pods", fixture.At("0", ""), list); err != nil {
-				return err
-			}
-			if fixture.Revision(c.t, list.ResourceVersion) >= revision {
-				return nil
-			}
-			return errors.Join(errors.New("it is behind"), c.instances[i].Load().RequestWatchProgress(ctx))
-		})
+	for _, i := range instances {
+		c.awaitCache(i, revision)
 	}
 	c.compacted.Store(revision)
 	c.insist("etcd is compacted", func(ctx context.Context) error {
@@ -110,4 +136,76 @@ func (c client) expire() {
 		_, err = c.etcd.Txn(ctx).Then(puts...).Commit()
 		return err
 	})
+}
+
+// leaveLearner cuts an instance off from the voters. The learner is among its
+// endpoints all the time, and now gets every call.
+func (c client) leaveLearner() {
+	victim := c.IntN(len(c.instances))
+	voters := c.proxies[victim][:len(c.members)]
+	toLearner := c.proxies[victim][len(c.members)]
+	fixture.Eventually(c.t, "the instance is connected to the learner", func() bool { return toLearner.Connections() > 0 })
+	c.insist("the learner refuses a read", func(ctx context.Context) error {
+		_, err := c.learnerKV.Range(ctx, &pb.RangeRequest{Key: []byte("any")})
+		if errors.Is(err, rpctypes.ErrGRPCNotSupportedForLearner) {
+			return nil
+		}
+		return errors.New("it is no learner")
+	})
+	for _, p := range voters {
+		p.Cut()
+	}
+	c.pause()
+	for _, p := range voters {
+		p.Mend()
+	}
+	c.awaitService(victim)
+}
+
+// pauseEtcd stops every voter for as long as a consistent read takes to give up.
+func (c client) pauseEtcd() {
+	i := c.IntN(len(c.instances))
+	c.awaitService(i)
+	thaw := rig.Freeze(c.t, c.members...)
+	defer thaw()
+	ctx, cancel := context.WithTimeout(context.Background(), fixture.Patience)
+	defer cancel()
+	err := c.instances[i].Load().GetList(ctx, "/pods", fixture.At("", ""), &example.PodList{})
+	require.True(c.t, apierrors.IsTooManyRequests(err), "a consistent list of a silent etcd got %v", err)
+}
+
+// pauseClient leaves a watch unread while rewrites of a large pod push its position out of the history.
+func (c client) pauseClient() {
+	const size = historyBytes / 10
+	i := c.IntN(len(c.instances))
+	from := c.mark()
+	c.awaitCache(i, from)
+	ctx, cancel := context.WithTimeout(context.Background(), 2*fixture.Patience)
+	defer cancel()
+	to := c.callTo(i)
+	stream, err := to.store.Watch(ctx, "/pods", fixture.At(fmt.Sprint(from), ""))
+	require.NoError(c.t, err)
+	events := stream.ResultChan()
+	id := c.namespace + "/large"
+	rewrite := func() {
+		pod := fixture.Pod(id, fmt.Sprintf("color=red,value=%x", c.Uint64()))
+		pod.Annotations = map[string]string{"bulk": strings.Repeat("x", size)}
+		data, err := runtime.Encode(fixture.Codec, pod)
+		require.NoError(c.t, err)
+		c.put(clientv3.OpPut(prefix+id, string(data)))
+	}
+	fixture.Eventually(c.t, "the watcher is held up", func() bool {
+		rewrite()
+		return len(events) == cap(events)
+	})
+	for range 3 * historyBytes / size {
+		rewrite()
+	}
+	c.put(clientv3.OpDelete(prefix + id))
+	last := c.mark()
+	c.awaitCache(i, last)
+	require.Less(c.t, c.metric(i, "freshet_history_bytes"), 2*historyBytes, "the history still has what the client has not read")
+
+	w, expired := c.read(ctx, to, stream, Watch{From: from}, 0, last)
+	require.True(c.t, expired || w.Position() >= last, "the paused watch ended at %d of %d without a 410", w.Position(), last)
 }

@@ -1,8 +1,8 @@
 // Package robustness records what concurrent clients see of Freshet under
 // faults, and checks that against etcd's own history.
 //
-// This file is the model. The checks are in check.go, and know nothing of how a
-// history was recorded.
+// This file is the model. The checks are in check.go and excuses.go, and know
+// nothing of how a history was recorded.
 package robustness
 
 import (
@@ -98,9 +98,6 @@ type Watch struct {
 	Events   []Event
 	// Closed says that the server ended it in a way that lets the client resume.
 	Closed bool
-	// Expired says that it got 410, when etcd had been compacted up to Compacted at most.
-	Expired   bool
-	Compacted int64
 }
 
 // Verb is a kind of operation on one key.
@@ -124,10 +121,53 @@ type Operation struct {
 	Call, Return int64
 }
 
-// History is all that the clients saw.
+// Failure is a 410 or a 500 that a call or a watch ended with.
+type Failure struct {
+	Instance int
+	Watch    bool
+	Code     int32
+	Message  string
+	// Position is the revision that the request had reached or asked for, or zero.
+	Position int64
+	// Compacted is the most that etcd had been compacted to by then.
+	Compacted    int64
+	Call, Return int64
+}
+
+// FaultKind is a kind of fault that may show as a Failure. No other kind may.
+type FaultKind string
+
+// The kinds.
+const (
+	// Restarted is an instance that is closed, and then starts anew.
+	Restarted FaultKind = "restarted"
+	// Outdated is a cache whose history etcd no longer has, after a compaction or a restore.
+	Outdated FaultKind = "outdated"
+	// Unreadable is a transformer that fails with UnreadableMessage.
+	Unreadable FaultKind = "unreadable"
+)
+
+// UnreadableMessage tells the transformer's error from any other.
+const UnreadableMessage = "the key service is down"
+
+// Fault is what was done to one instance.
+type Fault struct {
+	Kind     FaultKind
+	Instance int
+	// Ended is when the instance had recovered, and Revision is etcd's at that time.
+	Began, Ended int64
+	Revision     int64
+}
+
+// History is all that the clients saw of one history of etcd. A restore starts another.
 type History struct {
 	Truth      Truth
 	Operations []Operation
 	Lists      []List
 	Watches    []Watch
+	Failures   []Failure
+	Faults     []Fault
+	// Rebuilds, for each instance, and RefusedCatchUps are what the metrics gained.
+	Rebuilds        [2]int
+	RefusedCatchUps int
 }

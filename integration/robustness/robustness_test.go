@@ -8,21 +8,14 @@ import (
 	"maps"
 	"math/rand/v2"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	clientv3 "go.etcd.io/etcd/client/v3"
-	"go.etcd.io/etcd/client/v3/kubernetes"
-	"k8s.io/apimachinery/pkg/runtime"
-	apistorage "k8s.io/apiserver/pkg/storage"
 
-	"github.com/freshet-io/freshet"
-	"github.com/freshet-io/freshet/integration/rig"
 	"github.com/freshet-io/freshet/internal/base/group"
 	"github.com/freshet-io/freshet/internal/testkit/fixture"
 )
@@ -34,99 +27,37 @@ var (
 
 const (
 	prefix = "/registry/pods/"
+	// historyBytes is little, which sends watchers and pages to etcd's history.
+	historyBytes = 400_000
 	// roundLength bounds a round, which has each fault once.
-	roundLength = time.Minute
+	roundLength = 2 * time.Minute
 )
 
 func TestMain(m *testing.M) { fixture.Main(m) }
 
-type instance struct {
-	apistorage.Interface
-	destroy func()
-}
-
-// world is two instances on a three-member etcd, each through proxies of its own.
-type world struct {
-	t       *testing.T
-	members []*rig.Member
-	// etcd reaches the members directly, with no proxy or Freshet in between.
-	etcd      *kubernetes.Client
-	proxies   [2][]*fixture.Proxy
-	instances [2]atomic.Pointer[instance]
-	compacted atomic.Int64
-
-	truthMu sync.Mutex
-	truth   Truth
-	truthAt int64
-}
-
-func (w *world) start(i int) {
-	config := fixture.Config()
-	for _, p := range w.proxies[i] {
-		config.Transport.ServerList = append(config.Transport.ServerList, p.URL)
-	}
-	// A short history sends watchers and pages to etcd's history.
-	config.EventsHistoryWindow = 3 * time.Second
-	store, destroy, err := freshet.Decorator(freshet.WithHistoryBytes(400_000))(config, "/pods", fixture.Key, fixture.NewPod, fixture.NewPodList, fixture.Attrs, nil, nil)
-	require.NoError(w.t, err)
-	w.instances[i].Store(&instance{store, destroy})
-}
-
-// observe builds the truth from etcd's own watch.
-func (w *world) observe(ctx context.Context) {
-	state := map[string]Object{}
-	for ctx.Err() == nil {
-		for resp := range w.etcd.Watch(clientv3.WithRequireLeader(ctx), prefix, clientv3.WithPrefix(), clientv3.WithRev(w.truthAt+1)) {
-			w.truthMu.Lock()
-			for _, event := range resp.Events {
-				key := strings.TrimPrefix(string(event.Kv.Key), prefix)
-				change := Change{Revision: event.Kv.ModRevision, Old: state[key]}
-				delete(state, key)
-				if event.Type == clientv3.EventTypePut {
-					pod, err := runtime.Decode(fixture.Codec, event.Kv.Value)
-					assert.NoError(w.t, err)
-					change.New = objectOf(pod)
-					change.New.Revision = change.Revision
-					state[key] = change.New
-				}
-				w.truth.Changes = append(w.truth.Changes, change)
-				w.truthAt = change.Revision
-			}
-			w.truthMu.Unlock()
-		}
-		group.Sleep(ctx, 50*time.Millisecond)
-	}
-}
-
-func (w *world) awaitTruth(revision int64) {
-	fixture.Eventually(w.t, "etcd's own watch has caught up", func() bool {
-		w.truthMu.Lock()
-		defer w.truthMu.Unlock()
-		return w.truthAt >= revision
-	})
-}
-
-// mark writes a pod of each color in one revision, which every watcher must see.
-func (w *world) mark() (revision int64) {
-	var puts []clientv3.Op
-	for _, color := range []string{"red", "blue"} {
-		puts = append(puts, fixture.PutOp(w.t, "marks/"+color, "color="+color))
-	}
-	w.insist("a mark is written", func(ctx context.Context) error {
-		resp, err := w.etcd.Txn(ctx).Then(puts...).Commit()
-		if err == nil {
-			revision = resp.Header.Revision
-		}
-		return err
-	})
-	w.awaitTruth(revision)
-	return revision
-}
-
-// play runs the clients while each fault happens once.
-func (w *world) play(number int, random *rand.Rand) History {
-	r := &round{world: w, namespace: fmt.Sprint("round-", number), first: w.mark(), began: time.Now()}
+func (w *world) newRound(namespace string, counted counts) *round {
+	r := &round{world: w, namespace: namespace, first: w.mark(), began: time.Now(), counted: counted}
 	r.seen.Store(r.first)
+	return r
+}
+
+// playFaults runs the clients while each fault happens once, and ends with a backup.
+func (w *world) playFaults(namespace string, random *rand.Rand) (h History, restore func()) {
+	h = w.newRound(namespace, w.count()).play(random, func(nemesis client) {
+		names := slices.Sorted(maps.Keys(faults))
+		for _, i := range nemesis.Perm(len(names)) {
+			nemesis.pause()
+			w.t.Logf("%v: %s", time.Duration(nemesis.now()), names[i])
+			faults[names[i]](nemesis)
+		}
+		restore = nemesis.backUp()
+	})
+	return h, restore
+}
+
+// play runs the clients for as long as the nemesis takes.
+func (r *round) play(random *rand.Rand, nemesis func(client)) History {
+	w := r.world
 	newClient := func() client { return client{r, rand.New(rand.NewPCG(random.Uint64(), 0))} }
 	ctx, stop := context.WithCancel(context.Background())
 	var busy, watching sync.WaitGroup
@@ -151,20 +82,19 @@ func (w *world) play(number int, random *rand.Rand) History {
 		watching.Go(func() { c.follow(&end) })
 	}
 
-	nemesis := newClient()
-	names := slices.Sorted(maps.Keys(faults))
-	for _, i := range nemesis.Perm(len(names)) {
-		nemesis.pause()
-		faults[names[i]](nemesis)
-	}
+	nemesis(newClient())
 	stop()
 	busy.Wait()
-	w.insist("the round's pods are deleted", func(ctx context.Context) error {
-		_, err := w.etcd.Delete(ctx, prefix+r.namespace+"/", clientv3.WithPrefix())
-		return err
-	})
+	// A restore brings back the pods of the round before it.
+	w.put(clientv3.OpDelete(prefix+"round-", clientv3.WithPrefix()))
 	end.Store(w.mark())
 	watching.Wait()
+
+	counted := w.count()
+	r.RefusedCatchUps = counted.refusals - r.counted.refusals
+	for i := range r.Rebuilds {
+		r.Rebuilds[i] = counted.rebuilds[i] - r.counted.rebuilds[i]
+	}
 
 	// The next round needs the truth from here on only.
 	last := w.mark()
@@ -183,34 +113,29 @@ func TestRobustness(t *testing.T) {
 	fmt.Println("robustness: -seed", chosen)
 	random := rand.New(rand.NewPCG(chosen, 0))
 
-	w := &world{t: t, members: rig.Cluster(t, rig.New, rig.New, rig.New)}
-	w.etcd = fixture.Client(t, rig.URLs(w.members)...)
-	var observer sync.WaitGroup
-	observer.Go(func() { w.observe(t.Context()) })
-	t.Cleanup(observer.Wait)
-	for i := range w.instances {
-		for _, member := range w.members {
-			w.proxies[i] = append(w.proxies[i], fixture.NewProxy(t, member.URL))
-		}
-		w.start(i)
-		t.Cleanup(func() { w.instances[i].Load().destroy() })
-	}
-
+	w := newWorld(t)
 	total := map[string]int{}
+	catchUps := fixture.Metric(t, "freshet_catch_ups_total")
 	var heaps []int64
-	for began := time.Now(); time.Since(began) < *duration; total["rounds"]++ {
-		h := w.play(total["rounds"], random)
+	check := func(h History) {
 		require.NoError(t, h.Check())
-		require.Zero(t, fixture.Metric(t, "freshet_cache_rebuilds_total"))
 		total["operations"] += len(h.Operations)
 		total["lists"] += len(h.Lists)
 		total["watches"] += len(h.Watches)
 		for _, watch := range h.Watches {
 			total["events"] += len(watch.Events)
 		}
+		total["justified failures"] += len(h.Failures)
+		total["rebuilds"] += h.Rebuilds[0] + h.Rebuilds[1]
+	}
+	for began := time.Now(); time.Since(began) < *duration; total["rounds"]++ {
+		namespace := fmt.Sprint("round-", total["rounds"])
+		h, restore := w.playFaults(namespace, random)
+		check(h)
+		check(w.playRestore(namespace+"-restored", random, restore))
 		heaps = append(heaps, fixture.LiveHeap())
 	}
-	total["catch-ups"] = int(fixture.Metric(t, "freshet_catch_ups_total"))
+	total["catch-ups"] = int(fixture.Metric(t, "freshet_catch_ups_total") - catchUps)
 	t.Logf("%v; live heap after each round: %v", total, heaps)
 	for what, count := range total {
 		require.Positive(t, count, what)
