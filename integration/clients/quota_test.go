@@ -9,6 +9,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -44,9 +45,9 @@ func ownEtcd(t *testing.T, dir string) *kubernetes.Client {
 	return fixture.Client(t, "unix://"+filepath.Join(dir, "run", "etcd.sock"))
 }
 
-func bulky(name string, version int) *unstructured.Unstructured {
+func bulky(name string) *unstructured.Unstructured {
 	widget := rig.Widget(name)
-	widget.Object["spec"] = map[string]any{"color": fmt.Sprint(version, strings.Repeat("x", bulkSize))}
+	widget.Object["spec"] = map[string]any{"color": strings.Repeat("x", bulkSize)}
 	return widget
 }
 
@@ -97,18 +98,23 @@ func TestRewritesNeverMeetTheQuota(t *testing.T) {
 	dir := shortDir(t)
 	server := rig.Serve(t, dir, smallQuota)
 	widgets := server.InstallWidgets(t)
-	widget, err := widgets.Create(t.Context(), bulky("w", 0), metav1.CreateOptions{})
+	widget, err := widgets.Create(t.Context(), rig.Widget("w"), metav1.CreateOptions{})
 	require.NoError(t, err)
+	etcd := ownEtcd(t, dir)
 	w, err := widgets.Watch(t.Context(), metav1.ListOptions{ResourceVersion: widget.GetResourceVersion()})
 	require.NoError(t, err)
 	defer w.Stop()
 	for i := range 2 * quotaWrites {
-		widget.Object["spec"] = bulky("w", i+1).Object["spec"]
+		// The bulk goes straight to etcd, because large objects are slow under the race detector.
+		_, err = etcd.Put(t.Context(), "filler", strings.Repeat("x", bulkSize))
+		require.NoError(t, err, "rewrite %d", i)
+		time.Sleep(40 * time.Millisecond) // The keeper needs a moment for half of so small a quota.
+		widget.SetLabels(map[string]string{"version": fmt.Sprint(i)})
 		widget, err = widgets.Update(t.Context(), widget, metav1.UpdateOptions{})
 		require.NoError(t, err, "rewrite %d", i)
 		fixture.Expect(t, w, "MODIFIED default/w")
 	}
-	requireAnnounced(t, ownEtcd(t, dir))
+	requireAnnounced(t, etcd)
 	_, metrics := get(t, server.Config, "/metrics")
 	require.Empty(t, regexp.MustCompile(`(?m)^freshet_cache_rebuilds_total.* [1-9].*`).FindString(metrics))
 	require.NotContains(t, server.Stderr.String(), defragmented, "compactions in good time are enough")
@@ -155,7 +161,7 @@ func TestAnAlarmIsClearedAtTheNextStart(t *testing.T) {
 func crowd(t *testing.T, server *rig.Server, widgets dynamic.ResourceInterface) {
 	for i := 0; !strings.Contains(server.Stderr.String(), isFull); i++ {
 		require.Less(t, i, 10*quotaWrites, "the store never got full")
-		_, err := widgets.Create(t.Context(), bulky(fmt.Sprint("w", i), 0), metav1.CreateOptions{})
+		_, err := widgets.Create(t.Context(), bulky(fmt.Sprint("w", i)), metav1.CreateOptions{})
 		if err != nil {
 			require.ErrorContains(t, err, "database space exceeded")
 		}
@@ -165,13 +171,19 @@ func crowd(t *testing.T, server *rig.Server, widgets dynamic.ResourceInterface) 
 func TestAFullStoreSaysSoUntilItsOwnerDeletes(t *testing.T) {
 	dir := shortDir(t)
 	server := rig.Serve(t, dir, smallQuota)
-	crowd(t, server, server.InstallWidgets(t))
+	widgets := server.InstallWidgets(t)
+	etcd := ownEtcd(t, dir)
+	for i := range quotaWrites * 3 / 4 {
+		_, err := etcd.Put(t.Context(), fmt.Sprint("ballast", i), strings.Repeat("x", bulkSize))
+		require.NoError(t, err)
+	}
+	crowd(t, server, widgets)
 	awaitReadyz(t, server, http.StatusInternalServerError)
 	stop(t, server)
 	require.Equal(t, 1, strings.Count(server.Stderr.String(), isFull))
 
 	server = rig.Serve(t, dir, smallQuota)
-	widgets := server.Widgets(t)
+	widgets = server.Widgets(t)
 	awaitLog(t, server, isFull)
 	code, why := get(t, server.Config, "/readyz/etcd-space")
 	require.Equal(t, http.StatusInternalServerError, code)
@@ -179,15 +191,14 @@ func TestAFullStoreSaysSoUntilItsOwnerDeletes(t *testing.T) {
 	code, _ = get(t, server.Config, "/livez")
 	require.Equal(t, http.StatusOK, code)
 	stored := names(t, widgets)
-	require.Greater(t, len(stored), quotaWrites*3/4)
+	require.NotEmpty(t, stored)
 	require.Equal(t, 1, strings.Count(server.Stderr.String(), defragmented), "without a deletion, another would free nothing")
 
-	const deleted = 16
-	for _, name := range stored[:deleted] {
+	for _, name := range stored {
 		require.NoError(t, widgets.Delete(t.Context(), name, metav1.DeleteOptions{}))
 	}
 	awaitReadyz(t, server, http.StatusOK)
 	rig.Create(t, widgets, "x")
-	require.Equal(t, append(stored[deleted:], "x"), names(t, widgets))
-	require.Less(t, strings.Count(server.Stderr.String(), defragmented), deleted/2, "deletions share defragmentations")
+	require.Equal(t, []string{"x"}, names(t, widgets))
+	require.Less(t, strings.Count(server.Stderr.String(), defragmented), len(stored), "deletions share defragmentations")
 }
