@@ -63,6 +63,7 @@ func troubled() History {
 		{Kind: Restarted, Instance: 1, Began: 10, Ended: 20, Revision: 3},
 		{Kind: Outdated, Instance: 1, Began: 30, Ended: 40, Revision: 4},
 		{Kind: Unreadable, Instance: 1, Began: 50, Ended: 60, Revision: 5},
+		{Kind: Outage, Began: 80, Ended: 90, Revision: 6},
 	}
 	h.Failures = []Failure{
 		{Instance: 1, Watch: true, Code: 410, Message: "the store was closed", Call: 5, Return: 11},
@@ -73,6 +74,7 @@ func troubled() History {
 		{Instance: 1, Watch: true, Code: 410, Message: "a value could not be read", Position: 4, Call: 70, Return: 71},
 		{Code: 410, Message: "too old", Position: 5, Compacted: 6},
 		{Watch: true, Code: 410, Message: "no catch-up now", Position: 5},
+		{Watch: true, Code: 410, Message: "no catch-up: the history " + brokenCatchUp, Position: 5, Call: 85, Return: 86},
 	}
 	h.Rebuilds[1] = 1
 	h.RefusedCatchUps = 1
@@ -88,6 +90,7 @@ const (
 	overwritten
 	compacted
 	refused
+	broken
 )
 
 func TestEachExcuseHasItsLimits(t *testing.T) {
@@ -96,22 +99,25 @@ func TestEachExcuseHasItsLimits(t *testing.T) {
 		want  error
 		spoil func(h *History, f []Failure)
 	}{
-		"closed before the restart":           {ErrAvailable, func(_ *History, f []Failure) { f[closed].Return = 9 }},
-		"a watch-list refused after it":       {ErrAvailable, func(_ *History, f []Failure) { f[notServed].Call = 21 }},
-		"rebuilt on the other instance":       {ErrAvailable, func(_ *History, f []Failure) { f[rebuilt].Instance = 0 }},
-		"rebuilt after the recovery":          {ErrAvailable, func(_ *History, f []Failure) { f[rebuilt].Call = 41 }},
-		"410 from after the rebuild":          {ErrResumable, func(_ *History, f []Failure) { f[belowRebuild].Position = 4 }},
-		"410 for a list that etcd could give": {ErrResumable, func(_ *History, f []Failure) { f[belowRebuild].Watch = false }},
-		"a 500 that outlives its cause":       {ErrAvailable, func(_ *History, f []Failure) { f[unreadable].Call = 61 }},
-		"a 500 with another cause":            {ErrAvailable, func(_ *History, f []Failure) { f[unreadable].Message = "oops" }},
-		"410 from after the bad values":       {ErrAvailable, func(_ *History, f []Failure) { f[overwritten].Position = 5 }},
-		"410 for values that were never bad":  {ErrAvailable, func(_ *History, f []Failure) { f[overwritten].Instance = 0 }},
-		"410 at the compaction":               {ErrResumable, func(_ *History, f []Failure) { f[compacted].Position = 6 }},
-		"410 for the current state":           {ErrResumable, func(_ *History, f []Failure) { f[compacted].Position = 0 }},
-		"a refusal that is not counted":       {ErrResumable, func(h *History, _ []Failure) { h.RefusedCatchUps = 0 }},
-		"a refusal with a 500":                {ErrAvailable, func(_ *History, f []Failure) { f[refused].Code = 500 }},
-		"a second rebuild":                    {ErrSteady, func(h *History, _ []Failure) { h.Rebuilds[1] = 2 }},
-		"a rebuild of the other instance":     {ErrSteady, func(h *History, _ []Failure) { h.Rebuilds[0] = 1 }},
+		"closed before the restart":              {ErrAvailable, func(_ *History, f []Failure) { f[closed].Return = 9 }},
+		"a watch-list refused after it":          {ErrAvailable, func(_ *History, f []Failure) { f[notServed].Call = 21 }},
+		"rebuilt on the other instance":          {ErrAvailable, func(_ *History, f []Failure) { f[rebuilt].Instance = 0 }},
+		"rebuilt after the recovery":             {ErrAvailable, func(_ *History, f []Failure) { f[rebuilt].Call = 41 }},
+		"410 from after the rebuild":             {ErrResumable, func(_ *History, f []Failure) { f[belowRebuild].Position = 4 }},
+		"410 for a list that etcd could give":    {ErrResumable, func(_ *History, f []Failure) { f[belowRebuild].Watch = false }},
+		"a 500 that outlives its cause":          {ErrAvailable, func(_ *History, f []Failure) { f[unreadable].Call = 61 }},
+		"a 500 with another cause":               {ErrAvailable, func(_ *History, f []Failure) { f[unreadable].Message = "oops" }},
+		"410 from after the bad values":          {ErrAvailable, func(_ *History, f []Failure) { f[overwritten].Position = 5 }},
+		"410 for values that were never bad":     {ErrAvailable, func(_ *History, f []Failure) { f[overwritten].Instance = 0 }},
+		"410 at the compaction":                  {ErrResumable, func(_ *History, f []Failure) { f[compacted].Position = 6 }},
+		"410 for the current state":              {ErrResumable, func(_ *History, f []Failure) { f[compacted].Position = 0 }},
+		"a refusal that is not counted":          {ErrResumable, func(h *History, _ []Failure) { h.RefusedCatchUps = 0 }},
+		"a refusal with a 500":                   {ErrAvailable, func(_ *History, f []Failure) { f[refused].Code = 500 }},
+		"a catch-up that breaks on a sound etcd": {ErrAvailable, func(_ *History, f []Failure) { f[broken].Call = 91 }},
+		"a 500 for an outage":                    {ErrAvailable, func(_ *History, f []Failure) { f[broken].Code = 500 }},
+		"a rebuild for an outage":                {ErrAvailable, func(_ *History, f []Failure) { f[broken].Message = "the cache had to be rebuilt" }},
+		"a second rebuild":                       {ErrSteady, func(h *History, _ []Failure) { h.Rebuilds[1] = 2 }},
+		"a rebuild of the other instance":        {ErrSteady, func(h *History, _ []Failure) { h.Rebuilds[0] = 1 }},
 	} {
 		t.Run(name, func(t *testing.T) {
 			h := troubled()

@@ -42,11 +42,14 @@ func (h History) excused() error {
 	return errors.Join(broken...)
 }
 
+// brokenCatchUp is said when the read of etcd's history failed, which no budget explains.
+const brokenCatchUp = "cannot be read just now"
+
 func (f Failure) says(text string) bool { return strings.Contains(f.Message, text) }
 
 // refusesCatchUp is legal at any time, because a catch-up is a favour.
 func (f Failure) refusesCatchUp() bool {
-	return f.Code == http.StatusGone && f.Watch && f.says("catch-up")
+	return f.Code == http.StatusGone && f.Watch && f.says("catch-up") && !f.says(brokenCatchUp)
 }
 
 // interrupted reports whether the watch's store was closed under it.
@@ -70,6 +73,8 @@ func (h History) justify(f Failure) error {
 		justified = by(Restarted, during)
 	case gone && f.says("had to be rebuilt"):
 		justified = by(Outdated, during)
+	case gone && f.says(brokenCatchUp):
+		justified = by(Outage, during) || by(Outdated, during) || by(Restarted, during)
 	case gone && f.says("could not be read"):
 		justified = by(Unreadable, across)
 	case gone:

@@ -21,22 +21,22 @@ import (
 
 // faults holds a function for each fault, which returns once the fault is over.
 var faults = map[string]func(client){
-	"kill a member": func(c client) {
+	"kill a member": outage(func(c client) {
 		victim := pick(c.Rand, c.members...)
 		victim.Kill()
 		c.pause()
 		victim.Start(c.t)
-	},
-	"isolate a member": func(c client) {
+	}),
+	"isolate a member": outage(func(c client) {
 		victim := pick(c.Rand, c.members...)
 		mend := rig.Isolate(c.members, victim)
 		time.Sleep(time.Second)
 		c.pause()
 		mend()
 		require.NoError(c.t, victim.Ready())
-	},
-	"cut connections":   func(c client) { c.disturb((*fixture.Proxy).Cut) },
-	"stall connections": func(c client) { c.disturb((*fixture.Proxy).Stall) },
+	}),
+	"cut connections":   outage(func(c client) { c.disturb((*fixture.Proxy).Cut) }),
+	"stall connections": outage(func(c client) { c.disturb((*fixture.Proxy).Stall) }),
 	"delay connections": func(c client) { c.disturb(func(p *fixture.Proxy) { p.Delay(30 * time.Millisecond) }) },
 	"compact":           client.compact,
 	"expire a lease":    client.expire,
@@ -48,16 +48,30 @@ var faults = map[string]func(client){
 		c.start(1)
 		c.excuse(Restarted, 1, began)
 	},
-	"leave only the learner": client.leaveLearner,
-	"pause a member": func(c client) {
+	"leave only the learner": outage(client.leaveLearner),
+	"pause a member": outage(func(c client) {
 		thaw := rig.Freeze(c.t, pick(c.Rand, c.members...))
 		defer thaw()
 		c.pause()
-	},
-	"pause etcd":                      client.pauseEtcd,
+	}),
+	"pause etcd":                      outage(client.pauseEtcd),
 	"pause a client of large objects": client.pauseClient,
 	"compact past a cache":            client.overtake,
 	"fail a transformer":              client.failTransformer,
+}
+
+// outage makes a fault last until both instances serve again, and records it.
+func outage(fault func(client)) func(client) {
+	return func(c client) {
+		began := c.now()
+		fault(c)
+		for i := range c.instances {
+			c.awaitService(i)
+		}
+		for i := range c.instances {
+			c.excuse(Outage, i, began)
+		}
+	}
 }
 
 func (c client) pause() { time.Sleep(time.Duration(100+c.IntN(900)) * time.Millisecond) }
@@ -159,7 +173,6 @@ func (c client) leaveLearner() {
 	for _, p := range voters {
 		p.Mend()
 	}
-	c.awaitService(victim)
 }
 
 // pauseEtcd stops every voter for as long as a consistent read takes to give up.
@@ -176,7 +189,7 @@ func (c client) pauseEtcd() {
 
 // pauseClient leaves a watch unread while rewrites of a large pod push its position out of the history.
 func (c client) pauseClient() {
-	const size = historyBytes / 10
+	const size = historyBytes / 5
 	i := c.IntN(len(c.instances))
 	from := c.mark()
 	c.awaitCache(i, from)
@@ -187,19 +200,18 @@ func (c client) pauseClient() {
 	require.NoError(c.t, err)
 	events := stream.ResultChan()
 	id := c.namespace + "/large"
-	rewrite := func() {
+	fixture.Eventually(c.t, "the watcher is held up", func() bool {
+		c.put(fixture.PutOp(c.t, id, "color=blue"))
+		return len(events) == cap(events)
+	})
+	// The watcher is now stuck in a send, before any of the large values.
+	c.awaitCache(i, c.mark())
+	for range 3 * historyBytes / size {
 		pod := fixture.Pod(id, fmt.Sprintf("color=red,value=%x", c.Uint64()))
 		pod.Annotations = map[string]string{"bulk": strings.Repeat("x", size)}
 		data, err := runtime.Encode(fixture.Codec, pod)
 		require.NoError(c.t, err)
 		c.put(clientv3.OpPut(prefix+id, string(data)))
-	}
-	fixture.Eventually(c.t, "the watcher is held up", func() bool {
-		rewrite()
-		return len(events) == cap(events)
-	})
-	for range 3 * historyBytes / size {
-		rewrite()
 	}
 	c.put(clientv3.OpDelete(prefix + id))
 	last := c.mark()

@@ -141,6 +141,8 @@ type FaultKind string
 const (
 	// Restarted is an instance that is closed, and then starts anew.
 	Restarted FaultKind = "restarted"
+	// Outage is etcd, a member or a connection that does not answer.
+	Outage FaultKind = "outage"
 	// Outdated is a cache whose history etcd no longer has, after a compaction or a restore.
 	Outdated FaultKind = "outdated"
 	// Unreadable is a transformer that fails with UnreadableMessage.

@@ -99,7 +99,8 @@ func (w *world) playRestore(namespace string, random *rand.Rand, restore func())
 
 // backUp copies etcd's data, and then lets the clients write what a restore will lose.
 func (c client) backUp() (restore func()) {
-	restore = rig.BackUp(c.t, append([]*rig.Member{c.learner}, c.members...)...)
+	everyone := append([]*rig.Member{c.learner}, c.members...)
+	outage(func(c client) { restore = rig.BackUp(c.t, everyone...) })(c)
 	// The restored etcd expires the backup's leases again, which must not make up for the loss.
 	for range 5 {
 		c.mark()
