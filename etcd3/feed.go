@@ -76,6 +76,9 @@ func (s *Store) openWatch(ctx context.Context, r storage.Range, opts storage.Fee
 		}
 		return req
 	}
+	if opts.Until > 0 && opts.After > 0 {
+		return s.conn.OpenWatch(ctx, create(opts.After), s.patience) // See below: a replay has history.
+	}
 	w, err := s.conn.OpenWatch(ctx, create(opts.After+1), s.patience)
 	if err != nil || w.Revision <= opts.After || opts.After == 0 {
 		return w, err

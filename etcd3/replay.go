@@ -143,18 +143,24 @@ func (r *replay) urge(ctx context.Context, mayAsk bool) error {
 	if mayAsk {
 		_ = r.watch.RequestProgress() // The receiver learns of a failure.
 	}
-	if r.meter.silence() < quietTime {
+	if r.meter.waited() < quietTime {
 		return nil
 	}
-	r.meter.quiet(mayAsk)
-	err := r.deliver(ctx)
+	affordable := r.meter.quiet(mayAsk)
+	if err := r.deliver(ctx); err != nil {
+		return err
+	}
+	if !affordable {
+		return storage.OverBudgetError{Revision: r.opts.Until, Bound: boundTime}
+	}
 	r.meter.start()
-	return err
+	return nil
 }
 
 // take adds a response to what is pending.
 func (r *replay) take(resp *pb.WatchResponse) error {
-	affordable := r.meter.heard(resp.Fragment)
+	history := len(resp.Events) > 0 && resp.Events[0].Kv.ModRevision <= r.opts.Until
+	affordable := r.meter.heard(history, resp.Fragment)
 	if len(resp.Events) == 0 {
 		r.reach(resp.GetHeader().GetRevision())
 		return nil
@@ -188,7 +194,8 @@ func (r *replay) hold(event *mvccpb.Event) error {
 	bytes := heldPerEvent + r.values.add(event)
 	fits := r.store.conn.Budget.Hold(bytes)
 	if !fits {
-		return storage.OverBudgetError{Revision: r.opts.Until, Bound: boundBytes}
+		// Those who need only the later half may still be served.
+		return storage.OverBudgetError{Revision: (r.through + r.opts.Until + 1) / 2, Bound: boundBytes}
 	}
 	r.held += bytes
 	r.pending = append(r.pending, event)

@@ -18,8 +18,10 @@ const (
 	maxReplayWork = time.Second
 	// syncTick is how long a watch from the past may wait for etcd to look at it.
 	syncTick = 100 * time.Millisecond
-	// leastPassWork stands for the work that can hide within a syncTick.
-	leastPassWork = 10 * time.Millisecond
+	// leastPassWork stands for the work that can hide within that wait.
+	leastPassWork = 5 * time.Millisecond
+	// maxUnanswered is how long a replay that asks for progress may hear nothing.
+	maxUnanswered = 10 * time.Second
 
 	// A pass takes about so long for each byte and each revision that it reads.
 	workPerByte     = time.Nanosecond
@@ -55,7 +57,7 @@ func (s *Store) admitReplay(ctx context.Context, opts storage.FeedOptions) (*rep
 	if oldest := s.oldestAffordable(current); opts.After < oldest {
 		return nil, storage.OverBudgetError{Revision: oldest, Bound: boundTime}
 	}
-	return &replayMeter{conn: s.conn, revisions: current - opts.After}, nil
+	return &replayMeter{budget: s.conn.Budget, dataBytes: s.conn.Probe.DataBytes, revisions: current - opts.After}, nil
 }
 
 // oldestAffordable returns the revision from which one pass would use up the
@@ -71,51 +73,67 @@ func (s *Store) oldestAffordable(current int64) int64 {
 
 // replayMeter charges the budget for the time that a replay waits for etcd. It has one owner.
 type replayMeter struct {
-	conn *etcdconn.Conn
+	budget    *etcdconn.Budget
+	dataBytes func() int64
 	// revisions is how far back the replay starts.
 	revisions int64
 
-	// since is when the wait began that has not been charged.
-	since time.Time
+	// since is when the current wait began, and spentBefore is the budget's Spent then.
+	since       time.Time
+	spentBefore time.Duration
 	// inBatch says that the next response goes on with the last one, and needs no new pass.
 	inBatch bool
-	// resting says that a silence has been charged, and that etcd may well have nothing to do.
-	resting bool
-	total   time.Duration
+	// silent is the sum of the waits since the last response. uncharged is the
+	// part of it in which etcd may well have had nothing to do.
+	silent, uncharged time.Duration
+	total             time.Duration
 }
 
-func (m *replayMeter) start() { m.since = time.Now() }
+func (m *replayMeter) start() {
+	m.since = time.Now()
+	m.spentBefore = m.budget.Spent()
+}
 
-func (m *replayMeter) silence() time.Duration { return time.Since(m.since) }
+func (m *replayMeter) waited() time.Duration { return time.Since(m.since) }
 
-// heard charges for a response, and reports whether the replay may go on.
-func (m *replayMeter) heard(fragment bool) (affordable bool) {
-	m.charge()
+// heard charges for a response, and reports whether the replay may go on. One
+// with history shows that etcd was at work during the silence before it.
+func (m *replayMeter) heard(history, fragment bool) (affordable bool) {
+	waited := m.waited()
+	if history {
+		waited += m.uncharged
+	}
+	m.charge(waited)
 	m.inBatch = fragment
-	m.resting = false
+	m.silent, m.uncharged = 0, 0
 	return m.total < maxReplayWork
 }
 
-// quiet charges for a silence. An etcd that is asked for progress is silent only
-// while it works. Of any other, the first silence alone is taken for work.
-func (m *replayMeter) quiet(asked bool) {
-	if asked || !m.resting {
-		m.charge()
+// quiet charges for a silence, and reports whether the replay may go on. An etcd
+// that is asked for progress is silent only while it works. Of any other, the
+// first silence alone is taken for work.
+func (m *replayMeter) quiet(asked bool) (affordable bool) {
+	waited := m.waited()
+	if asked || m.silent == 0 {
+		m.charge(waited)
+	} else {
+		m.uncharged += waited
 	}
-	m.resting = true
+	m.silent += waited
+	return !asked || m.total < maxReplayWork && m.silent < maxUnanswered
 }
 
-func (m *replayMeter) charge() {
-	work := m.silence()
+func (m *replayMeter) charge(waited time.Duration) {
+	work := waited
 	if !m.inBatch {
-		work = leastPassWork + max(0, work-syncTick)
+		work = leastPassWork + max(0, waited-syncTick/2)
 	}
 	// A small etcd cannot have worked for long. The rest is the network's time, or our own.
-	if bytes := m.conn.Probe.DataBytes(); bytes > 0 {
+	if bytes := m.dataBytes(); bytes > 0 {
 		wholePass := time.Duration(bytes)*workPerByte + time.Duration(m.revisions)*workPerRevision
 		work = min(work, slowEtcd*wholePass)
 	}
-	m.conn.Budget.Charge(work)
+	m.budget.Charge(work, m.spentBefore)
 	m.total += work
 	m.start()
 }

@@ -19,8 +19,6 @@ import (
 	"github.com/freshet-io/freshet/storage"
 )
 
-var allPods = storage.Range{Key: "/pods/", Recursive: true}
-
 // replay reads one to its end, and leaves it open.
 func replay(t *testing.T, store *etcd3.Store, after, until int64) (_ storage.Feed, revisions []storage.Revision, _ error) {
 	feed, err := store.Follow(t.Context(), allPods, storage.FeedOptions{After: after, Until: until, Previous: true})
@@ -126,6 +124,8 @@ func TestReplaysShareTheirBytes(t *testing.T) {
 	_, _, err = replay(t, store, before, last)
 	require.Equal(t, storage.OverBudgetError{Revision: last, Bound: "bytes"}, err)
 	require.EqualValues(t, 1, decoded.Load(), "what is refused is not decoded")
+	_, _, err = replay(t, store, before, last+100)
+	require.Equal(t, storage.OverBudgetError{Revision: last + 50, Bound: "bytes"}, err)
 
 	first.Close()
 	_, _, err = replay(t, store, before, last)

@@ -82,15 +82,16 @@ func (f *freshness) awaitSince(ctx context.Context, began time.Time, age request
 	if ed := f.shelf.load(); !age.Latest && t.metBy(ed) {
 		return ed, nil
 	}
-	if age.Latest || age.Revision > 0 {
-		status := f.capability(ctx, began.Add(startPatience))
-		if status.State != feature.Supported {
-			return nil, errNoProgress
-		}
+	start := began.Add(startPatience)
+	if age.Latest && f.capability(ctx, start).State != feature.Supported {
+		return nil, errNoProgress
 	}
-	ed, err := f.filled(ctx, began.Add(startPatience))
+	ed, err := f.filled(ctx, start)
 	if err != nil {
 		return nil, err
+	}
+	if !t.metBy(ed) && f.capability(ctx, start).State != feature.Supported {
+		return nil, errNoProgress
 	}
 	if age.Latest {
 		t.revision, err = f.aim(ctx, ed, began.Add(patience))

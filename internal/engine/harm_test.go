@@ -192,3 +192,27 @@ func TestAPanicOfOurOwnEndsTheProcess(t *testing.T) {
 	require.Error(t, err)
 	require.Contains(t, string(output), "panic: a fault of our own")
 }
+
+func TestAnAbandonedWatchLeavesNoSnapshotRunning(t *testing.T) {
+	inBubble(t, func(t *testing.T, w *world) {
+		w.features.SetRequestWatchProgress(unsupported)
+		w.start()
+		w.fail(func(f *faults) { f.snapshot = time.Minute })
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		require.Equal(t, []string{"CLOSED"}, drain(w.watchIn(ctx, latest)))
+		require.Equal(t, 2, w.counted().snapshots)
+		require.Zero(t, w.reading.Load())
+	})
+}
+
+func TestAFillingCacheSendsNoRelistToAnUnsupportedSource(t *testing.T) {
+	inBubble(t, func(t *testing.T, w *world) {
+		w.features.SetRequestWatchProgress(unsupported)
+		w.fail(func(f *faults) { f.snapshot = time.Minute })
+		w.start()
+		_, err := w.tryList(fixture.At("1", ""))
+		require.True(t, apierrors.IsTooManyRequests(err), "%v", err)
+		require.Equal(t, 1, w.counted().snapshots)
+	})
+}

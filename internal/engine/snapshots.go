@@ -16,7 +16,7 @@ const snapshotTimeout = time.Minute
 // snapshots reads initial states from the source, where the cache cannot prove
 // that it is fresh. Watches of one range share their reads. It is safe for concurrent use.
 //
-// Invariant: routes has a range exactly while a watch waits for it.
+// Invariant: routes has a range exactly while a watch waits for it, and no other range is being read.
 type snapshots struct {
 	resource *resource
 	running  *group.Group
@@ -28,6 +28,8 @@ type snapshots struct {
 type route struct {
 	shuttle[snapshot]
 	riders int
+	// abandon ends its reads.
+	abandon context.CancelFunc
 }
 
 type snapshot struct {
@@ -48,7 +50,15 @@ func (s *snapshots) join(scope storage.Range) *route {
 	r := s.routes[scope]
 	if r == nil {
 		r = &route{shuttle: shuttle[snapshot]{running: s.running, overtakeAfter: snapshotTimeout, timeout: snapshotTimeout}}
+		wanted, abandon := context.WithCancel(context.Background())
+		r.abandon = abandon
 		r.call = func(ctx context.Context) (snapshot, error) {
+			if err := wanted.Err(); err != nil {
+				return snapshot{}, err
+			}
+			ctx, cancel := context.WithCancel(ctx)
+			defer cancel()
+			defer context.AfterFunc(wanted, cancel)()
 			tree, revision, err := s.resource.snapshot(ctx, scope)
 			return snapshot{tree.Freeze(), revision}, err
 		}
@@ -63,6 +73,7 @@ func (s *snapshots) leave(scope storage.Range, r *route) {
 	defer s.mu.Unlock()
 	r.riders--
 	if r.riders == 0 {
+		r.abandon()
 		delete(s.routes, scope)
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/apiserver/pkg/apis/example"
@@ -29,6 +30,8 @@ type memory struct {
 	feeds     []*memoryFeed
 	faults    faults
 	calls     calls
+	// reading counts the snapshots under way.
+	reading atomic.Int64
 	// size is the stored size of each pod.
 	size int
 }
@@ -115,7 +118,7 @@ func (m *memory) put(labels string, ids ...string) string {
 func (m *memory) remove(id string) string { return m.commit(version{key: "/pods/" + id}) }
 
 // lose deletes a pod, and tells no feed.
-func (m *memory) lose(id string) string { return m.commit(version{key: "/pods/" + id, lost: true}) }
+func (m *memory) lose(id string) { m.commit(version{key: "/pods/" + id, lost: true}) }
 
 // compact drops all history.
 func (m *memory) compact() { m.change(func() { m.compacted = m.head() }) }
@@ -210,6 +213,8 @@ func (m *memory) read(r storage.Range, revision int64) (items []storage.Item, _ 
 
 func (m *memory) Snapshot(ctx context.Context, r storage.Range, revision int64, visit func(storage.Item) error) (int64, error) {
 	items, revision, err := m.read(r, revision)
+	m.reading.Add(1)
+	defer m.reading.Add(-1)
 	m.call(ctx, &m.calls.snapshots, &m.faults.snapshot)
 	for _, item := range items {
 		if err := visit(item); err != nil {

@@ -65,7 +65,7 @@ func Run(ctx context.Context, opts Options) error {
 	if len(opts.Etcd.ServerList) == 0 {
 		etcd, err := embed(ctx, dir, opts)
 		if err != nil && ctx.Err() != nil {
-			return nil //nolint:nilerr // a signal has ended the start
+			return nil // A signal has ended the start.
 		}
 		if err != nil {
 			return fmt.Errorf("starting the embedded etcd in %s: %w", dir.file(etcdDir), err)

@@ -17,13 +17,13 @@ const (
 // Budget is what the replays of etcd's history on one transport may cost
 // together. The zero value is full. Any goroutine may use it.
 //
-// Invariant: no moment up to chargedUntil is charged again.
+// Invariant: held is within ReplayBytes, and spent only grows.
 type Budget struct {
 	mu sync.Mutex
 	// paidOff is when the time spent so far will have been earned back.
-	paidOff      time.Time
-	chargedUntil time.Time
-	held         int64
+	paidOff time.Time
+	spent   time.Duration
+	held    int64
 }
 
 // HasTime reports whether some of the burst is left.
@@ -34,14 +34,22 @@ func (b *Budget) HasTime() bool {
 	return debt < TimeBurst
 }
 
-// Charge records that etcd has worked for so long, up to now. etcd serves the
-// replays that wait together in one pass, so overlapping charges count once.
-func (b *Budget) Charge(work time.Duration) {
+// Spent is the sum of all charges.
+func (b *Budget) Spent() time.Duration {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.spent
+}
+
+// Charge records etcd's work during a wait, at whose start Spent was spentBefore.
+// etcd serves the replays that wait together in one pass, so what others have
+// paid meanwhile is taken off.
+func (b *Budget) Charge(work, spentBefore time.Duration) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	now := time.Now()
-	work = min(work, now.Sub(b.chargedUntil))
-	b.chargedUntil = now
+	work = max(0, work-(b.spent-spentBefore))
+	b.spent += work
 	if b.paidOff.Before(now) {
 		b.paidOff = now
 	}

@@ -17,10 +17,12 @@ func TestTheBudgetEarnsItsTimeBack(t *testing.T) {
 			for began := time.Now(); time.Since(began) < d; time.Sleep(pass) {
 				if budget.HasTime() {
 					reads++
+					before := budget.Spent()
 					time.Sleep(pass)
-					// Stores that are served in one pass pay for it once.
-					budget.Charge(pass)
-					budget.Charge(pass)
+					// Stores that are served in one pass pay for it once, whatever comes between.
+					budget.Charge(time.Millisecond, before)
+					budget.Charge(pass, before)
+					budget.Charge(pass, before)
 				}
 			}
 			return reads
