@@ -3,23 +3,19 @@ package main
 import (
 	"context"
 	"fmt"
-	"path"
-	"reflect"
 	"strconv"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
-	"go.opentelemetry.io/otel/trace/noop"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	apirequest "k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/apiserver/pkg/storage"
-	"k8s.io/apiserver/pkg/storage/storagebackend"
-	"k8s.io/client-go/tools/cache"
+
+	"github.com/freshet-io/freshet/integration/bench/stores"
 )
 
 // env is one data set in etcd, and the storage layer in front of it.
@@ -55,31 +51,13 @@ func (e *env) load() {
 	report("Stored", int64(bytes/e.size), "B/object")
 }
 
-// open builds the store as a registry that declares no index does, and waits until it is ready.
+// open builds the store, and waits until it is ready.
 func (e *env) open() {
-	config := storagebackend.NewDefaultConfig(e.prefix(), e.kind.codec)
-	config.Transport.ServerList = []string{e.etcd}
-	config.Transport.TracerProvider = noop.NewTracerProvider()
-	config.CompactionInterval = 0
-	keyOf := func(obj runtime.Object) (string, error) { return storage.NamespaceKeyFunc(e.root()+"/", obj) }
-	nameOf := func(key string) (name, namespace string, err error) {
-		return path.Base(key), path.Base(path.Dir(key)), nil
-	}
-	// The call goes through reflection, because v0.38 has one parameter more.
-	decorator := reflect.ValueOf(decorators[e.layer])
-	of := reflect.ValueOf
-	args := []reflect.Value{of(config.ForResource(schema.GroupResource{Resource: e.kind.name})), of(e.root()), of(keyOf)}
-	if decorator.Type().NumIn() == 9 {
-		args = append(args, of(nameOf))
-	}
-	results := decorator.Call(append(args, of(e.kind.blank), of(e.kind.newList), of(storage.DefaultNamespaceScopedAttr),
-		of(storage.IndexerFuncs(nil)), of((*cache.Indexers)(nil))))
-	err, _ := results[2].Interface().(error)
+	store, _, err := stores.Open(context.Background(), decorators[e.layer], stores.Resource{
+		Etcd: e.etcd, Name: e.kind.name, Prefix: e.prefix(), Root: e.root(), Codec: e.kind.codec, New: e.kind.blank, NewList: e.kind.newList,
+	})
 	check(err)
-	e.store = results[0].Interface().(storage.Interface)
-	for e.store.ReadinessCheck() != nil {
-		time.Sleep(time.Millisecond)
-	}
+	e.store = store
 }
 
 // settle opens the store, lets its start-up end, and returns its resource version.
