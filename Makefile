@@ -7,9 +7,11 @@ APIDIFF := $(TOOLS)/apidiff-$(X_EXP)/apidiff
 .PHONY: test lint compat e2e bench soak
 
 # Needs only Go. The first run also builds four etcd servers.
+# The race detector changes the heap, so the tests that measure it run without.
 test:
 	go test -race -timeout 30m ./...
 	cd integration && go test -race -timeout 30m ./...
+	cd integration && go test -timeout 30m ./harm
 
 lint: $(LINTER)
 	go vet ./...

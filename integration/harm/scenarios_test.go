@@ -1,0 +1,177 @@
+//go:build !race
+
+// Under the race detector the cache keeps a second copy of each object, so the heap would say nothing.
+
+package harm_test
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/freshet-io/freshet"
+	"github.com/freshet-io/freshet/integration/harm"
+	"github.com/freshet-io/freshet/integration/rig"
+	"github.com/freshet-io/freshet/internal/testkit/fixture"
+)
+
+const (
+	heapBound int64 = 200 << 20
+	cpuBound        = 3 * time.Second
+	// chatter is far more than etcd sends for the steady writer, and far less than any history here.
+	chatter int64 = 100_000
+)
+
+func TestMain(m *testing.M) { fixture.Main(m) }
+
+// site is an etcd that holds a scenario's history.
+type site struct {
+	etcd   *rig.Member
+	loaded harm.Loaded
+}
+
+func load(t *testing.T, scenario harm.Scenario) site {
+	t.Helper()
+	etcd := rig.Etcd(t, rig.New, "--unsafe-no-fsync")
+	loaded, err := scenario.Load(t.Context(), etcd.URL)
+	require.NoError(t, err)
+	return site{etcd, loaded}
+}
+
+// result adds what Freshet's metrics counted during a run.
+type result struct {
+	harm.Result
+	reads, refusals, tooFar int
+}
+
+// run fails unless each watcher gets every event or 410, on the watch that it opened.
+func (s site) run(t *testing.T, watchers int, opts ...freshet.Option) result {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), 4*fixture.Patience)
+	defer cancel()
+	reads := counter(t, "freshet_catch_ups_total")
+	refusals := counter(t, "freshet_catch_ups_refused_total")
+	tooFar := counter(t, "freshet_catch_ups_refused_total", "bound=distance")
+	measured, err := s.loaded.Run(ctx, freshet.Decorator(opts...))
+	require.NoError(t, err)
+	r := result{Result: measured, reads: reads(), refusals: refusals(), tooFar: tooFar()}
+	t.Logf("%+v", r)
+	require.Equal(t, watchers, r.Served+r.Expired, "watchers that got every event or 410")
+	require.Zero(t, r.Reopened, "watches that were closed without a word")
+	require.Equal(t, r.Expired, r.refusals, "nothing is compacted, so each 410 is a counted refusal")
+	return r
+}
+
+// counter returns the function that tells by how much a metric has grown.
+func counter(t *testing.T, name string, with ...string) func() int {
+	before := fixture.Metric(t, name, with...)
+	return func() int { return int(fixture.Metric(t, name, with...) - before) }
+}
+
+func TestAPausedWatcherCostsBoundedMemory(t *testing.T) {
+	r := load(t, harm.PausedWatcher).run(t, 1)
+	require.Positive(t, r.reads+r.refusals, "the watcher must fall out of the cache's history")
+	require.Less(t, r.PeakHeap, heapBound)
+}
+
+func TestAResumeOverALargeHistoryIsBounded(t *testing.T) {
+	r := load(t, harm.LargeResume).run(t, 1)
+	require.Less(t, r.PeakHeap, heapBound)
+	require.Less(t, r.Etcd.CPU, cpuBound)
+}
+
+func TestAResumeOverALongHistoryIsBounded(t *testing.T) {
+	s := load(t, harm.LongResume)
+	t.Run("by distance", func(t *testing.T) {
+		r := s.run(t, 1)
+		require.Equal(t, 1, r.tooFar)
+		require.Less(t, r.Etcd.Sent, chatter)
+		require.Less(t, r.PeakHeap, heapBound)
+		require.Less(t, r.Etcd.CPU, cpuBound)
+	})
+	t.Run("by the other bounds, if the distance is allowed", func(t *testing.T) {
+		r := s.run(t, 1, freshet.WithCatchUpRevisions(1_000_000))
+		require.Zero(t, r.tooFar)
+		require.Less(t, r.PeakHeap, heapBound)
+		require.Less(t, r.Etcd.CPU, cpuBound)
+	})
+}
+
+func TestAResumeOverASmallHistory(t *testing.T) {
+	s := load(t, harm.SmallResume)
+	t.Run("is served by default", func(t *testing.T) {
+		r := s.run(t, 1)
+		require.Equal(t, 1, r.Served)
+		require.Positive(t, r.reads)
+		require.Greater(t, r.Etcd.Sent, int64(3000*1000), "the meter must see the history go by")
+		require.Less(t, r.PeakHeap, heapBound)
+		require.Less(t, r.Etcd.CPU, cpuBound)
+	})
+	for name, revisions := range map[string]int64{"is refused unread past the distance": 2000, "is refused unread with catch-up off": 0} {
+		t.Run(name, func(t *testing.T) {
+			r := s.run(t, 1, freshet.WithCatchUpRevisions(revisions))
+			require.Equal(t, 1, r.tooFar)
+			require.Less(t, r.Etcd.Sent, chatter)
+		})
+	}
+}
+
+func TestEmptyResourcesShareOneBudget(t *testing.T) {
+	s := load(t, harm.EmptyResources)
+	r := s.run(t, 30)
+	require.GreaterOrEqual(t, r.Expired, 26)
+	// About two reads are due. The rest of the allowance is for the steady writer, and for noise.
+	require.Less(t, r.Etcd.CPU, 4*costOfOneRead(t, s.etcd))
+}
+
+// costOfOneRead is etcd's CPU for a watch of one key across its whole history, as the mean of a few.
+func costOfOneRead(t *testing.T, etcd *rig.Member) time.Duration {
+	const reads = 3
+	client := fixture.Client(t, etcd.URL)
+	_, err := client.Put(t.Context(), "last", "")
+	require.NoError(t, err)
+	before, err := harm.ReadUsage(t.Context(), etcd.URL)
+	require.NoError(t, err)
+	for range reads {
+		ctx, cancel := context.WithTimeout(t.Context(), fixture.Patience)
+		resp := <-client.Watch(ctx, "last", clientv3.WithRev(1))
+		cancel()
+		require.Len(t, resp.Events, 1)
+	}
+	after, err := harm.ReadUsage(t.Context(), etcd.URL)
+	require.NoError(t, err)
+	cost := after.Since(before).CPU / reads
+	t.Log("one read costs", cost)
+	return cost
+}
+
+func TestSlowWatchersShareWhatIsRead(t *testing.T) {
+	// With its previous values a history is twice its size. A quarter more counts as about once.
+	aboutOnce := func(history int64) int64 { return 2 * history * 5 / 4 }
+	t.Run("in a history that fills the budget", func(t *testing.T) {
+		const history = 50_000_000
+		r := load(t, harm.SlowWatchers(history)).run(t, 6)
+		require.Positive(t, r.reads)
+		require.Less(t, r.Etcd.Sent, aboutOnce(history))
+		require.Less(t, r.PeakHeap, heapBound)
+	})
+	t.Run("in a history well within it", func(t *testing.T) {
+		const history = 10_000_000
+		r := load(t, harm.SlowWatchers(history)).run(t, 6)
+		require.Equal(t, 6, r.Served)
+		require.Less(t, r.Etcd.Sent, aboutOnce(history))
+	})
+}
+
+func TestStalledWatchersShareALargeRevision(t *testing.T) {
+	const few, many, keys = 5, 500, 20_000
+	base := load(t, harm.StalledWatchers(few)).run(t, few)
+	r := load(t, harm.StalledWatchers(many)).run(t, many)
+	require.Equal(t, many, r.Served)
+	require.Positive(t, base.PeakHeap, "the meter must see the revision")
+	// Even one pointer for each watcher and key would be twice this.
+	require.Less(t, r.PeakHeap-base.PeakHeap, int64((many-few)*keys*4))
+}
