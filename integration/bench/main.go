@@ -41,6 +41,19 @@ type job struct {
 	layers   []string
 }
 
+// loadsItself reports whether the scenario writes its own data, and so needs an empty etcd for each run.
+func (j job) loadsItself() bool { return j.data == dataSet{} }
+
+// qualified adds the data set, if the job has one, to a name.
+func (j job) qualified(name string) string {
+	if j.loadsItself() {
+		return name
+	}
+	return name + "/" + j.data.String()
+}
+
+func (j job) String() string { return j.qualified(j.scenario) }
+
 type dataSet struct {
 	kind string
 	size int
@@ -75,7 +88,7 @@ type runner struct {
 func main() {
 	var r runner
 	versions := flag.String("etcd", rig.New, "etcd `versions` from the matrix, separated by commas")
-	pattern := flag.String("run", "", "`pattern` of the jobs to run, which are named like Reads/pods=100000")
+	pattern := flag.String("run", "", "`pattern` of the jobs to run, which are named like Reads/pods=100000 or Harm/SlowWatchers")
 	layers := flag.String("storage", strings.Join(everyLayer[:3], ","), "storage `layers`, separated by commas; \"released\" adds Freshet's last release")
 	flag.IntVar(&r.count, "count", 6, "runs of each job")
 	flag.StringVar(&r.profiles, "profiles", "", "`directory` for CPU profiles")
@@ -104,7 +117,7 @@ func (r *runner) run(ctx context.Context, pattern string, versions []string) err
 	if err != nil {
 		return err
 	}
-	selected := slices.DeleteFunc(slices.Clone(jobs), func(j job) bool { return !wanted.MatchString(j.scenario + "/" + j.data.String()) })
+	selected := slices.DeleteFunc(slices.Concat(jobs, harmJobs()), func(j job) bool { return !wanted.MatchString(j.String()) })
 	if len(selected) == 0 || r.count < 1 {
 		return errors.New("-run and -count leave nothing to run")
 	}
@@ -123,15 +136,45 @@ func (r *runner) run(ctx context.Context, pattern string, versions []string) err
 	for _, version := range versions {
 		for _, j := range selected {
 			if err := r.runJob(ctx, version, j); err != nil {
-				return fmt.Errorf("%s/%s on etcd %s: %w", j.scenario, j.data, version, err)
+				return fmt.Errorf("%s on etcd %s: %w", j, version, err)
 			}
 		}
 	}
 	return nil
 }
 
-// runJob gives the job an etcd of its own.
 func (r *runner) runJob(ctx context.Context, version string, j job) error {
+	if j.loadsItself() {
+		return r.takeTurns(j, func(layer string) error {
+			return r.withEtcd(version, func(etcd *rig.Member) error { return r.subject(ctx, etcd, layer, j) })
+		})
+	}
+	return r.withEtcd(version, func(etcd *rig.Member) error {
+		if err := r.subject(ctx, etcd, freshet, job{scenario: "Load", data: j.data}); err != nil {
+			return err
+		}
+		return r.takeTurns(j, func(layer string) error { return r.subject(ctx, etcd, layer, j) })
+	})
+}
+
+// takeTurns runs each wanted layer of a job once a round, and starts each round with another.
+func (r *runner) takeTurns(j job, run func(layer string) error) error {
+	for round := range r.count {
+		for turn := range j.layers {
+			layer := j.layers[(round+turn)%len(j.layers)]
+			if !slices.Contains(r.layers, layer) {
+				continue
+			}
+			if err := run(layer); err != nil {
+				return fmt.Errorf("%s: %w", layer, err)
+			}
+		}
+	}
+	return nil
+}
+
+// withEtcd lends a function an empty etcd.
+func (r *runner) withEtcd(version string, use func(*rig.Member) error) error {
 	etcd, err := rig.NewMember(version, filepath.Join(r.dir, "etcd"), "--unsafe-no-fsync", "--quota-backend-bytes=8000000000")
 	if err == nil {
 		err = etcd.Launch()
@@ -146,19 +189,7 @@ func (r *runner) runJob(ctx context.Context, version string, j job) error {
 	if err := etcd.Ready(); err != nil {
 		return err
 	}
-	if err := r.subject(ctx, etcd, freshet, job{scenario: "Load", data: j.data}); err != nil {
-		return err
-	}
-	for round := range r.count {
-		for turn := range j.layers {
-			if layer := j.layers[(round+turn)%len(j.layers)]; slices.Contains(r.layers, layer) {
-				if err := r.subject(ctx, etcd, layer, j); err != nil {
-					return fmt.Errorf("%s: %w", layer, err)
-				}
-			}
-		}
-	}
-	return nil
+	return use(etcd)
 }
 
 func (r *runner) subject(ctx context.Context, etcd *rig.Member, layer string, j job) error {
@@ -169,9 +200,13 @@ func (r *runner) subject(ctx context.Context, etcd *rig.Member, layer string, j 
 	case released:
 		storage = freshet
 	}
-	args := []string{"-etcd", etcd.URL, "-storage", storage, "-kind", j.data.kind, "-size", fmt.Sprint(j.data.size)}
+	args := []string{"-etcd", etcd.URL, "-storage", storage}
+	if !j.loadsItself() {
+		args = append(args, "-kind", j.data.kind, "-size", fmt.Sprint(j.data.size))
+	}
 	if r.profiles != "" {
-		args = append(args, "-cpuprofile", filepath.Join(r.profiles, fmt.Sprintf("%s-%s-%s.pprof", j.scenario, j.data, layer)))
+		file := strings.ReplaceAll(j.String(), "/", "-") + "-" + layer + ".pprof"
+		args = append(args, "-cpuprofile", filepath.Join(r.profiles, file))
 	}
 	cmd := exec.CommandContext(ctx, filepath.Join(r.dir, binary), append(args, j.scenario)...)
 	cmd.Stderr = os.Stderr
@@ -181,7 +216,7 @@ func (r *runner) subject(ctx context.Context, etcd *rig.Member, layer string, j 
 	}
 	for line := range strings.Lines(string(out)) {
 		name, figure, _ := strings.Cut(line, " ")
-		fmt.Printf("Benchmark%s/%s/etcd=%s/storage=%s 1 %s", name, j.data, etcd.Version, layer, figure)
+		fmt.Printf("Benchmark%s/etcd=%s/storage=%s 1 %s", j.qualified(name), etcd.Version, layer, figure)
 	}
 	return nil
 }

@@ -63,7 +63,7 @@ func (s samples) String() string {
 		return "-"
 	}
 	value := s.median()
-	units := []string{"B", "KB", "MB"}
+	units := []string{"B", "KB", "MB", "GB"}
 	if strings.HasSuffix(s.unit, "ns/op") {
 		units = []string{"ns", "µs", "ms", "s"}
 	}
@@ -76,7 +76,7 @@ func (s samples) String() string {
 
 // round keeps about three digits.
 func round(value float64) string {
-	return fmt.Sprintf("%.*f", min(2, max(0, 2-int(math.Log10(value)))), value)
+	return fmt.Sprintf("%.*f", min(2, max(0, 2-int(math.Log10(max(value, 1))))), value)
 }
 
 type results map[string]samples
@@ -129,6 +129,7 @@ func summarize(path, chart string) error {
 		func(row, etcd string) string {
 			return fmt.Sprint(r.of(row, etcd, freshet), " / ", r.of(row, etcd, v037))
 		})
+	harmTable(r)
 	if chart == "" {
 		return nil
 	}
