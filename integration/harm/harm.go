@@ -59,7 +59,7 @@ func (s Scenario) Load(ctx context.Context, etcd string) (Loaded, error) {
 
 // Run plays the scenario on new stores. It fails if a watcher gets an event out
 // of turn, or an error other than 410. Nothing else may run in the process
-// meanwhile. A scenario whose clients write nothing may be run again.
+// meanwhile. Another run meets whatever this one has written.
 func (l Loaded) Run(ctx context.Context, decorator generic.StorageDecorator) (Result, error) {
 	client, err := dial(l.etcd)
 	if err != nil {

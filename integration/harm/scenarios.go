@@ -113,15 +113,7 @@ func emptyResources(ctx context.Context, w *writer) (play, error) {
 		if err := s.meterBoth(ctx); err != nil {
 			return Outcomes{}, err
 		}
-		var sum Outcomes
-		for i, client := range clients {
-			outcome, err := client.follow(ctx, firsts[i:i+1])
-			if err != nil {
-				return Outcomes{}, err
-			}
-			sum.add(outcome)
-		}
-		return sum, nil
+		return inTurn(len(clients), func(i int) (Outcomes, error) { return clients[i].follow(ctx, firsts[i:i+1]) })
 	}, err
 }
 
@@ -179,7 +171,8 @@ func StalledWatchers(watchers int) Scenario {
 			}
 			time.Sleep(restTime)
 			runtime.GC() // The meter must see the heap once every watcher has had its turn and stalled.
-			return together(watchers, func(i int) (Outcomes, error) { return clients[i].read(ctx, events) })
+			// All at once, they would keep the steady writer from the CPU, and that would look like a stall of etcd's.
+			return inTurn(watchers, func(i int) (Outcomes, error) { return clients[i].read(ctx, events) })
 		}, err
 	}
 	return Scenario{"StalledWatchers", fmt.Sprintf("%d stalled watchers, 20,000 deletions at once", watchers), load}

@@ -44,7 +44,9 @@ func load(t *testing.T, scenario harm.Scenario) site {
 // result adds what Freshet's metrics counted during a run.
 type result struct {
 	harm.Result
-	reads, refusals, tooFar int
+	reads, refusals int
+	// tooFar and tooLarge are the refusals for distance and for bytes.
+	tooFar, tooLarge int
 }
 
 // run fails unless each watcher gets every event or 410, on the watch that it opened.
@@ -55,9 +57,10 @@ func (s site) run(t *testing.T, watchers int, opts ...freshet.Option) result {
 	reads := counter(t, "freshet_catch_ups_total")
 	refusals := counter(t, "freshet_catch_ups_refused_total")
 	tooFar := counter(t, "freshet_catch_ups_refused_total", "bound=distance")
+	tooLarge := counter(t, "freshet_catch_ups_refused_total", "bound=bytes")
 	measured, err := s.loaded.Run(ctx, freshet.Decorator(opts...))
 	require.NoError(t, err)
-	r := result{Result: measured, reads: reads(), refusals: refusals(), tooFar: tooFar()}
+	r := result{Result: measured, reads: reads(), refusals: refusals(), tooFar: tooFar(), tooLarge: tooLarge()}
 	t.Logf("%+v", r)
 	require.Equal(t, watchers, r.Served+r.Expired, "watchers that got every event or 410")
 	require.Zero(t, r.Reopened, "watches that were closed without a word")
@@ -121,10 +124,14 @@ func TestAResumeOverASmallHistory(t *testing.T) {
 
 func TestEmptyResourcesShareOneBudget(t *testing.T) {
 	s := load(t, harm.EmptyResources)
+	oneRead := costOfOneRead(t, s.etcd)
 	r := s.run(t, 30)
+	// Without catch-up, etcd works only for the steady writer and the meter.
+	idle := s.run(t, 30, freshet.WithCatchUpRevisions(0))
+	require.Equal(t, 30, idle.Expired)
+	// About two reads are due. The rest of the allowance is for noise.
 	require.GreaterOrEqual(t, r.Expired, 26)
-	// About two reads are due. The rest of the allowance is for the steady writer, and for noise.
-	require.Less(t, r.Etcd.CPU, 4*costOfOneRead(t, s.etcd))
+	require.Less(t, r.Etcd.CPU-idle.Etcd.CPU, 4*oneRead)
 }
 
 // costOfOneRead is etcd's CPU for a watch of one key across its whole history, as the mean of a few.
@@ -151,10 +158,11 @@ func costOfOneRead(t *testing.T, etcd *rig.Member) time.Duration {
 func TestSlowWatchersShareWhatIsRead(t *testing.T) {
 	// With its previous values a history is twice its size. A quarter more counts as about once.
 	aboutOnce := func(history int64) int64 { return 2 * history * 5 / 4 }
-	t.Run("in a history that fills the budget", func(t *testing.T) {
+	t.Run("in a history that nearly fills the budget", func(t *testing.T) {
 		const history = 50_000_000
 		r := load(t, harm.SlowWatchers(history)).run(t, 6)
 		require.Positive(t, r.reads)
+		require.Zero(t, r.tooLarge, "a value is held once, although etcd sends it twice")
 		require.Less(t, r.Etcd.Sent, aboutOnce(history))
 		require.Less(t, r.PeakHeap, heapBound)
 	})

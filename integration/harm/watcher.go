@@ -156,3 +156,16 @@ func together(clients int, run func(i int) (Outcomes, error)) (Outcomes, error) 
 	}
 	return sum, errors.Join(errs...)
 }
+
+// inTurn runs a number of clients, one after another.
+func inTurn(clients int, run func(i int) (Outcomes, error)) (Outcomes, error) {
+	var sum Outcomes
+	for i := range clients {
+		outcome, err := run(i)
+		if err != nil {
+			return sum, err
+		}
+		sum.add(outcome)
+	}
+	return sum, nil
+}
