@@ -57,9 +57,9 @@ func (s Scenario) Load(ctx context.Context, etcd string) (Loaded, error) {
 	return Loaded{etcd: etcd, play: play}, err
 }
 
-// Run plays the scenario on new stores. It fails if a watcher gets an event out
-// of turn, or an error other than 410. Nothing else may run in the process
-// meanwhile. Another run meets whatever this one has written.
+// Run plays the scenario on new stores. It fails if a watcher ends in a way that
+// Outcomes does not count. Nothing else may run in the process meanwhile.
+// Another run meets whatever this one has written.
 func (l Loaded) Run(ctx context.Context, decorator generic.StorageDecorator) (Result, error) {
 	client, err := dial(l.etcd)
 	if err != nil {

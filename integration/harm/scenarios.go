@@ -166,7 +166,13 @@ func StalledWatchers(watchers int) Scenario {
 			if err != nil {
 				return Outcomes{}, err
 			}
-			if err := awaitCache(ctx, store, watched, events[0].revision); err != nil {
+			// A watcher that has silently lost the rest of the revision would wait for ever without a later event.
+			later, err := s.writer.add(ctx, watched, "later")
+			if err != nil {
+				return Outcomes{}, err
+			}
+			events = append(events, later)
+			if err := awaitCache(ctx, store, watched, later.revision); err != nil {
 				return Outcomes{}, err
 			}
 			time.Sleep(restTime)

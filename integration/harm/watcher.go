@@ -16,6 +16,8 @@ import (
 	"k8s.io/apiserver/pkg/storage"
 )
 
+var errCut = errors.New("the rest of a revision is lost")
+
 // event is what a watcher must receive next.
 type event struct {
 	kind     watch.EventType
@@ -29,7 +31,7 @@ type Outcomes struct {
 	Served int
 	// Expired watchers got 410, after every event up to then.
 	Expired int
-	// Cut watchers were ended inside a revision, where no client can resume.
+	// Cut watchers lost the rest of a revision: their watch ended inside it, or went on with a later one.
 	Cut int
 	// Reopened counts the watches that were closed without an error, and resumed.
 	Reopened int
@@ -92,8 +94,7 @@ func (w *watcher) read(ctx context.Context, want []event) (Outcomes, error) {
 		case ctx.Err() != nil:
 			err = ctx.Err()
 		case w.after == want[0].revision:
-			outcome.Cut++
-			return outcome, nil
+			err = errCut
 		case open:
 			outcome.Expired++
 			return outcome, nil
@@ -101,6 +102,10 @@ func (w *watcher) read(ctx context.Context, want []event) (Outcomes, error) {
 			outcome.Reopened++
 			w.watch.Stop()
 			err = w.open(ctx)
+		}
+		if errors.Is(err, errCut) {
+			outcome.Cut++
+			return outcome, nil
 		}
 		if err != nil {
 			return outcome, fmt.Errorf("the watch of %s, after revision %d: %w", w.resource, w.after, err)
@@ -120,6 +125,9 @@ func (w *watcher) accept(received watch.Event, want event) error {
 		return err
 	}
 	got := event{kind: received.Type, name: obj.GetName(), revision: revision}
+	if w.after == want.revision && revision > want.revision {
+		return errCut
+	}
 	if got != want {
 		return fmt.Errorf("got %+v, want %+v", got, want)
 	}
