@@ -54,21 +54,24 @@ func (s *Store) admitReplay(ctx context.Context, opts storage.FeedOptions) (*rep
 	if oldest := current - distance; opts.After < oldest {
 		return nil, storage.OverBudgetError{Revision: oldest, Bound: boundDistance}
 	}
-	if oldest := s.oldestAffordable(current); opts.After < oldest {
+	perRevision := s.passPerRevision(current)
+	if oldest := current - int64(etcdconn.TimeBurst/perRevision); opts.After < oldest {
 		return nil, storage.OverBudgetError{Revision: oldest, Bound: boundTime}
 	}
-	return &replayMeter{budget: s.conn.Budget, dataBytes: s.conn.Probe.DataBytes, revisions: current - opts.After}, nil
+	revisions := current - opts.After
+	return &replayMeter{
+		budget:    s.conn.Budget,
+		dataBytes: s.conn.Probe.DataBytes,
+		revisions: revisions,
+		estimate:  time.Duration(revisions) * perRevision,
+	}, nil
 }
 
-// oldestAffordable returns the revision from which one pass would use up the
-// burst, if all of etcd's data were spread evenly over the history that it keeps.
-func (s *Store) oldestAffordable(current int64) int64 {
-	wholePass := time.Duration(s.conn.Probe.DataBytes()) * workPerByte
-	if wholePass <= etcdconn.TimeBurst {
-		return 0
-	}
-	kept := float64(current - s.CompactRevision())
-	return current - int64(kept*float64(etcdconn.TimeBurst)/float64(wholePass))
+// passPerRevision estimates the time that a pass takes for each revision, as if
+// all of etcd's data were spread evenly over the history that it keeps.
+func (s *Store) passPerRevision(current int64) time.Duration {
+	kept := max(1, current-s.CompactRevision())
+	return workPerRevision + time.Duration(s.conn.Probe.DataBytes()/kept)*workPerByte
 }
 
 // replayMeter charges the budget for the time that a replay waits for etcd. It has one owner.
@@ -77,6 +80,8 @@ type replayMeter struct {
 	dataBytes func() int64
 	// revisions is how far back the replay starts.
 	revisions int64
+	// estimate is the least that a pass is charged. A wait cannot tell a short pass from the time before it.
+	estimate time.Duration
 
 	// since is when the current wait began, and spentBefore is the budget's Spent then.
 	since       time.Time
@@ -103,7 +108,7 @@ func (m *replayMeter) heard(history, fragment bool) (affordable bool) {
 	if history {
 		waited += m.uncharged
 	}
-	m.charge(waited)
+	m.charge(waited, history)
 	m.inBatch = fragment
 	m.silent, m.uncharged = 0, 0
 	return m.total < maxReplayWork
@@ -115,7 +120,7 @@ func (m *replayMeter) heard(history, fragment bool) (affordable bool) {
 func (m *replayMeter) quiet(asked bool) (affordable bool) {
 	waited := m.waited()
 	if asked || m.silent == 0 {
-		m.charge(waited)
+		m.charge(waited, false)
 	} else {
 		m.uncharged += waited
 	}
@@ -123,10 +128,13 @@ func (m *replayMeter) quiet(asked bool) (affordable bool) {
 	return !asked || m.total < maxReplayWork && m.silent < maxUnanswered
 }
 
-func (m *replayMeter) charge(waited time.Duration) {
+func (m *replayMeter) charge(waited time.Duration, history bool) {
 	work := waited
 	if !m.inBatch {
 		work = leastPassWork + max(0, waited-syncTick/2)
+	}
+	if !m.inBatch && (history || m.total == 0) {
+		work = max(work, m.estimate)
 	}
 	// A small etcd cannot have worked for long. The rest is the network's time, or our own.
 	if bytes := m.dataBytes(); bytes > 0 {

@@ -51,6 +51,9 @@ func (u *catchUp) read(ctx context.Context, into []*eventlog.Record, position in
 	if position < u.resource.source.CompactRevision() && !u.holds(position) {
 		return eventlog.Reading{}, stream.Expired()
 	}
+	if u.log.FarBelow(position) && !u.holds(position) {
+		return eventlog.Reading{}, u.refuse("bytes", "it is over the budget of bytes")
+	}
 	for {
 		s := u.join(position, position >= *had)
 		if s == nil {

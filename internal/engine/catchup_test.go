@@ -127,3 +127,18 @@ func TestAReplayThatBreaksIs410(t *testing.T) {
 		require.Equal(t, []string{"ERROR 410", "CLOSED"}, drain(events))
 	})
 }
+
+func TestWhatIsKnownToBeTooLargeIsNotRead(t *testing.T) {
+	inBubble(t, func(t *testing.T, w *world) {
+		w.size = 1 << 20
+		w.start()
+		for range 100 {
+			w.put("", "ns/a")
+		}
+		pass(2 * time.Minute)
+		require.Equal(t, []string{"ERROR 410", "CLOSED"}, drain(w.resume(101-64)))
+		require.Zero(t, w.counted().replays)
+		require.Equal(t, 1, w.metric("freshet_catch_ups_refused_total", "bound=bytes"))
+		fixture.Expect(t, w.resume(101-63), "MODIFIED ns/a")
+	})
+}

@@ -101,6 +101,7 @@ type Log struct {
 	// base is the state at floor.
 	base    *index.State
 	bytes   int64
+	dropped dropped
 	routes  routes
 	cursors map[*Cursor]struct{}
 
@@ -172,6 +173,7 @@ func (l *Log) Trim(drop func(*Record) bool) {
 
 func (l *Log) dropOldest() {
 	oldest := l.slots[0]
+	l.dropped.add(oldest.Record)
 	l.floor = oldest.Revision
 	l.base = oldest.state
 	l.bytes -= oldest.Cost()
