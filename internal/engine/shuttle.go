@@ -6,6 +6,8 @@ import (
 	"sync"
 	"time"
 
+	"go.opentelemetry.io/otel/trace"
+
 	"github.com/freshet-io/freshet/internal/base/group"
 )
 
@@ -39,7 +41,7 @@ var errSilent = errors.New("gets no answer from its source")
 
 // ride returns the result of the next trip, or errSilent at the deadline.
 func (s *shuttle[T]) ride(ctx context.Context, deadline time.Time) (none T, _ error) {
-	t := s.board()
+	t := s.board(trace.SpanFromContext(ctx))
 	timer := time.NewTimer(time.Until(deadline))
 	defer timer.Stop()
 	select {
@@ -53,14 +55,15 @@ func (s *shuttle[T]) ride(ctx context.Context, deadline time.Time) (none T, _ er
 	return none, errSilent
 }
 
-func (s *shuttle[T]) board() *trip[T] {
+// board returns the next trip. That is traced as part of its first rider's span.
+func (s *shuttle[T]) board(span trace.Span) *trip[T] {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.boarding == nil {
 		t, ahead := &trip[T]{back: make(chan struct{})}, s.lastBack
 		s.boarding = t
 		s.lastBack = t.back
-		s.running.Go(func(ctx context.Context) { s.travel(ctx, t, ahead) })
+		s.running.Go(func(ctx context.Context) { s.travel(trace.ContextWithSpan(ctx, span), t, ahead) })
 	}
 	return s.boarding
 }
