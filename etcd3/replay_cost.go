@@ -14,8 +14,9 @@ import (
 
 const (
 	defaultCatchUpRevisions = 10_000
-	// maxReplayWork is how much of etcd's time a replay may take, once it has begun.
-	maxReplayWork = time.Second
+	// maxReplayWork is how much of etcd's time a replay may take, once it has begun. That is
+	// generous, because a read that is given up has been paid for and serves no one.
+	maxReplayWork = 2 * time.Second
 	// syncTick is how long a watch from the past may wait for etcd to look at it.
 	syncTick = 100 * time.Millisecond
 	// leastPassWork stands for the work that can hide within that wait.

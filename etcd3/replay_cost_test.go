@@ -34,7 +34,7 @@ func TestAHungReplayEndsAndLeavesLittleDebt(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			m := meterOn(dataBytes)
 			require.False(t, m.silentFor(11*time.Second, true))
-			time.Sleep(20 * time.Second)
+			time.Sleep(45 * time.Second)
 			require.True(t, m.budget.HasTime())
 		})
 	}
