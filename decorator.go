@@ -49,6 +49,10 @@ func Decorator(opts ...Option) generic.StorageDecorator {
 			HistoryBytes:   o.historyBytes,
 			PrivateObjects: o.private.Has(config.GroupResource),
 			Indexes:        declared(triggers, indexers),
+			DecodedObjects: o.decoded.Has(config.GroupResource),
+			Memory:         o.memory,
+			// As upstream has it, a get must notice that a key service is down or a key is gone.
+			ConsistentGets: config.Transformer == nil,
 		})
 		if err != nil {
 			store.Close()

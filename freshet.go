@@ -9,7 +9,7 @@
 // # What it does unasked
 //
 // For each resource it reads every key under the resource's prefix, keeps one
-// etcd watch on it, and holds the decoded objects and 75 seconds of their
+// etcd watch on it, and holds the objects, packed, and 75 seconds of their
 // history. It reads the keys again every four to five minutes and after each
 // compaction, and their values too after a reconnect, to compare them with its own.
 //
@@ -30,6 +30,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/freshet-io/freshet/cacher"
 )
 
 // Option changes a default of Decorator and Wrap.
@@ -39,20 +41,22 @@ type options struct {
 	historyBytes int64
 	// catchUp has the meaning of etcd3.Resource.CatchUpRevisions.
 	catchUp int64
+	memory  cacher.MemoryBound
+	decoded sets.Set[schema.GroupResource]
 	private sets.Set[schema.GroupResource]
 	err     error // reported when a store is built
 }
 
 func newOptions(opts []Option) options {
-	o := options{private: sets.New[schema.GroupResource]()}
+	o := options{private: sets.New[schema.GroupResource](), decoded: sets.New[schema.GroupResource]()}
 	for _, apply := range opts {
 		apply(&o)
 	}
 	return o
 }
 
-// WithHistoryBytes bounds the estimated memory of each resource's history. The
-// default is 128 MiB, which is about 14,000 updates of 1 KB objects.
+// WithHistoryBytes bounds the memory of each resource's history. The
+// default is 128 MiB, which is about 40,000 updates of 1 KB objects.
 //
 // History also ends after the storage config's EventsHistoryWindow. What falls
 // out of it is read from etcd: by the later pages of a list and, within
@@ -63,6 +67,32 @@ func WithHistoryBytes(bytes int64) Option {
 			o.err = fmt.Errorf("freshet.WithHistoryBytes needs a positive number, not %d", bytes)
 		}
 	}
+}
+
+// WithMemoryBytes bounds decoded objects, encodings and history, for all
+// resources together. The packed objects and their indexes come on top. By
+// default only each resource's history has a bound.
+//
+// At the bound, lists unpack their objects each time, watchers encode for
+// themselves, and the history gets shorter. Reads get slower, never wrong. To
+// share one bound between two calls of Wrap, pass both the same Option.
+func WithMemoryBytes(bytes int64) Option {
+	bound := cacher.NewMemoryBound(bytes)
+	return func(o *options) {
+		o.memory = bound
+		if bytes <= 0 {
+			o.err = fmt.Errorf("freshet.WithMemoryBytes needs a positive number, not %d", bytes)
+		}
+	}
+}
+
+// WithDecodedObjects keeps these resources decoded, outside WithMemoryBytes. By
+// default objects are packed, and stay decoded for a minute after a list.
+//
+// It spares the first list after a pause its unpacking, and takes five to ten
+// times the memory.
+func WithDecodedObjects(resources ...schema.GroupResource) Option {
+	return func(o *options) { o.decoded.Insert(resources...) }
 }
 
 // WithCatchUpRevisions bounds how far back in etcd's history a watch may resume,

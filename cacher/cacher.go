@@ -2,7 +2,7 @@
 //
 // Writes go to the backend, and a cached object only seeds them.
 //
-// A cache holds every object of its resource, decoded, and its recent history.
+// A cache holds every object of its resource, packed, and its recent history.
 // Unasked, it reads the resource once, keeps one feed open, and compares its
 // keys with the backend's after each reconnect and about every five minutes.
 // Most programs get one through package freshet.
@@ -20,6 +20,7 @@ import (
 	"github.com/freshet-io/freshet/feature"
 	"github.com/freshet-io/freshet/internal/base/request"
 	"github.com/freshet-io/freshet/internal/engine"
+	"github.com/freshet-io/freshet/internal/engine/memory"
 	"github.com/freshet-io/freshet/storage"
 )
 
@@ -41,7 +42,7 @@ type Config struct {
 	// HistoryWindow is how long revisions stay in memory, for watches to resume
 	// from and for paged lists. The default is 75 s.
 	HistoryWindow time.Duration
-	// HistoryBytes bounds their estimated memory. The default is 128 MiB.
+	// HistoryBytes bounds their memory. The default is 128 MiB.
 	HistoryBytes int64
 	// PrivateObjects gives each list and event plain objects of its own, which
 	// the caller may change. It costs a deep copy and an encoding for each.
@@ -50,7 +51,23 @@ type Config struct {
 	// and storage.LabelIndex of k8s.io/apiserver do. Other names are ignored. They
 	// come on top of the eight that are indexed on demand.
 	Indexes []string
+	// DecodedObjects keeps every object decoded. By default they are packed, and
+	// stay decoded for a minute after a list.
+	DecodedObjects bool
+	// ConsistentGets lets a Get without a resource version come from the cache,
+	// when several are under way. Leave it off if each must pass through the
+	// backend's transformer.
+	ConsistentGets bool
+	// Memory bounds decoded copies, encodings and history, together with those of
+	// other caches. By default only the history has a bound.
+	Memory MemoryBound
 }
+
+// MemoryBound is a number of bytes that caches share. The zero value is no bound.
+type MemoryBound struct{ bound *memory.Bound }
+
+// NewMemoryBound returns a bound to put in any number of configs.
+func NewMemoryBound(bytes int64) MemoryBound { return MemoryBound{memory.New(bytes)} }
 
 // Cacher is a watch cache for one resource. It is safe for concurrent use.
 type Cacher struct {
@@ -83,6 +100,9 @@ func New(config Config) (*Cacher, error) {
 		HistoryBytes:   config.HistoryBytes,
 		PrivateObjects: config.PrivateObjects,
 		Indexes:        config.Indexes,
+		DecodedObjects: config.DecodedObjects,
+		ConsistentGets: config.ConsistentGets,
+		Memory:         config.Memory.bound,
 	})
 	return &Cacher{engine: reads, backend: config.Backend, prefix: config.ResourcePrefix}, nil
 }

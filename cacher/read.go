@@ -2,24 +2,18 @@ package cacher
 
 import (
 	"context"
-	"errors"
 
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
 	apistorage "k8s.io/apiserver/pkg/storage"
 
 	"github.com/freshet-io/freshet/internal/base/request"
-	"github.com/freshet-io/freshet/internal/engine"
 )
 
 // Get reads a copy of one object into out. Without a resource version it reads
-// the backend, which is as quick as finding out whether the cache is fresh.
+// the backend, unless the cache has ConsistentGets and several are under way.
 func (c *Cacher) Get(ctx context.Context, key string, opts apistorage.GetOptions, out runtime.Object) error {
-	err := c.engine.Get(ctx, key, opts, out)
-	if errors.Is(err, engine.ErrAskSource) {
-		return c.backend.Get(ctx, key, opts, out)
-	}
-	return err
+	return c.engine.Get(ctx, key, opts, out, func() error { return c.backend.Get(ctx, key, opts, out) })
 }
 
 // GetList reads the objects at or under key into list. Unless the cache has

@@ -105,6 +105,7 @@ func TestALeaseExpiresAsOneRevision(t *testing.T) {
 func track(name string) (tweak func(*cacher.Config), freed func() bool) {
 	var first atomic.Pointer[weak.Pointer[example.Pod]]
 	tweak = func(c *cacher.Config) {
+		c.DecodedObjects = true // A packed one would be freed at once.
 		c.GetAttrs = func(obj runtime.Object) (labels.Set, fields.Set, error) {
 			if pod := obj.(*example.Pod); pod.Name == name {
 				first.CompareAndSwap(nil, new(weak.Make(pod)))

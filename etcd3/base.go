@@ -1,7 +1,9 @@
 package etcd3
 
 import (
+	"bytes"
 	"context"
+	"hash/crc32"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -31,6 +33,8 @@ type base struct {
 	stale bool
 	// guessed says that the value came from a seed, and not from etcd.
 	guessed bool
+	// digest, unless zero, is the CRC-32 of a guess's data, and stands in for that.
+	digest uint32
 }
 
 // start takes the seed if it is of use, and otherwise reads etcd.
@@ -45,7 +49,10 @@ func (b *base) start(ctx context.Context, seed runtime.Object) error {
 	if err != nil || revision == 0 {
 		return b.read(ctx)
 	}
-	b.data, err = b.store.encode(seed)
+	b.digest = request.SeedDigest(ctx, seed)
+	if b.digest == 0 {
+		b.data, err = b.store.encode(seed)
+	}
 	if err != nil {
 		return b.read(ctx)
 	}
@@ -53,6 +60,14 @@ func (b *base) start(ctx context.Context, seed runtime.Object) error {
 	b.revision = int64(revision)
 	b.guessed = true
 	return request.Versioner.UpdateObject(seed, revision)
+}
+
+// holds reports whether writing data would change nothing. Of a guess, a yes must be confirmed.
+func (b *base) holds(data []byte) bool {
+	if b.digest != 0 {
+		return crc32.ChecksumIEEE(data) == b.digest
+	}
+	return !b.stale && b.revision != 0 && bytes.Equal(data, b.data)
 }
 
 // confirm replaces a guess by what etcd holds, and reports whether that is
@@ -80,6 +95,7 @@ func (b *base) load(ctx context.Context, kv *mvccpb.KeyValue) (err error) {
 	b.data = nil
 	b.stale = false
 	b.guessed = false
+	b.digest = 0
 	b.object, err = request.Blank(b.like)
 	if err != nil {
 		return err

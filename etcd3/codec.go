@@ -83,8 +83,13 @@ func (s *Store) stamp(kv *mvccpb.KeyValue) storage.Stamp {
 
 func (s *Store) item(ctx context.Context, kv *mvccpb.KeyValue) storage.Item {
 	item := storage.Item{Stamp: s.stamp(kv), Size: len(kv.Value)}
-	item.Object, item.Err = s.object(ctx, kv)
-	if item.Err != nil {
+	data, _, err := s.unseal(ctx, kv)
+	if err == nil {
+		item.Digest = crc32.ChecksumIEEE(data)
+		item.Object, err = s.decode(ctx, string(kv.Key), data, kv.ModRevision, s.resource.New())
+	}
+	if err != nil {
+		item.Err = err
 		item.Retry = func(ctx context.Context) storage.Item { return s.item(ctx, kv) }
 	}
 	return item

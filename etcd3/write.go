@@ -1,7 +1,6 @@
 package etcd3
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -64,9 +63,8 @@ func (s *Store) GuaranteedUpdate(ctx context.Context, key string, out runtime.Ob
 	}
 	for {
 		data, ttl, err := s.propose(&base, preconditions, update)
-		unchanged := func() bool { return !base.stale && base.revision != 0 && bytes.Equal(data, base.data) }
 		// Only a write is checked by etcd. Any other outcome must not rest on a guess.
-		if err != nil || unchanged() {
+		if err != nil || base.holds(data) {
 			moved, readErr := base.confirm(ctx)
 			if readErr != nil {
 				return readErr
@@ -78,7 +76,7 @@ func (s *Store) GuaranteedUpdate(ctx context.Context, key string, out runtime.Ob
 		if err != nil {
 			return err
 		}
-		if unchanged() {
+		if base.holds(data) {
 			return s.decodeInto(ctx, etcdKey, data, base.revision, out)
 		}
 
@@ -128,6 +126,11 @@ func (s *Store) Delete(ctx context.Context, key string, out runtime.Object, prec
 	if err := base.start(ctx, seed); err != nil {
 		return err
 	}
+	// A seed with a digest has no data to decode the result from, and validate may change it.
+	var seeded runtime.Object
+	if base.digest != 0 {
+		seeded = seed.DeepCopyObject()
+	}
 	for {
 		refusal := preconditions.Check(etcdKey, base.object)
 		if refusal == nil && validate != nil {
@@ -152,6 +155,8 @@ func (s *Store) Delete(ctx context.Context, key string, out runtime.Object, prec
 			return err
 		case resp.Succeeded && base.mustBeCorrupt:
 			return nil
+		case resp.Succeeded && base.digest != 0:
+			return errors.Join(request.Versioner.UpdateObject(seeded, uint64(resp.Revision)), request.Assign(out, seeded))
 		case resp.Succeeded:
 			return s.decodeInto(ctx, etcdKey, base.data, resp.Revision, out)
 		}

@@ -84,6 +84,9 @@ type Item struct {
 	Stamp
 	// Size is the number of bytes stored.
 	Size int
+	// Digest is the CRC-32 of the encoded object, before any encryption, or zero
+	// if unknown. It lets a write tell that it changes something.
+	Digest uint32
 	// Object is nil if Err is set. It belongs to the receiver, unless it is
 	// Shared: then no one may change it.
 	Object runtime.Object

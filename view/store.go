@@ -58,6 +58,7 @@ func (d *derived[S]) item(stored *storage.Item) *storage.Item {
 		return nil
 	}
 	item := *stored
+	item.Digest = 0
 	if item.Err != nil {
 		item.Retry = d.retry(*stored)
 		return &item

@@ -105,6 +105,8 @@ func New[S any](config Config[S]) (*View, error) {
 		New:            v.blank,
 		GetAttrs:       v.attrs,
 		GroupResource:  v.resource,
+		// A ledger holds the objects anyway.
+		DecodedObjects: v.origin.ledger != nil,
 	})
 	return v, nil
 }

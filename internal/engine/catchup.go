@@ -136,7 +136,7 @@ func (u *catchUp) fetch() {
 	// The source counts what it has delivered until the feed is closed.
 	defer feed.Close()
 	u.resource.metrics.CatchUps.Inc()
-	err = s.fill(feed, u.resource.entry)
+	err = s.fill(feed, u.resource.passingEntry)
 	if err != nil {
 		u.drop(s, err)
 		return

@@ -5,6 +5,7 @@ import (
 
 	"github.com/freshet-io/freshet/internal/engine/eventlog"
 	"github.com/freshet-io/freshet/internal/engine/index"
+	"github.com/freshet-io/freshet/internal/engine/memory"
 	"github.com/freshet-io/freshet/storage"
 )
 
@@ -17,17 +18,17 @@ type core struct {
 	state    *index.State
 	revision int64
 
-	entry func(storage.Item) *index.Entry
+	resource *resource
 	// filledAt is the revision of the snapshot that the core started from.
 	filledAt int64
 	// healings counts the entries that have been healed. The log does not show those.
 	healings int
 }
 
-func newCore(tree *index.Builder, revision, historyBytes int64, entry func(storage.Item) *index.Entry) *core {
+func newCore(tree *index.Builder, revision int64, history *memory.History, r *resource) *core {
 	state := tree.Freeze()
-	log := eventlog.New(state, revision, historyBytes)
-	return &core{tree: tree, log: log, state: state, revision: revision, filledAt: revision, entry: entry}
+	log := eventlog.New(state, revision, history)
+	return &core{tree: tree, log: log, state: state, revision: revision, filledAt: revision, resource: r}
 }
 
 // apply takes the feed's next revision. After an error, the core is of no use.
@@ -49,10 +50,10 @@ func (c *core) apply(revision storage.Revision, now time.Time) error {
 		logged := &changes[i]
 		logged.Key = change.Key
 		if change.Item != nil {
-			share(*change.Item, c.tree.Near(change.Key))
-			logged.New = c.entry(*change.Item)
+			logged.New = c.resource.entry(*change.Item)
 		}
 		logged.Old = c.tree.Set(change.Key, logged.New)
+		c.resource.retire(logged.Old)
 		existed := logged.Old != nil
 		if existed == change.Created {
 			return diverged(causeMismatch, "an event for %s shows that an earlier one was missed", change.Key)
@@ -73,7 +74,7 @@ func (c *core) heal(items []storage.Item) {
 	for _, item := range items {
 		bad := c.tree.Get(item.Key)
 		if bad != nil && bad.Stamp == item.Stamp {
-			c.tree.Set(item.Key, c.entry(item))
+			c.tree.Set(item.Key, c.resource.entry(item))
 			c.healings++
 		}
 	}
@@ -100,6 +101,12 @@ func (c *core) adopt(x *index.Index, revision int64, healings int) {
 func (c *core) drop(a index.Attribute) {
 	c.tree.Drop(a)
 	c.amend()
+}
+
+// close gives back all that the core has taken from the memory bound.
+func (c *core) close() {
+	c.log.Close()
+	c.resource.pool.Clear(c.tree.Values)
 }
 
 // amend makes a new state for the same revision.

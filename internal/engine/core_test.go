@@ -25,6 +25,7 @@ import (
 	"github.com/freshet-io/freshet/internal/engine/eventlog"
 	"github.com/freshet-io/freshet/internal/engine/index"
 	"github.com/freshet-io/freshet/internal/engine/metrics"
+	"github.com/freshet-io/freshet/internal/engine/shared"
 	"github.com/freshet-io/freshet/storage"
 )
 
@@ -181,13 +182,13 @@ func (m *machine) list(t *rapid.T) {
 	state := m.core.log.StateAt(at)
 	if hasBad(state, request.List{Range: scope, From: scope.Key}) {
 		require.True(t, m.covers(scope, at, m.spoiled))
-		_, err := m.engine.page(state, request.List{Range: scope, From: scope.Key}, pred)
+		_, err := m.engine.page(t.Context(), state, request.List{Range: scope, From: scope.Key}, pred)
 		require.ErrorContains(t, err, errUnreadable.Error())
 		return
 	}
 	require.False(t, m.covers(scope, at, m.unreadable))
 	for req := (request.List{Range: scope, From: scope.Key}); ; {
-		page, err := m.engine.page(state, req, pred)
+		page, err := m.engine.page(t.Context(), state, req, pred)
 		require.NoError(t, err)
 		for _, obj := range page.Objects {
 			got = append(got, show(obj))
@@ -207,7 +208,7 @@ func (m *machine) list(t *rapid.T) {
 
 func (m *machine) open(t *rapid.T) {
 	f := &follower{pred: genPredicate.Draw(t, "selector"), position: m.position(t) + rapid.Int64Range(0, 2).Draw(t, "ahead")}
-	f.lens = lens{shelf: newShelf(), scope: genScope.Draw(t, "scope"), selector: index.NewSelector(f.pred)}
+	f.lens = lens{private: true, shelf: newShelf(), scope: genScope.Draw(t, "scope"), selector: index.NewSelector(f.pred)}
 	f.cursor = m.core.log.Open(f.position, f.scope, f.selector.Terms, func() { f.woken = true })
 	f.woken = true // A watcher starts with a read.
 	m.followers = append(m.followers, f)
@@ -280,12 +281,12 @@ func (m *machine) read(t *rapid.T) {
 
 // A failure prints its seed, which -rapid.seed runs again.
 func TestTheCoreAgreesWithAPlainMap(t *testing.T) {
-	pods := &resource{root: storage.Range{Key: "/r/", Recursive: true}, attrs: apistorage.DefaultNamespaceScopedAttr}
+	pods := &resource{root: storage.Range{Key: "/r/", Recursive: true}, attrs: apistorage.DefaultNamespaceScopedAttr, pool: shared.NewPool(shared.Config{})}
 	engine := &Engine{resource: pods, metrics: metrics.New(schema.GroupResource{Resource: t.Name()})}
 	rapid.Check(t, func(t *rapid.T) {
 		m := &machine{engine: engine, states: []plain{{}, {}}, spoiled: map[object]bool{}, unreadable: map[object]bool{}}
 		historyBytes := rapid.SampledFrom([]int64{1, 20_000, 1 << 30}).Draw(t, "history")
-		m.core = newCore(index.NewBuilder(), m.head(), historyBytes, pods.entry)
+		m.core = newCore(index.NewBuilder(), m.head(), engine.config.Memory.History(historyBytes), pods)
 		t.Repeat(map[string]func(*rapid.T){
 			"write": m.write, "write again": m.write, "trim": m.trim, "heal": m.heal,
 			"index": m.index, "list": m.list, "open": m.open, "read": m.read,

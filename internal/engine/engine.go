@@ -15,8 +15,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"reflect"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"go.opentelemetry.io/otel/attribute"
@@ -33,6 +35,7 @@ import (
 	"github.com/freshet-io/freshet/internal/base/group"
 	"github.com/freshet-io/freshet/internal/base/request"
 	"github.com/freshet-io/freshet/internal/engine/index"
+	"github.com/freshet-io/freshet/internal/engine/memory"
 	"github.com/freshet-io/freshet/internal/engine/metrics"
 	"github.com/freshet-io/freshet/internal/engine/shared"
 	"github.com/freshet-io/freshet/storage"
@@ -70,11 +73,14 @@ type Config struct {
 	HistoryBytes   int64
 	PrivateObjects bool
 	Indexes        []string
+	DecodedObjects bool
+	ConsistentGets bool
+	Memory         *memory.Bound
 }
 
 // Engine is a read-only cache of one resource. It is safe for concurrent use.
 //
-// Invariant: its fields never change after New.
+// Invariant: only gets changes after New.
 type Engine struct {
 	config   Config
 	gates    gates.Gates
@@ -87,8 +93,11 @@ type Engine struct {
 	snapshots *snapshots
 	declared  []index.Attribute
 	wishes    wishes
-	encodings *shared.Pool
 	fallbacks *rate.Limiter
+	// served is the type of the objects.
+	served reflect.Type
+	// gets counts the consistent gets that are under way.
+	gets atomic.Int64
 }
 
 // New returns an engine that fills in the background. The caller must Close it.
@@ -105,10 +114,13 @@ func New(config Config) *Engine {
 		running:   group.New(),
 		shelf:     newShelf(),
 		wishes:    newWishes(),
-		encodings: &shared.Pool{},
 		fallbacks: rate.NewLimiter(fallbacksPerSecond, fallbackBurst),
 	}
+	blank := config.New()
+	e.served = reflect.TypeOf(blank)
+	_, isUnstructured := blank.(runtime.Unstructured)
 	e.resource = &resource{
+		pool:    shared.NewPool(shared.Config{KeepDecoded: config.DecodedObjects, Unstructured: isUnstructured, Memory: config.Memory}),
 		name:    config.GroupResource,
 		root:    storage.Range{Key: strings.TrimSuffix(config.ResourcePrefix, "/") + "/", Recursive: true},
 		source:  config.Source,

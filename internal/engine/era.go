@@ -58,7 +58,7 @@ func (e *Engine) serve(w *writer) error {
 		(&auditor{resource: e.resource, era: era, shelf: e.shelf, fresh: e.fresh, periodic: e.gates.PeriodicCheck}).run,
 		(&healer{resource: e.resource, era: era, shelf: e.shelf, editor: w.editor}).run,
 		(&indexer{shelf: e.shelf, editor: w.editor, wishes: e.wishes, declared: e.declared}).run,
-		(&janitor{era: era, shelf: e.shelf, encodings: e.encodings, window: e.config.HistoryWindow, metrics: e.metrics}).run,
+		(&janitor{era: era, shelf: e.shelf, pool: e.resource.pool, window: e.config.HistoryWindow, metrics: e.metrics}).run,
 	}
 	var running sync.WaitGroup
 	for _, chore := range chores {
@@ -69,7 +69,7 @@ func (e *Engine) serve(w *writer) error {
 
 	e.shelf.clear()
 	e.fresh.reset()
-	e.encodings.Clear()
+	w.core.close()
 	return context.Cause(era.ctx)
 }
 

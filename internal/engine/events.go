@@ -19,8 +19,9 @@ import (
 type lens struct {
 	scope    storage.Range
 	selector index.Selector
-	// encodings is nil for a watch that gets private objects.
-	encodings *shared.Pool
+	pool     *shared.Pool
+	// private gives each event a plain object of its own.
+	private bool
 	// shelf tells what has become of a bad entry.
 	shelf *shelf
 	// filtered, unless nil, counts a change that the selector hides.
@@ -80,18 +81,18 @@ func (l *lens) see(change *eventlog.Change, revision int64) (watch.Event, error)
 	case oldErr != nil || newErr != nil:
 		return watch.Event{}, errors.Join(oldErr, newErr)
 	case matches:
-		return l.event(kind, &entry.Value), nil
+		return l.event(kind, entry, shared.Event{}), nil
 	case matched:
-		return l.event(kind, change.Gone(revision)), nil
+		return l.event(kind, change.Old, shared.Event{GoneAt: revision}), nil
 	case l.filtered != nil:
 		l.filtered()
 	}
 	return watch.Event{}, nil
 }
 
-func (l *lens) event(kind watch.EventType, value *shared.Value) watch.Event {
-	if l.encodings == nil {
-		return watch.Event{Type: kind, Object: value.Object.DeepCopyObject()}
+func (l *lens) event(kind watch.EventType, entry *index.Entry, event shared.Event) watch.Event {
+	if l.private {
+		return watch.Event{Type: kind, Object: entry.CopyFor(event)}
 	}
-	return watch.Event{Type: kind, Object: l.encodings.Handle(value)}
+	return watch.Event{Type: kind, Object: l.pool.Handle(&entry.Value, event)}
 }

@@ -42,7 +42,7 @@ func (e *Engine) fill(ctx context.Context, rebuilding bool) (_ *writer, err erro
 		return nil, err
 	}
 	stopGathering := gather(feed)
-	tree, revision, err := e.resource.snapshot(era.ctx, e.resource.root)
+	tree, revision, err := e.resource.snapshot(era.ctx, e.resource.root, e.resource.entry)
 	backlog := stopGathering()
 	if err != nil {
 		return nil, err
@@ -54,14 +54,18 @@ func (e *Engine) fill(ctx context.Context, rebuilding bool) (_ *writer, err erro
 	for _, attribute := range e.declared {
 		tree.Add(index.Build(&tree.State, attribute, time.Now()))
 	}
-	core := newCore(tree, revision, e.config.HistoryBytes, e.resource.entry)
+	core := newCore(tree, revision, e.config.Memory.History(e.config.HistoryBytes), e.resource)
 	era.log = core.log
 	era.catchUp = &catchUp{resource: e.resource, ctx: era.ctx, log: era.log, running: e.running}
 	if rebuilding {
 		era.barrier = revision
 	}
 	w := &writer{resource: e.resource, era: era, core: core, shelf: e.shelf, editor: newEditor(), feed: feed}
-	return w, w.apply(backlog)
+	if err := w.apply(backlog); err != nil {
+		core.close()
+		return nil, err
+	}
+	return w, nil
 }
 
 // follow opens the cache's own feed.
@@ -85,11 +89,10 @@ func (r *resource) followFromNow(ctx context.Context) (storage.Feed, int64, erro
 }
 
 // snapshot reads a range as it is now, and returns its revision too.
-func (r *resource) snapshot(ctx context.Context, scope storage.Range) (*index.Builder, int64, error) {
+func (r *resource) snapshot(ctx context.Context, scope storage.Range, entry func(storage.Item) *index.Entry) (*index.Builder, int64, error) {
 	tree := index.NewBuilder()
 	revision, err := r.source.Snapshot(ctx, scope, 0, func(item storage.Item) error {
-		share(item, nil)
-		tree.Set(item.Key, r.entry(item))
+		tree.Set(item.Key, entry(item))
 		return nil
 	})
 	return tree, revision, err

@@ -101,7 +101,7 @@ func (f *freshness) awaitSince(ctx context.Context, began time.Time, age request
 	}
 
 	defer f.resource.metrics.Waited(began)
-	ed, err = f.reach(ctx, t, began.Add(readPatience))
+	ed, err = f.reach(ctx, t, began.Add(min(patience, readPatience)))
 	if !errors.Is(err, errLagging) {
 		return ed, err
 	}

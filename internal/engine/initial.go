@@ -16,6 +16,7 @@ import (
 	"github.com/freshet-io/freshet/internal/base/request"
 	"github.com/freshet-io/freshet/internal/base/stream"
 	"github.com/freshet-io/freshet/internal/engine/index"
+	"github.com/freshet-io/freshet/internal/engine/shared"
 )
 
 func (e *Engine) startWatcher(ctx context.Context, req request.Watch, pred apistorage.SelectionPredicate, at start) watch.Interface {
@@ -72,6 +73,7 @@ func (i *initialEvents) send(w *watcher) error {
 	}
 	i.state = nil
 	w.out.Partial = true
+	defer w.lens.pool.SendingInitial()()
 
 	stall := time.NewTimer(i.patience)
 	defer stall.Stop()
@@ -83,7 +85,7 @@ func (i *initialEvents) send(w *watcher) error {
 		if w.out.Room() == 0 {
 			stall.Reset(i.patience)
 		}
-		sendErr = w.out.SendUntil(w.ctx, w.lens.event(watch.Added, &entry.Value), stall.C)
+		sendErr = w.out.SendUntil(w.ctx, w.lens.event(watch.Added, entry, shared.Event{Initial: true}), stall.C)
 		return sendErr == nil
 	})
 	i.wishes.add(&query)

@@ -13,11 +13,11 @@ import (
 // janitor frees what has had its time. It needs no turn of the writer's, so it
 // goes on while the source is away.
 type janitor struct {
-	era       *era
-	shelf     *shelf
-	encodings *shared.Pool
-	window    time.Duration
-	metrics   *metrics.Cache
+	era     *era
+	shelf   *shelf
+	pool    *shared.Pool
+	window  time.Duration
+	metrics *metrics.Cache
 }
 
 func (j *janitor) run(ctx context.Context) {
@@ -25,7 +25,7 @@ func (j *janitor) run(ctx context.Context) {
 		now := time.Now()
 		j.era.log.Trim(func(r *eventlog.Record) bool { return now.Sub(r.Applied) > j.window })
 		j.era.catchUp.expire(now)
-		j.encodings.Expire(now)
+		j.pool.Expire(now, j.shelf.load().state.Values)
 		j.metrics.Holds(j.shelf.load().revision, j.era.log.Len())
 	}
 }

@@ -79,7 +79,7 @@ func (e *Engine) GetList(ctx context.Context, key string, opts apistorage.ListOp
 	}
 	span.AddEvent("The cache is fresh enough")
 
-	page, err := e.page(state, req, pred)
+	page, err := e.page(ctx, state, req, pred)
 	if err != nil {
 		return err
 	}
@@ -91,33 +91,34 @@ func (e *Engine) GetList(ctx context.Context, key string, opts apistorage.ListOp
 }
 
 // page reads up to pred.Limit objects from a state.
-func (e *Engine) page(state *index.State, req request.List, pred apistorage.SelectionPredicate) (page request.Page, err error) {
+func (e *Engine) page(ctx context.Context, state *index.State, req request.List, pred apistorage.SelectionPredicate) (page request.Page, err error) {
 	if err := e.faults(state, req.Range, req.From); err != nil {
 		return page, err
 	}
+	room := 0
 	if req.Range == e.resource.root && pred.Empty() {
-		size := int64(state.Len())
-		if pred.Limit > 0 {
-			size = min(size, pred.Limit)
-		}
-		page.Objects = make([]runtime.Object, 0, size)
+		room = state.Len()
 	}
+	if pred.Limit > 0 {
+		room = int(min(int64(room), pred.Limit))
+	}
+	listing := e.resource.pool.List(room, e.config.PrivateObjects)
 	selector := index.NewSelector(pred)
 	query := index.Query{Range: req.Range, From: req.From, Selector: &selector}
 	err = query.Run(state, func(entry *index.Entry) bool {
-		obj := entry.Object
-		if e.config.PrivateObjects {
-			obj = obj.DeepCopyObject()
-		}
-		page.Objects = append(page.Objects, obj)
-		full := int64(len(page.Objects)) == pred.Limit
+		listing.Add(&entry.Value)
+		full := int64(listing.Len()) == pred.Limit
 		if full && hasKeyAfter(state, req.Range, entry.Key) {
 			page.LastKey = entry.Key
 		}
 		return !full
 	})
 	e.wishes.add(&query)
-	e.metrics.Listed(query.Index, query.Examined, len(page.Objects))
+	e.metrics.Listed(query.Index, query.Examined, listing.Len())
+	if err != nil {
+		return page, err
+	}
+	page.Objects, err = listing.Objects(ctx)
 	return page, err
 }
 

@@ -1,13 +1,12 @@
 package engine
 
 import (
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	apistorage "k8s.io/apiserver/pkg/storage"
 
 	"github.com/freshet-io/freshet/internal/engine/index"
-	"github.com/freshet-io/freshet/internal/engine/intern"
 	"github.com/freshet-io/freshet/internal/engine/metrics"
+	"github.com/freshet-io/freshet/internal/engine/shared"
 	"github.com/freshet-io/freshet/storage"
 )
 
@@ -17,15 +16,25 @@ type resource struct {
 	root    storage.Range
 	source  Source
 	attrs   apistorage.AttrFunc
+	pool    *shared.Pool
 	metrics *metrics.Cache
 }
 
-// entry takes an item over.
-func (r *resource) entry(item storage.Item) *index.Entry { return index.NewEntry(item, r.attrs) }
+// entry takes an item over, for the cache's state. It must be retired when it leaves that.
+func (r *resource) entry(item storage.Item) *index.Entry {
+	return index.NewEntry(item, r.attrs, r.pool)
+}
 
-// share saves memory by rewriting an item's object, where that is allowed.
-func share(item storage.Item, like runtime.Object) {
-	if !item.Shared {
-		intern.Share(item.Object, item.Size, like)
+// retire drops the copies of an entry, which may be nil.
+func (r *resource) retire(e *index.Entry) {
+	if e != nil {
+		r.pool.Retire(e.Key, &e.Value)
 	}
+}
+
+// passingEntry is entry for an item that never enters the cache's state.
+func (r *resource) passingEntry(item storage.Item) *index.Entry {
+	e := r.entry(item)
+	r.retire(e)
+	return e
 }

@@ -59,7 +59,7 @@ func (s *snapshots) join(scope storage.Range) *route {
 			ctx, cancel := context.WithCancel(ctx)
 			defer cancel()
 			defer context.AfterFunc(wanted, cancel)()
-			tree, revision, err := s.resource.snapshot(ctx, scope)
+			tree, revision, err := s.resource.snapshot(ctx, scope, s.resource.passingEntry)
 			return snapshot{tree.Freeze(), revision}, err
 		}
 		s.routes[scope] = r

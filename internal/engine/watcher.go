@@ -57,14 +57,11 @@ type watcher struct {
 // newWatcher returns a watcher for which the caller is at work.
 func (e *Engine) newWatcher(ctx context.Context, req request.Watch, pred apistorage.SelectionPredicate, at start) *watcher {
 	w := &watcher{
-		lens:    lens{scope: req.Range, selector: index.NewSelector(pred), shelf: e.shelf},
+		lens:    lens{scope: req.Range, selector: index.NewSelector(pred), shelf: e.shelf, pool: e.resource.pool, private: e.config.PrivateObjects},
 		era:     at.era,
 		blank:   e.config.New,
 		metrics: e.metrics,
 		opened:  time.Now(),
-	}
-	if !e.config.PrivateObjects {
-		w.lens.encodings = e.encodings
 	}
 	w.wakes.Store(1)
 	w.out, ctx = stream.OpenFor(ctx, e.running, e.shelf.load().meanSize())

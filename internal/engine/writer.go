@@ -58,7 +58,6 @@ func (w *writer) run() {
 	if w.feed != nil {
 		w.disconnect()
 	}
-	w.core.state.AssertUnchanged()
 }
 
 // follow applies one feed until that ends.

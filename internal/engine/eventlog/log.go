@@ -11,24 +11,21 @@ import (
 	"sync"
 	"time"
 
-	"k8s.io/apimachinery/pkg/runtime"
-
-	"github.com/freshet-io/freshet/internal/base/request"
 	"github.com/freshet-io/freshet/internal/engine/index"
-	"github.com/freshet-io/freshet/internal/engine/shared"
+	"github.com/freshet-io/freshet/internal/engine/memory"
 )
 
-// heapPerChange estimates the tree nodes that a write copies.
-const heapPerChange = 2048
+// These are the memory of a record with its slot and its state's root, and of a change.
+const (
+	heapPerRecord = 400
+	heapPerChange = 32
+)
 
 // Change is what a revision did to a key.
 type Change struct {
 	Key string
 	// Old is nil for a creation, and New for a deletion.
 	Old, New *index.Entry
-
-	once sync.Once
-	gone shared.Value
 }
 
 // Fault returns the fault of the new entry or, failing that, of the old one.
@@ -40,18 +37,6 @@ func (c *Change) Fault() *index.Fault {
 		return c.Old.Fault
 	}
 	return nil
-}
-
-// Gone returns the object of a DELETED event: the old content at the change's revision.
-func (c *Change) Gone(revision int64) *shared.Value {
-	c.once.Do(func() { c.gone.Object = atRevision(c.Old.Object, revision) })
-	return &c.gone
-}
-
-func atRevision(obj runtime.Object, revision int64) runtime.Object {
-	obj = obj.DeepCopyObject()
-	_ = request.Versioner.UpdateObject(obj, uint64(revision)) // Every entry has metadata.
-	return obj
 }
 
 // Record is one whole revision. It never changes.
@@ -74,10 +59,11 @@ func NewRecord(revision int64, changes []Change) *Record {
 	return r
 }
 
-// Cost estimates the bytes that the record keeps from being freed.
-func (r *Record) Cost() (bytes int64) {
+// cost is the memory that a record and its state keep from being freed.
+func cost(r *Record, state *index.State) int64 {
+	bytes := heapPerRecord + int64(len(r.Changes))*(heapPerChange+state.WriteHeap())
 	for i := range r.Changes {
-		bytes += heapPerChange + r.Changes[i].Old.Heap()
+		bytes += r.Changes[i].Old.Heap()
 	}
 	return bytes
 }
@@ -87,31 +73,47 @@ func (r *Record) Cost() (bytes int64) {
 type slot struct {
 	*Record
 	state *index.State
+	// cost is the memory that dropping it frees.
+	cost int64
 }
 
 // Log has one writer, and any number of readers.
 //
 // Invariant: slots has every change in (floor, head], in order.
 type Log struct {
-	budget int64
-
 	mu          sync.Mutex
 	slots       []slot
 	floor, head int64
-	// base is the state at floor.
-	base    *index.State
-	bytes   int64
-	dropped dropped
-	routes  routes
-	cursors map[*Cursor]struct{}
+	// base is the state at floor, and newest that at head. Only the newest has indexes.
+	base, newest *index.State
+	budget       *memory.History
+	bytes        int64
+	dropped      dropped
+	routes       routes
+	cursors      map[*Cursor]struct{}
 
 	// woken belongs to the writer.
 	woken Round
 }
 
-// New returns a log that starts after a state, and keeps about budget bytes.
-func New(state *index.State, revision, budget int64) *Log {
-	return &Log{budget: budget, base: state, floor: revision, head: revision, routes: routes{}, cursors: map[*Cursor]struct{}{}}
+// New returns a log that starts after a state, and stays within a budget. The caller must Close it.
+func New(state *index.State, revision int64, budget *memory.History) *Log {
+	return &Log{
+		budget:  budget,
+		base:    state.WithoutIndexes(),
+		newest:  state,
+		floor:   revision,
+		head:    revision,
+		routes:  routes{},
+		cursors: map[*Cursor]struct{}{},
+	}
+}
+
+// Close gives the budget back. Nothing may be appended afterwards.
+func (l *Log) Close() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.budget.Close()
 }
 
 // Append adds a revision above the head, and the state that it led to. Cursors
@@ -128,11 +130,18 @@ func (l *Log) Append(record *Record, state *index.State) {
 			c.wanted = record.Revision
 		})
 	}
-	l.slots = append(l.slots, slot{record, state})
+	added := slot{record, state.WithoutIndexes(), cost(record, state)}
+	l.slots = append(l.slots, added)
+	l.newest = state
 	l.head = record.Revision
-	l.bytes += record.Cost()
-	// The newest record stays, however large: no one has had a chance to read it.
-	for l.bytes > l.budget && len(l.slots) > 1 {
+	l.bytes += added.cost
+	l.fit()
+}
+
+// fit drops records until the rest are within the budget. The newest stays,
+// however large: no one may have had a chance to read it.
+func (l *Log) fit() {
+	for !l.budget.Resize(l.bytes) && len(l.slots) > 1 {
 		l.dropOldest()
 	}
 }
@@ -148,10 +157,11 @@ func (l *Log) Advance(revision int64) {
 func (l *Log) Amend(state *index.State) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	l.newest = state
 	if len(l.slots) == 0 {
-		l.base = state
+		l.base = state.WithoutIndexes()
 	} else {
-		l.slots[len(l.slots)-1].state = state
+		l.slots[len(l.slots)-1].state = state.WithoutIndexes()
 	}
 }
 
@@ -169,6 +179,7 @@ func (l *Log) Trim(drop func(*Record) bool) {
 	for len(l.slots) > 0 && drop(l.slots[0].Record) {
 		l.dropOldest()
 	}
+	l.fit()
 }
 
 func (l *Log) dropOldest() {
@@ -176,7 +187,7 @@ func (l *Log) dropOldest() {
 	l.dropped.add(oldest.Record)
 	l.floor = oldest.Revision
 	l.base = oldest.state
-	l.bytes -= oldest.Cost()
+	l.bytes -= oldest.cost
 	l.slots[0] = slot{}
 	l.slots = l.slots[1:]
 	if len(l.slots) == 0 {
@@ -197,10 +208,14 @@ func (l *Log) StateAt(revision int64) *index.State {
 	if revision < l.floor || revision > l.head {
 		return nil
 	}
-	if upTo := len(l.slots) - len(l.after(revision)); upTo > 0 {
-		return l.slots[upTo-1].state
+	switch later := len(l.after(revision)); later {
+	case 0:
+		return l.newest
+	case len(l.slots):
+		return l.base
+	default:
+		return l.slots[len(l.slots)-later-1].state
 	}
-	return l.base
 }
 
 // Since returns the records above a revision, or false if some are gone.

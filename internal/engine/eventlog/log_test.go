@@ -10,8 +10,12 @@ import (
 
 	"github.com/freshet-io/freshet/internal/engine/eventlog"
 	"github.com/freshet-io/freshet/internal/engine/index"
+	"github.com/freshet-io/freshet/internal/engine/memory"
+	"github.com/freshet-io/freshet/internal/engine/shared"
 	"github.com/freshet-io/freshet/storage"
 )
+
+var pool = shared.NewPool(shared.Config{})
 
 var everything = storage.Range{Key: "/", Recursive: true}
 
@@ -24,11 +28,11 @@ type writer struct {
 
 func newWriter(budget int64) *writer {
 	tree := index.NewBuilder()
-	return &writer{eventlog.New(tree.Freeze(), 10, budget), tree, 10}
+	return &writer{eventlog.New(tree.Freeze(), 10, (*memory.Bound)(nil).History(budget)), tree, 10}
 }
 
 // put writes keys in one revision, each with a value of the label "app".
-func (w *writer) put(app string, keys ...string) *eventlog.Record {
+func (w *writer) put(app string, keys ...string) {
 	w.revision++
 	record := &eventlog.Record{Revision: w.revision, Changes: make([]eventlog.Change, len(keys))}
 	for i, key := range keys {
@@ -38,12 +42,11 @@ func (w *writer) put(app string, keys ...string) *eventlog.Record {
 			item.Object, item.Err = nil, errors.New("unreadable")
 		}
 		change := &record.Changes[i]
-		change.Key, change.New = key, index.NewEntry(item, apistorage.DefaultNamespaceScopedAttr)
+		change.Key, change.New = key, index.NewEntry(item, apistorage.DefaultNamespaceScopedAttr, pool)
 		change.Old = w.tree.Set(key, change.New)
 	}
 	w.Append(record, w.tree.Freeze())
 	w.Woken().Run()
-	return record
 }
 
 func (w *writer) trimThrough(revision int64) {
@@ -146,7 +149,9 @@ func TestOnlyACursorThatMissedSomethingIsGone(t *testing.T) {
 func TestTheBudgetDropsTheOldestButNeverTheNewest(t *testing.T) {
 	measure := newWriter(1 << 30)
 	measure.put("x", "/a")
-	w := newWriter(3 * measure.put("x", "/a").Cost())
+	first := measure.Stats().Bytes
+	measure.put("x", "/a")
+	w := newWriter(3 * (measure.Stats().Bytes - first))
 	for range 10 {
 		w.put("x", "/a")
 	}

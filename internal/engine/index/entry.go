@@ -5,11 +5,13 @@ package index
 import (
 	"context"
 	"strings"
-	"unique"
+	"unsafe"
 
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
 	apistorage "k8s.io/apiserver/pkg/storage"
 
 	"github.com/freshet-io/freshet/internal/base/corrupt"
@@ -21,10 +23,10 @@ import (
 //
 // Invariant: it has either an object with metadata or a Fault, never both.
 type Entry struct {
-	guard guard
 	storage.Stamp
 	shared.Value
-	Size int
+	Size   int
+	Digest uint32
 	// Fault is set for a bad entry, which has no object and no attributes.
 	Fault *Fault
 
@@ -38,25 +40,31 @@ type Fault struct {
 	Retry func(context.Context) storage.Item
 }
 
+// An entry has what shards go by among its fields, under names that no selector has.
+const (
+	shardUID       = "\x00uid"
+	shardNamespace = "\x00namespace"
+)
+
 // NewEntry makes an entry of an item, whose object must not change afterwards.
-func NewEntry(item storage.Item, attrs apistorage.AttrFunc) *Entry {
-	e := &Entry{Stamp: item.Stamp, Size: item.Size}
+func NewEntry(item storage.Item, attrs apistorage.AttrFunc, pool *shared.Pool) *Entry {
+	e := &Entry{Stamp: item.Stamp, Size: item.Size, Digest: item.Digest}
 	if item.Err != nil {
 		e.Fault = &Fault{item.Err, item.Retry}
 		return e
 	}
 	labels, fields, err := attributes(item, attrs)
+	var metadata metav1.Object
 	if err == nil {
-		_, err = meta.Accessor(item.Object)
+		metadata, err = meta.Accessor(item.Object)
 	}
 	if err != nil {
 		e.Fault = &Fault{Err: &corrupt.ReadError{Step: "match", Key: item.Key, Err: err}}
 		return e
 	}
-	e.Object = item.Object
+	pool.Hold(&e.Value, item)
 	e.labels = newPairs(labels)
-	e.fields = newPairs(fields)
-	e.guard.arm(e.Object)
+	e.fields = newPairs(fields, shardUID, string(metadata.GetUID()), shardNamespace, metadata.GetNamespace())
 	return e
 }
 
@@ -74,10 +82,24 @@ func (e *Entry) Bytes() int64 {
 	return int64(e.Size)
 }
 
-// Heap estimates the memory of e, which may be nil.
+// Heap is the memory that e holds for good. e may be nil.
 func (e *Entry) Heap() int64 {
-	const perStoredByte = 7
-	return perStoredByte * e.Bytes()
+	// roundedUp is about what Go adds to the entry and its three strings.
+	const roundedUp = 32
+	if e == nil {
+		return 0
+	}
+	own := int(unsafe.Sizeof(*e)) + roundedUp + len(e.Key) + len(e.labels.values) + len(e.fields.values)
+	if e.Fault != nil {
+		return int64(own + e.Size) // Its Retry has the stored bytes.
+	}
+	return int64(own + e.Value.Heap())
+}
+
+// shardMetadata returns as much of e's object as a shard selector looks at.
+func (e *Entry) shardMetadata() *metav1.PartialObjectMetadata {
+	metadata := metav1.ObjectMeta{UID: types.UID(e.fields.Get(shardUID)), Namespace: e.fields.Get(shardNamespace)}
+	return &metav1.PartialObjectMetadata{ObjectMeta: metadata}
 }
 
 // Attribute is a label or a field, by name.
@@ -113,39 +135,4 @@ func (e *Entry) Lookup(a Attribute) (string, bool) {
 		return e.labels.Lookup(a.Name)
 	}
 	return e.fields.Get(a.Name), true
-}
-
-// pairs is a set of labels or fields, in a fraction of a map's memory.
-type pairs []pair
-
-type pair struct {
-	name  unique.Handle[string]
-	value string
-}
-
-func newPairs(set map[string]string) pairs {
-	p := make(pairs, 0, len(set))
-	for name, value := range set {
-		p = append(p, pair{unique.Make(name), value})
-	}
-	return p
-}
-
-func (p *pairs) Lookup(name string) (string, bool) {
-	for _, pair := range *p {
-		if pair.name.Value() == name {
-			return pair.value, true
-		}
-	}
-	return "", false
-}
-
-func (p *pairs) Has(name string) bool {
-	_, ok := p.Lookup(name)
-	return ok
-}
-
-func (p *pairs) Get(name string) string {
-	value, _ := p.Lookup(name)
-	return value
 }

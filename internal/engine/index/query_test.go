@@ -168,7 +168,7 @@ func (v version) scan(t *rapid.T, q index.Query, pred apistorage.SelectionPredic
 		if key < q.From || !q.Contains(key) || e.Fault != nil {
 			continue
 		}
-		matches, err := pred.Matches(e.Object)
+		matches, err := pred.Matches(e.Copy())
 		require.NoError(t, err)
 		if matches {
 			found = append(found, e)

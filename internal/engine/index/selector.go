@@ -72,7 +72,7 @@ func (s *Selector) Matches(e *Entry) (bool, error) {
 	case s.field != nil && !s.field.Matches(&e.fields):
 		return false, nil
 	case s.shard != nil:
-		return s.shard.MatchesSharding(e.Object)
+		return s.shard.MatchesSharding(e.shardMetadata())
 	}
 	return true, nil
 }

@@ -5,8 +5,8 @@ import (
 	"slices"
 
 	"github.com/google/btree"
-	"k8s.io/apimachinery/pkg/runtime"
 
+	"github.com/freshet-io/freshet/internal/engine/shared"
 	"github.com/freshet-io/freshet/storage"
 )
 
@@ -45,7 +45,6 @@ func (b *Builder) Set(key string, e *Entry) (old *Entry) {
 	}
 	if old != nil {
 		b.bytes -= int64(old.Size)
-		old.AssertUnchanged()
 		if old.Fault != nil {
 			b.bad.Delete(old)
 		}
@@ -85,17 +84,28 @@ func (s *State) Get(key string) *Entry {
 	return e
 }
 
-// Near returns the object at key or, failing that, a neighbour's. It may be nil.
-func (s *State) Near(key string) runtime.Object {
-	near, _ := s.entries.Min()
-	s.entries.DescendLessOrEqual(at(key), func(e *Entry) bool {
-		near = e
-		return false
-	})
-	if near == nil {
-		return nil
+// WithoutIndexes returns the same content. It is for keeping: each index would
+// cost as much again for each write.
+func (s *State) WithoutIndexes() *State {
+	if len(s.indexes) == 0 {
+		return s
 	}
-	return near.Object
+	return &State{entries: s.entries, bad: s.bad, bytes: s.bytes}
+}
+
+// WriteHeap is the memory of the tree's nodes that a write copies, and an older state keeps alive.
+func (s *State) WriteHeap() int64 {
+	const leaf, inner = 320, 600
+	heap := int64(leaf)
+	for entries := s.Len(); entries >= 2*degree; entries /= degree {
+		heap += inner
+	}
+	return heap
+}
+
+// Values yields the value of each entry that has one, by key.
+func (s *State) Values(yield func(string, *shared.Value) bool) {
+	s.entries.Ascend(func(e *Entry) bool { return e.Fault != nil || yield(e.Key, &e.Value) })
 }
 
 // All yields the entries of r in key order, starting at from.

@@ -17,8 +17,11 @@ import (
 
 	"github.com/freshet-io/freshet/internal/base/corrupt"
 	"github.com/freshet-io/freshet/internal/engine/index"
+	"github.com/freshet-io/freshet/internal/engine/shared"
 	"github.com/freshet-io/freshet/storage"
 )
+
+var pool = shared.NewPool(shared.Config{})
 
 var (
 	everything    = storage.Range{Key: "/", Recursive: true}
@@ -41,12 +44,12 @@ func good(key string, set labels.Set, node string) *index.Entry {
 	if node != "" {
 		obj.Annotations = map[string]string{"node": node}
 	}
-	return index.NewEntry(storage.Item{Stamp: storage.Stamp{Key: key}, Object: obj, Size: 10}, attrs)
+	return index.NewEntry(storage.Item{Stamp: storage.Stamp{Key: key}, Object: obj, Size: 10}, attrs, pool)
 }
 
 // bad returns an entry of 3 bytes.
 func bad(key string) *index.Entry {
-	return index.NewEntry(storage.Item{Stamp: storage.Stamp{Key: key}, Err: errUnreadable, Size: 3}, attrs)
+	return index.NewEntry(storage.Item{Stamp: storage.Stamp{Key: key}, Err: errUnreadable, Size: 3}, attrs, pool)
 }
 
 func build(entries ...*index.Entry) *index.Builder {
@@ -122,16 +125,6 @@ func TestAWalkStaysInItsRange(t *testing.T) {
 	require.Empty(t, keys(index.NewBuilder().All(everything, "")))
 }
 
-func TestNearPrefersTheKeyAndThenTheOneBefore(t *testing.T) {
-	require.Nil(t, index.NewBuilder().Near("/ns/a"))
-	first, second := good("/ns/b", nil, ""), good("/ns/d", nil, "")
-	b := build(first, second, bad("/ns/f"))
-	require.Same(t, first.Object, b.Near("/ns/a"))
-	require.Same(t, first.Object, b.Near("/ns/c"))
-	require.Same(t, second.Object, b.Near("/ns/d"))
-	require.Nil(t, b.Near("/ns/f"))
-}
-
 func TestAFrozenStateOutlastsEveryChange(t *testing.T) {
 	// So many entries make a tree of several levels.
 	entries := numbered(2000, func(int) labels.Set { return labels.Set{"app": "old"} })
@@ -161,7 +154,7 @@ func TestAFrozenStateOutlastsEveryChange(t *testing.T) {
 func TestABadEntryKeepsItsReason(t *testing.T) {
 	stamp := storage.Stamp{Key: "/ns/a", Revision: 7}
 	retry := func(context.Context) storage.Item { return storage.Item{Stamp: stamp} }
-	e := index.NewEntry(storage.Item{Stamp: stamp, Err: errUnreadable, Retry: retry}, attrs)
+	e := index.NewEntry(storage.Item{Stamp: stamp, Err: errUnreadable, Retry: retry}, attrs, pool)
 	require.Equal(t, stamp, e.Stamp)
 	require.ErrorIs(t, e.Fault.Err, errUnreadable)
 	require.Equal(t, stamp, e.Fault.Retry(t.Context()).Stamp)
@@ -176,8 +169,8 @@ func TestAnObjectThatCannotBeMatchedIsBad(t *testing.T) {
 		"it has no metadata":  {&metav1.Status{}, nil},
 	} {
 		item := storage.Item{Stamp: storage.Stamp{Key: "/ns/a"}, Object: test.object}
-		e := index.NewEntry(item, func(runtime.Object) (labels.Set, fields.Set, error) { return nil, nil, test.attrsErr })
-		require.Nil(t, e.Object, name)
+		e := index.NewEntry(item, func(runtime.Object) (labels.Set, fields.Set, error) { return nil, nil, test.attrsErr }, pool)
+		require.NotNil(t, e.Fault, name)
 		var read *corrupt.ReadError
 		require.ErrorAs(t, e.Fault.Err, &read, name)
 		require.Equal(t, "/ns/a", read.Key, name)

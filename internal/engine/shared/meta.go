@@ -15,7 +15,6 @@ func (o *object) GetNamespace() string              { return o.read().GetNamespa
 func (o *object) GetName() string                   { return o.read().GetName() }
 func (o *object) GetGenerateName() string           { return o.read().GetGenerateName() }
 func (o *object) GetUID() types.UID                 { return o.read().GetUID() }
-func (o *object) GetResourceVersion() string        { return o.read().GetResourceVersion() }
 func (o *object) GetGeneration() int64              { return o.read().GetGeneration() }
 func (o *object) GetSelfLink() string               { return o.read().GetSelfLink() }
 func (o *object) GetCreationTimestamp() metav1.Time { return o.read().GetCreationTimestamp() }

@@ -3,22 +3,30 @@ package shared
 import (
 	"encoding/json"
 	"io"
+	"strconv"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/freshet-io/freshet/internal/base/request"
 )
 
 // object is one watcher's handle on a Value. Its first change makes it a
 // private copy, which then shares nothing. Like any object, it is not safe for
 // concurrent changes.
 //
-// Invariant: value is shared, and so is never changed, for as long as pool is set.
+// Invariant: it has either a value and its pool, or private.
 type object struct {
 	value *Value
-	// pool is nil once value is private.
-	pool *Pool
+	pool  *Pool
+	// goneAt, unless zero, is the revision to show in place of the value's own.
+	goneAt int64
+	// initial says that it is of an initial event.
+	initial bool
+
+	private runtime.Object
 }
 
 var (
@@ -26,50 +34,88 @@ var (
 	_ metav1.Object           = (*object)(nil)
 )
 
-// Handle returns an object for one event. v.Object must have object metadata.
-func (p *Pool) Handle(v *Value) runtime.Object { return &object{value: v, pool: p} }
-
-func (o *object) CacheEncode(id runtime.Identifier, encode func(runtime.Object, io.Writer) error, w io.Writer) error {
-	if o.pool == nil {
-		return encode(o.GetObject(), w)
-	}
-	return o.pool.encode(o.value, id, encode, w)
+// Event says which event a handle is for.
+type Event struct {
+	// Initial marks one of a watch's initial events.
+	Initial bool
+	// GoneAt is the revision of a DELETED event, and otherwise zero. A value has only one.
+	GoneAt int64
 }
 
-func (o *object) GetObject() runtime.Object { return o.value.Object.DeepCopyObject() }
+// Handle returns an object for one event. v's object must have metadata.
+func (p *Pool) Handle(v *Value, event Event) runtime.Object {
+	return &object{value: v, pool: p, goneAt: event.GoneAt, initial: event.Initial}
+}
+
+// CopyFor returns a plain object for one event, which is the caller's own.
+func (v *Value) CopyFor(event Event) runtime.Object {
+	obj := v.Copy()
+	if event.GoneAt != 0 {
+		_ = request.Versioner.UpdateObject(obj, uint64(event.GoneAt)) // It has metadata.
+	}
+	return obj
+}
+
+func (o *object) CacheEncode(id runtime.Identifier, encode encodeFunc, w io.Writer) error {
+	if o.private != nil {
+		return encode(o.GetObject(), w)
+	}
+	return o.pool.encode(o, id, encode, w)
+}
+
+func (o *object) GetObject() runtime.Object {
+	if o.private != nil {
+		return o.private.DeepCopyObject()
+	}
+	return o.value.CopyFor(Event{GoneAt: o.goneAt})
+}
 
 func (o *object) DeepCopyObject() runtime.Object {
-	if o.pool == nil {
-		return &object{value: &Value{Object: o.GetObject()}}
+	if o.private != nil {
+		return &object{private: o.GetObject()}
 	}
-	return o.pool.Handle(o.value)
+	return new(*o)
 }
 
 // MarshalJSON keeps the handle from turning into "{}" in a log or a test.
-func (o *object) MarshalJSON() ([]byte, error) { return json.Marshal(o.value.Object) }
+func (o *object) MarshalJSON() ([]byte, error) { return json.Marshal(o.GetObject()) }
 
 func (o *object) GetObjectKind() schema.ObjectKind { return o }
 
 func (o *object) GroupVersionKind() schema.GroupVersionKind {
-	return o.value.Object.GetObjectKind().GroupVersionKind()
+	return o.look().GetObjectKind().GroupVersionKind()
 }
 
 func (o *object) SetGroupVersionKind(kind schema.GroupVersionKind) {
 	if kind != o.GroupVersionKind() {
 		o.write()
-		o.value.Object.GetObjectKind().SetGroupVersionKind(kind)
+		o.private.GetObjectKind().SetGroupVersionKind(kind)
 	}
 }
 
+func (o *object) GetResourceVersion() string {
+	if o.goneAt != 0 {
+		return strconv.FormatInt(o.goneAt, 10)
+	}
+	return o.read().GetResourceVersion()
+}
+
+// look returns an object that must not be changed. It does not show goneAt.
+func (o *object) look() runtime.Object {
+	if o.private != nil {
+		return o.private
+	}
+	return o.pool.read(o.value)
+}
+
 func (o *object) read() metav1.Object {
-	accessor, _ := meta.Accessor(o.value.Object) // Handle demands metadata
+	accessor, _ := meta.Accessor(o.look()) // Handle demands metadata.
 	return accessor
 }
 
 func (o *object) write() metav1.Object {
-	if o.pool != nil {
-		o.value = &Value{Object: o.GetObject()}
-		o.pool = nil
+	if o.private == nil {
+		*o = object{private: o.GetObject()}
 	}
 	return o.read()
 }

@@ -1,137 +1,119 @@
-// Package shared lets many watchers send one cached object, and one encoding of it.
 package shared
 
 import (
-	"bytes"
-	"io"
-	"strings"
-	"sync"
+	"cmp"
+	"iter"
+	"math"
 	"sync/atomic"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/freshet-io/freshet/internal/engine/memory"
+	"github.com/freshet-io/freshet/internal/engine/pack"
+	"github.com/freshet-io/freshet/storage"
 )
 
 const (
-	// lifetime is long enough for watchers that run together to meet.
-	lifetime = 5 * time.Second
-	// budget bounds the bytes of one pool.
-	budget = 64 << 20
-	// overhead is what an encoding takes beside its bytes.
-	overhead = 128
+	// decodedLifetime is how long an object stays decoded after a list has used it.
+	decodedLifetime = time.Minute
+	// sweepEvery is how often the values are searched for copies that have had their time.
+	sweepEvery = 10 * time.Second
+	// heapPerStoredByte estimates an object that cannot be measured.
+	heapPerStoredByte = 7
 )
 
-// Value is an object that never changes, and its recent encodings.
-// Any goroutine may encode it.
-//
-// Invariant: the list of encodings has each identifier at most once.
-type Value struct {
-	Object runtime.Object
-	// encodings is the head of a list, which only grows until it is dropped whole.
-	encodings atomic.Pointer[encoding]
+// Config describes a pool.
+type Config struct {
+	// KeepDecoded packs nothing but encodings.
+	KeepDecoded bool
+	// Unstructured says that the objects are, so that they can share their equal parts.
+	Unstructured bool
+	// Memory bounds the copies. It may be nil.
+	Memory *memory.Bound
 }
 
-// encoding is a Value in one format. Whoever needs it first makes it.
-type encoding struct {
-	id   runtime.Identifier
-	next *encoding
-
-	once sync.Once
-	// data stays nil if the encoding cannot be shared.
-	data []byte
-}
-
-// Pool decides how long encodings live. The zero value is ready for use.
-// Any goroutine may use it.
+// Pool makes the values of one resource, and decides how long their copies live.
+// Any goroutine may use it, but only one may call Expire.
 //
-// Invariant: held is in order of age, oldest first, and bytes is its sum and
-// within the budget.
+// Invariant: each copy has been taken from the memory bound, and is released once.
 type Pool struct {
-	mu    sync.Mutex
-	held  []held
-	bytes int
+	config  Config
+	objects pack.Compressor
+	recent  recentEncodings
+	formats formats
+
+	// clock is in Unix nanoseconds. Expire moves it, which spares each use a look at the time.
+	clock atomic.Int64
+	// warm counts the packed values that are decoded too.
+	warm atomic.Int64
+	// initials counts the watchers that are sending initial events.
+	initials atomic.Int64
+	swept    time.Time
 }
 
-type held struct {
-	value *Value
-	bytes int
-	since time.Time
+// NewPool returns an empty pool.
+func NewPool(config Config) *Pool {
+	p := &Pool{config: config, swept: time.Now()}
+	p.recent.memory = config.Memory
+	p.clock.Store(p.swept.UnixNano())
+	return p
 }
 
-var buffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
+// Hold makes v, which is new, the value of an item's object.
+func (p *Pool) Hold(v *Value, item storage.Item) {
+	obj, heap := item.Object, 0
+	if p.config.KeepDecoded {
+		obj, heap = pack.Compact(obj, p.config.Unstructured && !item.Shared)
+	} else {
+		v.packed, heap = p.objects.Object(obj)
+	}
+	v.heap = uint32(min(cmp.Or(heap, heapPerStoredByte*item.Size), math.MaxUint32))
+	// What hardly packs, such as a random secret, is better left as it is.
+	if v.isPacked() && v.packed.Heap() < heap*4/5 {
+		return
+	}
+	v.packed = pack.Bytes{}
+	d := &decoded{}
+	d.get(func() runtime.Object { return obj })
+	v.decoded.Store(d)
+}
 
-func (p *Pool) encode(v *Value, id runtime.Identifier, encode func(runtime.Object, io.Writer) error, w io.Writer) error {
-	e := v.encoding(id)
-	e.once.Do(func() {
-		// A failure is held too. It then expires, and a later encoder can share again.
-		defer func() { p.hold(v, len(e.data)) }()
-		if strings.Contains(string(id), "Kind=Table") {
-			return // a row holds the object's age
+// Retire drops the lasting copies of a value that is not the current one of its key.
+func (p *Pool) Retire(key string, v *Value) {
+	v.retired.Store(true)
+	p.cool(key, v)
+	p.dropKept(v, func(*format) bool { return true })
+}
+
+// Expire drops the copies that have had their time. current yields the values
+// that are not retired, by key.
+func (p *Pool) Expire(now time.Time, current iter.Seq2[string, *Value]) {
+	p.clock.Store(now.UnixNano())
+	p.recent.expire(now)
+	if now.Sub(p.swept) < sweepEvery {
+		return
+	}
+	p.swept = now
+	formatsEnded := p.formats.expire(now)
+	if p.warm.Load() == 0 && !formatsEnded {
+		return
+	}
+	unusedSince := now.Add(-decodedLifetime).UnixNano()
+	for key, v := range current {
+		if d := v.decoded.Load(); d != nil && d.used.Load() < unusedSince {
+			p.cool(key, v)
 		}
-		buffer := buffers.Get().(*bytes.Buffer)
-		defer buffers.Put(buffer)
-		buffer.Reset()
-		if err := encode(v.Object.DeepCopyObject(), buffer); err == nil {
-			e.data = bytes.Clone(buffer.Bytes())
-		}
-	})
-	if e.data == nil {
-		// A failure may pass, or be one caller's alone, so each caller encodes for itself.
-		return encode(v.Object.DeepCopyObject(), w)
-	}
-	// The handler's buffers can take the bytes over without a copy.
-	if splice, ok := w.(runtime.Splice); ok {
-		splice.Splice(e.data)
-		return nil
-	}
-	_, err := w.Write(e.data)
-	return err
-}
-
-func (v *Value) encoding(id runtime.Identifier) *encoding {
-	for {
-		first := v.encodings.Load()
-		for e := first; e != nil; e = e.next {
-			if e.id == id {
-				return e
-			}
-		}
-		e := &encoding{id: id, next: first}
-		if v.encodings.CompareAndSwap(first, e) {
-			return e
+		if formatsEnded {
+			p.dropKept(v, func(f *format) bool { return f.ended.Load() })
 		}
 	}
 }
 
-func (p *Pool) hold(v *Value, size int) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	size += overhead
-	p.held = append(p.held, held{v, size, time.Now()})
-	p.bytes += size
-	for p.bytes > budget {
-		p.dropOldest()
+// Clear drops every copy.
+func (p *Pool) Clear(current iter.Seq2[string, *Value]) {
+	for key, v := range current {
+		p.Retire(key, v)
 	}
-}
-
-// Expire drops the encodings that have had their time.
-func (p *Pool) Expire(now time.Time) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for len(p.held) > 0 && now.Sub(p.held[0].since) >= lifetime {
-		p.dropOldest()
-	}
-	if len(p.held) == 0 {
-		p.held = nil
-	}
-}
-
-// Clear drops them all.
-func (p *Pool) Clear() { p.Expire(time.Now().Add(lifetime)) }
-
-func (p *Pool) dropOldest() {
-	p.held[0].value.encodings.Store(nil)
-	p.bytes -= p.held[0].bytes
-	p.held[0] = held{}
-	p.held = p.held[1:]
+	p.recent.expire(time.Now().Add(recentLifetime))
 }

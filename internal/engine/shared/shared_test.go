@@ -13,10 +13,14 @@ import (
 	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/freshet-io/freshet/storage"
 )
 
-func newValue() *Value {
-	return &Value{Object: &metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{Name: "a", Labels: map[string]string{"k": "v"}}}}
+func newValue(pool *Pool) *Value {
+	v := &Value{}
+	pool.Hold(v, storage.Item{Object: &metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{Name: "a", Labels: map[string]string{"k": "v"}}}})
+	return v
 }
 
 // nameEncoder writes an object's name and then, like some real encoders, changes the object.
@@ -46,65 +50,63 @@ func (e *nameEncoder) expect(t *testing.T, obj runtime.Object, id runtime.Identi
 }
 
 func TestWatchersShareAnEncodingForAWhile(t *testing.T) {
+	pool := NewPool(Config{})
 	var (
-		pool     Pool
 		encoder  nameEncoder
 		watchers sync.WaitGroup
 	)
-	value := newValue()
+	value := newValue(pool)
 	for range 20 {
 		watchers.Go(func() {
-			got, err := encoder.run(pool.Handle(value), "json")
+			got, err := encoder.run(pool.Handle(value, Event{}), "json")
 			assert.NoError(t, err)
 			assert.Equal(t, "a", got)
 		})
 	}
 	watchers.Wait()
-	encoder.expect(t, pool.Handle(value), "json", "a", 1)
-	encoder.expect(t, pool.Handle(value), "protobuf", "a", 2)
-	pool.Expire(time.Now().Add(lifetime))
-	require.Zero(t, pool.bytes)
-	encoder.expect(t, pool.Handle(value), "json", "a", 3)
+	encoder.expect(t, pool.Handle(value, Event{}), "json", "a", 1)
+	encoder.expect(t, pool.Handle(value, Event{}), "protobuf", "a", 2)
+	pool.Expire(time.Now().Add(recentLifetime), nil)
+	require.Zero(t, pool.recent.bytes)
+	encoder.expect(t, pool.Handle(value, Event{}), "json", "a", 3)
 }
 
 func TestEncodingsStayWithinTheBudget(t *testing.T) {
-	var pool Pool
-	encoder := nameEncoder{padding: budget / 4}
-	first := newValue()
-	encoder.expect(t, pool.Handle(first), "json", "a", 1)
+	pool := NewPool(Config{})
+	encoder := nameEncoder{padding: recentBudget / 4}
+	first := newValue(pool)
+	encoder.expect(t, pool.Handle(first, Event{}), "json", "a", 1)
 	for i := range int64(4) {
-		encoder.expect(t, pool.Handle(newValue()), "json", "a", 2+i)
+		encoder.expect(t, pool.Handle(newValue(pool), Event{}), "json", "a", 2+i)
 	}
-	require.LessOrEqual(t, pool.bytes, budget)
-	require.Nil(t, first.encodings.Load())
+	require.LessOrEqual(t, pool.recent.bytes, recentBudget)
+	require.Nil(t, first.recent.Load())
 }
 
 func TestTableRowsAndFailuresAreNotShared(t *testing.T) {
-	var pool Pool
-	value := newValue()
+	pool := NewPool(Config{})
+	value := newValue(pool)
 	encoder := nameEncoder{err: errors.New("the webhook is down")}
-	_, err := encoder.run(pool.Handle(value), "json")
+	_, err := encoder.run(pool.Handle(value, Event{}), "json")
 	require.ErrorIs(t, err, encoder.err)
 
 	encoder = nameEncoder{}
-	encoder.expect(t, pool.Handle(value), "json", "a", 1)
+	encoder.expect(t, pool.Handle(value, Event{}), "json", "a", 1)
 	const table = `{"target":"meta.k8s.io/v1, Kind=Table"}`
-	encoder.expect(t, pool.Handle(value), table, "a", 2)
-	encoder.expect(t, pool.Handle(value), table, "a", 3)
+	encoder.expect(t, pool.Handle(value, Event{}), table, "a", 2)
+	encoder.expect(t, pool.Handle(value, Event{}), table, "a", 3)
 }
 
 func TestAHandleNeverChangesTheValue(t *testing.T) {
-	var (
-		pool    Pool
-		encoder nameEncoder
-	)
-	value := newValue()
-	handle := pool.Handle(value)
+	pool := NewPool(Config{})
+	var encoder nameEncoder
+	value := newValue(pool)
+	handle := pool.Handle(value, Event{})
 	encoder.expect(t, handle, "json", "a", 1)
 	handle.(metav1.Object).GetLabels()["k"] = "changed"
 	handle.(runtime.CacheableObject).GetObject().(metav1.Object).GetLabels()["k"] = "changed"
 	handle.(metav1.Object).SetName("b")
 	encoder.expect(t, handle, "json", "b", 2)
-	encoder.expect(t, pool.Handle(value), "json", "a", 2)
-	require.Equal(t, newValue().Object, value.Object)
+	encoder.expect(t, pool.Handle(value, Event{}), "json", "a", 2)
+	require.Equal(t, newValue(pool).Copy(), value.Copy())
 }

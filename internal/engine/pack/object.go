@@ -1,0 +1,74 @@
+package pack
+
+import (
+	"bytes"
+	"fmt"
+	"sync"
+	"unsafe"
+
+	"k8s.io/apimachinery/pkg/runtime"
+)
+
+// maxBorrowed bounds what a string of an unpacked object can keep alive.
+const maxBorrowed = 16 << 10
+
+var flatteners = sync.Pool{New: func() any { return new(flattener) }}
+
+// flatten calls use with an object's flat bytes, which last only for that call.
+// It returns the object's estimated memory, or zero if it cannot be packed.
+func flatten(obj runtime.Object, use func(flat []byte)) (heap int) {
+	f := flatteners.Get().(*flattener)
+	defer flatteners.Put(f)
+	f.object(obj)
+	if f.failed {
+		return 0
+	}
+	use(f.out)
+	return f.heap
+}
+
+// Object packs an object, and estimates the memory that it takes unpacked. If it
+// cannot be packed, both results are zero.
+func (c *Compressor) Object(obj runtime.Object) (packed Bytes, heap int) {
+	heap = flatten(obj, func(flat []byte) { packed = c.Compress(flat) })
+	return packed, heap
+}
+
+// Object returns an object that equals the packed one, and is the caller's own.
+func (b Bytes) Object() runtime.Object { return mustRebuild(b.Expand(nil), false) }
+
+// SharedObject is Object for a caller who will never change it. If it is
+// unstructured, it shares equal parts with other such objects.
+func (b Bytes) SharedObject(unstructured bool) runtime.Object {
+	return mustRebuild(b.Expand(nil), unstructured)
+}
+
+// Compact returns an object to keep decoded in place of obj, and its estimated
+// memory, which is zero if unknown. It leaves obj as it is.
+func Compact(obj runtime.Object, unstructured bool) (_ runtime.Object, heap int) {
+	heap = flatten(obj, func(flat []byte) {
+		if unstructured {
+			obj = mustRebuild(bytes.Clone(flat), true)
+		}
+	})
+	return obj, heap
+}
+
+func mustRebuild(flat []byte, share bool) runtime.Object {
+	obj, err := rebuild(flat, share)
+	if err != nil {
+		panic(fmt.Sprintf("freshet: unpacking an object: %v", err)) // These bytes never left the process.
+	}
+	return obj
+}
+
+// rebuild takes flat over.
+func rebuild(flat []byte, share bool) (runtime.Object, error) {
+	r := rebuilder{in: unsafe.String(unsafe.SliceData(flat), len(flat)), borrow: len(flat) <= maxBorrowed}
+	if share {
+		r.parts = partTables.Get().(*parts)
+		defer partTables.Put(r.parts)
+		r.parts.admit(len(flat))
+	}
+	return r.object()
+}
