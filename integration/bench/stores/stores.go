@@ -29,9 +29,14 @@ type Resource struct {
 	Prefix, Root string
 	Codec        runtime.Codec
 	New, NewList func() runtime.Object
+	// Attrs defaults to the attributes of any namespaced object.
+	Attrs storage.AttrFunc
+	// Triggers and Indexers are the indexes that the registry declares, if any.
+	Triggers storage.IndexerFuncs
+	Indexers *cache.Indexers
 }
 
-// Open builds the store as a registry that declares no index does, and waits until it is ready.
+// Open builds the store as a registry does, and waits until it is ready.
 func Open(ctx context.Context, decorator generic.StorageDecorator, r Resource) (storage.Interface, factory.DestroyFunc, error) {
 	config := storagebackend.NewDefaultConfig(r.Prefix, r.Codec)
 	config.Transport.ServerList = []string{r.Etcd}
@@ -41,13 +46,16 @@ func Open(ctx context.Context, decorator generic.StorageDecorator, r Resource) (
 	nameOf := func(key string) (name, namespace string, err error) {
 		return path.Base(key), path.Base(path.Dir(key)), nil
 	}
+	if r.Attrs == nil {
+		r.Attrs = storage.DefaultNamespaceScopedAttr
+	}
 	// The call goes through reflection, because v0.38 has one parameter more.
 	of := reflect.ValueOf
 	args := []reflect.Value{of(config.ForResource(schema.GroupResource{Resource: r.Name})), of(r.Root), of(keyOf)}
 	if of(decorator).Type().NumIn() == 9 {
 		args = append(args, of(nameOf))
 	}
-	args = append(args, of(r.New), of(r.NewList), of(storage.DefaultNamespaceScopedAttr), of(storage.IndexerFuncs(nil)), of((*cache.Indexers)(nil)))
+	args = append(args, of(r.New), of(r.NewList), of(r.Attrs), of(r.Triggers), of(r.Indexers))
 	results := of(decorator).Call(args)
 	if err, failed := results[2].Interface().(error); failed {
 		return nil, nil, err
