@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/freshet-io/freshet/integration/rig"
 )
@@ -43,6 +44,17 @@ func (r *runner) compile(ctx context.Context, name string, env []string, flags .
 	cmd := exec.CommandContext(ctx, "go", args...)
 	cmd.Env = append(os.Environ(), env...)
 	return inModule(cmd)
+}
+
+// moduleDirs returns the directories of the Kubernetes modules whose test data the subject loads.
+func moduleDirs(ctx context.Context) ([]string, error) {
+	var out strings.Builder
+	cmd := exec.CommandContext(ctx, "go", "list", "-f", "{{.Module.Dir}}",
+		"k8s.io/api/core/v1", "k8s.io/apiextensions-apiserver/pkg/apiserver", "k8s.io/apimachinery/pkg/runtime", "k8s.io/apiserver/pkg/storage",
+		"k8s.io/client-go/rest", "k8s.io/kube-openapi/pkg/common", "sigs.k8s.io/controller-runtime", "sigs.k8s.io/structured-merge-diff/v6/typed")
+	cmd.Stdout = &out
+	err := inModule(cmd)
+	return strings.Split(strings.TrimSpace(out.String()), "\n"), err
 }
 
 func inModule(cmd *exec.Cmd) error {

@@ -17,6 +17,7 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	"google.golang.org/grpc/grpclog"
 
@@ -34,55 +35,13 @@ const (
 
 var everyLayer = []string{freshet, v037, v038, released}
 
-// job is a scenario on a data set.
-type job struct {
-	scenario string
-	data     dataSet
-	layers   []string
-}
-
-// loadsItself reports whether the scenario writes its own data, and so needs an empty etcd for each run.
-func (j job) loadsItself() bool { return j.data == dataSet{} }
-
-// qualified adds the data set, if the job has one, to a name.
-func (j job) qualified(name string) string {
-	if j.loadsItself() {
-		return name
-	}
-	return name + "/" + j.data.String()
-}
-
-func (j job) String() string { return j.qualified(j.scenario) }
-
-type dataSet struct {
-	kind string
-	size int
-}
-
-func (d dataSet) String() string { return fmt.Sprintf("%s=%d", d.kind, d.size) }
-
-var jobs = []job{
-	{"Fresh", dataSet{"pods", 100}, everyLayer},
-	{"Fresh", dataSet{"pods", 5000}, []string{freshet, v037}},
-	{"Herd", dataSet{"pods", 5000}, everyLayer},
-	{"Fanout", dataSet{"pods", 5000}, everyLayer},
-	{"LabelFanout", dataSet{"pods", 5000}, everyLayer},
-	{"Replay", dataSet{"pods", 5000}, everyLayer},
-	{"Update", dataSet{"pods", 5000}, everyLayer},
-	{"Start", dataSet{"pods", 30000}, everyLayer},
-	{"Start", dataSet{"widgets", 30000}, everyLayer},
-	{"Reads", dataSet{"pods", 100000}, everyLayer},
-	{"HTTPS", dataSet{"widgets", 2000}, []string{freshet, v037}},
-	{"Reads", dataSet{"pods", 2600}, []string{freshet}},
-	{"Reads", dataSet{"pods", 52000}, []string{freshet}},
-	{"Reads", dataSet{"pods", 400000}, []string{freshet}},
-}
-
 type runner struct {
 	dir      string
 	count    int
 	layers   []string
 	profiles string
+	// modules has the directories of the modules whose test data are loaded.
+	modules []string
 }
 
 func main() {
@@ -132,39 +91,73 @@ func (r *runner) run(ctx context.Context, pattern string, versions []string) err
 	if err := r.build(ctx); err != nil {
 		return err
 	}
+	r.modules, err = moduleDirs(ctx)
+	if err != nil {
+		return err
+	}
 	fmt.Printf("goos: %s\ngoarch: %s\ncores: %d\n", runtime.GOOS, runtime.GOARCH, runtime.NumCPU())
 	for _, version := range versions {
-		for _, j := range selected {
-			if err := r.runJob(ctx, version, j); err != nil {
-				return fmt.Errorf("%s on etcd %s: %w", j, version, err)
-			}
+		if err := r.runJobs(ctx, version, selected); err != nil {
+			return fmt.Errorf("on etcd %s: %w", version, err)
 		}
 	}
 	return nil
 }
 
-func (r *runner) runJob(ctx context.Context, version string, j job) error {
-	if j.loadsItself() {
-		return r.takeTurns(j, func(layer string) error {
-			return r.withEtcd(version, func(etcd *rig.Member) error { return r.subject(ctx, etcd, layer, j) })
-		})
-	}
-	return r.withEtcd(version, func(etcd *rig.Member) error {
-		if err := r.subject(ctx, etcd, freshet, job{scenario: "Load", data: j.data}); err != nil {
-			return err
+func (r *runner) runJobs(ctx context.Context, version string, selected []job) error {
+	etcd := &server{version: version, dir: filepath.Join(r.dir, "etcd")}
+	defer etcd.stop()
+	for _, batch := range batches(selected) {
+		began := time.Now()
+		if err := r.runBatch(ctx, etcd, batch); err != nil {
+			return fmt.Errorf("%v: %w", batch, err)
 		}
-		return r.takeTurns(j, func(layer string) error { return r.subject(ctx, etcd, layer, j) })
-	})
+		fmt.Fprintf(os.Stderr, "bench: %v took %v\n", batch, time.Since(began).Round(time.Second))
+	}
+	return nil
 }
 
-// takeTurns runs each wanted layer of a job once a round, and starts each round with another.
+func (r *runner) runBatch(ctx context.Context, etcd *server, batch []job) error {
+	j := batch[0]
+	if j.loadsItself() {
+		return r.takeTurns(j, func(layer string) error {
+			if err := etcd.startEmpty(); err != nil {
+				return err
+			}
+			return r.subject(ctx, etcd.member, layer, j)
+		})
+	}
+	var needed []dataSet
+	for _, j := range batch {
+		needed = append(needed, j.needs()...)
+	}
+	load := func(data dataSet) error {
+		return r.subject(ctx, etcd.member, freshet, job{scenario: "Load", data: data})
+	}
+	if err := etcd.provide(needed, load); err != nil {
+		return err
+	}
+	if j.rests() {
+		return r.restTogether(ctx, etcd.member, batch)
+	}
+	return r.takeTurns(j, func(layer string) error { return r.subject(ctx, etcd.member, layer, j) })
+}
+
+// turns returns the wanted layers of a job in their order for a round. Each round starts with another.
+func (r *runner) turns(j job, round int) (layers []string) {
+	for turn := range j.layers {
+		layer := j.layers[(round+turn)%len(j.layers)]
+		if slices.Contains(r.layers, layer) {
+			layers = append(layers, layer)
+		}
+	}
+	return layers
+}
+
+// takeTurns runs each wanted layer of a job once a round.
 func (r *runner) takeTurns(j job, run func(layer string) error) error {
 	for round := range r.count {
-		for turn := range j.layers {
-			layer := j.layers[(round+turn)%len(j.layers)]
-			if !slices.Contains(r.layers, layer) {
-				continue
-			}
+		for _, layer := range r.turns(j, round) {
 			if err := run(layer); err != nil {
 				return fmt.Errorf("%s: %w", layer, err)
 			}
@@ -173,26 +166,24 @@ func (r *runner) takeTurns(j job, run func(layer string) error) error {
 	return nil
 }
 
-// withEtcd lends a function an empty etcd.
-func (r *runner) withEtcd(version string, use func(*rig.Member) error) error {
-	etcd, err := rig.NewMember(version, filepath.Join(r.dir, "etcd"), "--unsafe-no-fsync", "--quota-backend-bytes=8000000000")
-	if err == nil {
-		err = etcd.Launch()
-	}
+func (r *runner) subject(ctx context.Context, etcd *rig.Member, layer string, j job) error {
+	out, err := r.command(ctx, etcd, layer, j).Output()
 	if err != nil {
 		return err
 	}
-	defer func() {
-		etcd.Kill()
-		_ = os.RemoveAll(etcd.Dir)
-	}()
-	if err := etcd.Ready(); err != nil {
-		return err
+	for line := range strings.Lines(string(out)) {
+		printFigure(line, j, etcd.Version, layer)
 	}
-	return use(etcd)
+	return nil
 }
 
-func (r *runner) subject(ctx context.Context, etcd *rig.Member, layer string, j job) error {
+// printFigure turns a subject's line into a benchmark's.
+func printFigure(line string, j job, etcd, layer string) {
+	name, figure, _ := strings.Cut(strings.TrimSpace(line), " ")
+	fmt.Printf("Benchmark%s/etcd=%s/storage=%s 1 %s\n", j.qualified(name), etcd, layer, figure)
+}
+
+func (r *runner) command(ctx context.Context, etcd *rig.Member, layer string, j job) *exec.Cmd {
 	binary, storage := layer, "upstream"
 	switch layer {
 	case freshet:
@@ -201,8 +192,16 @@ func (r *runner) subject(ctx context.Context, etcd *rig.Member, layer string, j 
 		storage = freshet
 	}
 	args := []string{"-etcd", etcd.URL, "-storage", storage}
-	if !j.loadsItself() {
+	switch {
+	case j.data == allOfTable:
+		for _, data := range j.needs() {
+			args = append(args, "-set", data.String())
+		}
+	case !j.loadsItself():
 		args = append(args, "-kind", j.data.kind, "-size", fmt.Sprint(j.data.size))
+	}
+	for _, dir := range r.modules {
+		args = append(args, "-module", dir)
 	}
 	if r.profiles != "" {
 		file := strings.ReplaceAll(j.String(), "/", "-") + "-" + layer + ".pprof"
@@ -210,13 +209,5 @@ func (r *runner) subject(ctx context.Context, etcd *rig.Member, layer string, j 
 	}
 	cmd := exec.CommandContext(ctx, filepath.Join(r.dir, binary), append(args, j.scenario)...)
 	cmd.Stderr = os.Stderr
-	out, err := cmd.Output()
-	if err != nil {
-		return err
-	}
-	for line := range strings.Lines(string(out)) {
-		name, figure, _ := strings.Cut(line, " ")
-		fmt.Printf("Benchmark%s/etcd=%s/storage=%s 1 %s", j.qualified(name), etcd.Version, layer, figure)
-	}
-	return nil
+	return cmd
 }

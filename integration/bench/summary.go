@@ -37,6 +37,11 @@ var figures = []figure{
 	{"Start/pods=30000", "Start to first list, 30,000 pods", 1},
 	{"Start/widgets=30000", "Start to first list, 30,000 custom resources", 0.8},
 	{"Update/pods=5000", "One update (CPU)", 1},
+	{"CrowdGetCalls/pods=5000", "64 clients, consistent gets: calls to etcd per read", 8},
+	{"CrowdGet/pods=5000", "64 clients, consistent gets: CPU per read", 2},
+	{"CrowdListCalls/pods=5000", "64 clients, consistent lists: calls to etcd per read", 8},
+	{"CrowdList/pods=5000", "64 clients, consistent lists: CPU per read", 2},
+	{"LoneGet/pods=5000", "A lone consistent get", 1},
 	{"InformerSync/widgets=2000", "HTTPS: 20 informers sync", 0},
 	{"InformerSyncServer/widgets=2000", "HTTPS: the server's CPU for that", 0},
 	{"InformerUpdates/widgets=2000", "HTTPS: 500 patches reach them all", 0},
@@ -63,6 +68,9 @@ func (s samples) String() string {
 		return "-"
 	}
 	value := s.median()
+	if s.unit == "calls/op" {
+		return fmt.Sprintf("%.3f", value)
+	}
 	units := []string{"B", "KB", "MB", "GB"}
 	if strings.HasSuffix(s.unit, "ns/op") {
 		units = []string{"ns", "µs", "ms", "s"}
@@ -102,27 +110,10 @@ func summarize(path, chart string) error {
 		return fmt.Errorf("%s holds no benchmark result", path)
 	}
 
-	var bars []bar
-	fmt.Printf("| Scenario | Freshet | %s | %s | Ratio | Target |\n|---|--:|--:|--:|--:|--:|\n", v037, v038)
-	for _, f := range figures {
-		ours := r.of(f.name, rig.New, freshet)
-		older := r.of(f.name, rig.New, v037)
-		newer := r.of(f.name, rig.New, v038)
-		ratio := min(older.median(), newer.median()) / ours.median()
-		target := "-"
-		if len(ours.values) == 0 || math.IsInf(ratio, 0) {
-			continue
-		}
-		if f.target > 0 {
-			target = fmt.Sprint(f.target)
-			bars = append(bars, bar{f.title, ratio})
-		}
-		if ratio < f.target {
-			target += ", missed"
-		}
-		fmt.Printf("| %s | %s | %s | %s | %s | %s |\n", f.title, ours, older, newer, round(ratio), target)
-	}
-
+	bars := compare(r, figures, []string{v037, v038})
+	bars = append(bars, compare(r, memoryFigures(), []string{v037, v038})...)
+	bars = append(bars, compare(r, encodingFigures(), []string{v037})...)
+	unlistedTable(r)
 	grid("Pods", []string{"2600", "52000", "400000"}, []string{"FirstPage", "LabelList", "NameWatchList", "Start", "Heap"},
 		func(row, size string) string { return r.of(row+"/pods="+size, rig.New, freshet).String() })
 	grid("Freshet / "+v037+" on etcd", rig.Pinned, []string{"ConsistentList/pods=100", "ConsistentList/pods=5000", "WatchListHerd/pods=5000"},
@@ -134,6 +125,46 @@ func summarize(path, chart string) error {
 		return nil
 	}
 	return os.WriteFile(chart, draw(bars), 0o644)
+}
+
+// compare prints a table of figures against the better of some peers, and returns the bars of those with a target.
+func compare(r results, rows []figure, peers []string) (bars []bar) {
+	layers := append([]string{freshet}, peers...)
+	hasReleased := func(f figure) bool { return len(r.of(f.name, rig.New, released).values) > 0 }
+	if slices.ContainsFunc(rows, hasReleased) {
+		layers = append(layers, released)
+	}
+	fmt.Printf("\n| Scenario | Freshet | %s | Ratio | Target |\n|---|%s\n", strings.Join(layers[1:], " | "), strings.Repeat("--:|", len(layers)+2))
+	for _, f := range rows {
+		ours := r.of(f.name, rig.New, freshet)
+		if len(ours.values) == 0 {
+			continue
+		}
+		best := math.Inf(1)
+		for _, peer := range peers {
+			best = min(best, r.of(f.name, rig.New, peer).median())
+		}
+		ratio := best / ours.median()
+		shown, target := "-", "-"
+		if f.target > 0 {
+			target = fmt.Sprintf("%.3g", f.target)
+		}
+		if ratio < f.target {
+			target += ", missed"
+		}
+		if !math.IsInf(ratio, 0) {
+			shown = round(ratio)
+			if f.target > 0 {
+				bars = append(bars, bar{f.title, ratio})
+			}
+		}
+		fmt.Printf("| %s |", f.title)
+		for _, layer := range layers {
+			fmt.Printf(" %s |", r.of(f.name, rig.New, layer))
+		}
+		fmt.Printf(" %s | %s |\n", shown, target)
+	}
+	return bars
 }
 
 func grid(corner string, columns, rows []string, cell func(row, column string) string) {

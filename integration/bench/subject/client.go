@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/serializer/json"
 	"k8s.io/apimachinery/pkg/watch"
 )
 
@@ -20,12 +21,15 @@ type response struct {
 	objects, frames runtime.Encoder
 	object          runtime.Splice
 	bytes           int
+	// least is a size that every whole object exceeds.
+	least int
 }
 
-func newResponse() *response {
+func newResponse(k *kind) *response {
 	info, _ := runtime.SerializerInfoForMediaType(codecs.SupportedMediaTypes(), runtime.ContentTypeJSON)
 	return &response{
-		objects: codecs.EncoderForVersion(info.Serializer, corev1.SchemeGroupVersion),
+		objects: k.versioned(info.Serializer),
+		least:   k.least,
 		frames:  codecs.EncoderForVersion(info.StreamSerializer.Serializer, corev1.SchemeGroupVersion),
 		object:  runtime.NewSpliceBuffer(),
 	}
@@ -50,7 +54,17 @@ func (r *response) send(event watch.Event) {
 	} else {
 		check(frame(event.Object, r))
 	}
-	expect("a whole pod was sent", event.Type == watch.Bookmark || r.bytes-before > 1000, true)
+	expect("a whole object was sent", event.Type == watch.Bookmark || r.bytes-before > r.least, true)
+}
+
+// sendList lists every object, and encodes them one at a time as the list handler does.
+func (e *env) sendList(q query) {
+	listed := e.list(q)
+	expect("objects listed", meta.LenList(listed), e.size)
+	streaming := json.NewSerializerWithOptions(json.DefaultMetaFactory, scheme, scheme, json.SerializerOptions{StreamingCollectionsEncoding: true})
+	out := newResponse(e.kind)
+	check(e.kind.versioned(streaming).Encode(listed, out))
+	expect("whole objects were sent", out.bytes > e.size*e.kind.least, true)
 }
 
 // sync gets the current objects as an informer does: by watch-list or, if that
@@ -61,7 +75,7 @@ func (e *env) sync(q query, want int) {
 	opts.ResourceVersionMatch = metav1.ResourceVersionMatchNotOlderThan
 	opts.Predicate.AllowWatchBookmarks = true
 	w := must(e.store.Watch(ctx, key, opts))
-	out := newResponse()
+	out := newResponse(e.kind)
 	got := 0
 	defer w.Stop()
 	for event := range w.ResultChan() {
@@ -94,7 +108,7 @@ func (e *env) watch(q query) watch.Interface {
 // from it. Like an informer, that resumes if the server closes the watch.
 func (e *env) follow(q query, want int) func() {
 	w := e.watch(q)
-	out := newResponse()
+	out := newResponse(e.kind)
 	return func() {
 		for last := uint64(0); want > 0; {
 			event, open := <-w.ResultChan()

@@ -23,10 +23,19 @@ type env struct {
 	etcd, layer string
 	kind        *kind
 	size        int
-	store       storage.Interface
+	// prefix goes before the keys in etcd.
+	prefix string
+	store  storage.Interface
 }
 
-func (e *env) prefix() string   { return fmt.Sprint("/bench-", e.size) }
+// newEnv returns the env of a data set. A size of zero is that of a kind with a fixed number of objects.
+func newEnv(etcd, layer, kind string, size int) *env {
+	if kinds[kind] == nil || decorators[layer] == nil {
+		check(fmt.Errorf("unknown kind %q or storage %q", kind, layer))
+	}
+	return &env{etcd: etcd, layer: layer, kind: kinds[kind], size: size, prefix: fmt.Sprint("/bench-", size)}
+}
+
 func (e *env) root() string     { return "/example.com/" + e.kind.name }
 func (e *env) key(i int) string { return e.root() + "/" + namespace(i) + "/" + name(i) }
 
@@ -34,27 +43,10 @@ func (e *env) client() *clientv3.Client {
 	return must(clientv3.New(clientv3.Config{Endpoints: []string{e.etcd}}))
 }
 
-// load writes the data set, and reports the mean stored size.
-func (e *env) load() {
-	client := e.client()
-	bytes := 0
-	var puts []clientv3.Op
-	for i := range e.size {
-		data := must(runtime.Encode(e.kind.codec, e.kind.object(i, e.size)))
-		bytes += len(data)
-		puts = append(puts, clientv3.OpPut(e.prefix()+e.key(i), string(data)))
-		if len(puts) == 100 || i == e.size-1 {
-			must(client.Txn(context.Background()).Then(puts...).Commit())
-			puts = nil
-		}
-	}
-	report("Stored", int64(bytes/e.size), "B/object")
-}
-
 // open builds the store, and waits until it is ready.
 func (e *env) open() {
 	store, _, err := stores.Open(context.Background(), decorators[e.layer], stores.Resource{
-		Etcd: e.etcd, Name: e.kind.name, Prefix: e.prefix(), Root: e.root(), Codec: e.kind.codec, New: e.kind.blank, NewList: e.kind.newList,
+		Etcd: e.etcd, Name: e.kind.name, Prefix: e.prefix, Root: e.root(), Codec: e.kind.codec, New: e.kind.blank, NewList: e.kind.newList,
 	})
 	check(err)
 	e.store = store
@@ -110,6 +102,15 @@ func (e *env) list(q query) list {
 }
 
 func (e *env) expectList(q query, want int) { expect("objects listed", meta.LenList(e.list(q)), want) }
+
+// expectAll checks the number of objects in the cache without listing them, and returns its resource version.
+func (e *env) expectAll() string {
+	page := e.list(query{limit: 1})
+	remaining := page.GetRemainingItemCount()
+	expect("the first page counts the rest", remaining != nil, true)
+	expect("objects after the first", int(*remaining), e.size-1)
+	return page.GetResourceVersion()
+}
 
 // write updates objects 0 to spread-1 in turn.
 func (e *env) write(count, spread int) {

@@ -31,7 +31,7 @@ func init() { scenarios["HTTPS"], scenarios["Serve"] = https, serve }
 
 // serve is the CRD server of "freshet serve", on either storage layer.
 func serve(e *env) {
-	opts := server.Options{DataDir: os.Getenv("DATA_DIR"), Listen: "127.0.0.1:0", EtcdPrefix: e.prefix(), Out: os.Stdout}
+	opts := server.Options{DataDir: os.Getenv("DATA_DIR"), Listen: "127.0.0.1:0", EtcdPrefix: e.prefix, Out: os.Stdout}
 	opts.Etcd.ServerList = []string{e.etcd}
 	opts.Storage = func(getter generic.RESTOptionsGetter) generic.RESTOptionsGetter {
 		if e.layer == "freshet" {

@@ -31,15 +31,21 @@ var (
 		"Update":      update,
 		"Reads":       reads,
 		"Start":       start,
+		"Rest":        rest,
+		"Together":    startTogether,
+		"Crowd":       crowd,
+		"Unlisted":    unlisted,
 	}
 )
 
+// watchdog ends a scenario that takes too long.
+var watchdog *time.Timer
+
 func main() {
-	var e env
-	flag.StringVar(&e.etcd, "etcd", "", "etcd's URL")
-	flag.StringVar(&e.layer, "storage", "upstream", "freshet or upstream")
-	flag.IntVar(&e.size, "size", 5000, "number of objects")
-	kind := flag.String("kind", "pods", "pods or widgets")
+	etcd := flag.String("etcd", "", "etcd's URL")
+	layer := flag.String("storage", "upstream", "freshet or upstream")
+	size := flag.Int("size", 5000, "number of objects")
+	kind := flag.String("kind", "pods", "kind of object")
 	profile := flag.String("cpuprofile", "", "file for a CPU profile")
 	flag.Parse()
 	if os.Getenv("FRESHET_TEST_LOG") == "" {
@@ -48,16 +54,17 @@ func main() {
 	grpclog.SetLoggerV2(grpclog.NewLoggerV2(io.Discard, io.Discard, io.Discard))
 
 	scenario := scenarios[flag.Arg(0)]
-	e.kind = kinds[*kind]
-	if scenario == nil || e.kind == nil || decorators[e.layer] == nil {
-		check(errors.New("unknown scenario, kind or storage"))
+	if scenario == nil {
+		check(errors.New("unknown scenario"))
 	}
 	if *profile != "" {
 		check(pprof.StartCPUProfile(must(os.Create(*profile))))
 		defer pprof.StopCPUProfile()
 	}
-	time.AfterFunc(5*time.Minute, func() { check(errors.New("the scenario is stuck")) })
-	scenario(&e)
+	// The largest data sets take minutes to load and to read.
+	patience := 5*time.Minute + time.Duration(*size)*300*time.Microsecond
+	watchdog = time.AfterFunc(patience, func() { check(errors.New("the scenario is stuck")) })
+	scenario(newEnv(*etcd, *layer, *kind, *size))
 }
 
 // check ends the run: a figure for a wrong result is worth nothing.

@@ -2,8 +2,10 @@ package main
 
 import (
 	"fmt"
+	"os"
 	"runtime"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 )
@@ -27,17 +29,46 @@ func median(name string, runs int, prepare func(), run func(i int)) {
 	report(name, int64(took[len(took)/2]), "ns/op")
 }
 
-// cpu reports the process's user and system time for one of ops operations.
+// cpuUsed returns the process's user and system time.
+func cpuUsed() time.Duration {
+	var usage syscall.Rusage
+	check(syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+}
+
+// cpu reports the CPU time for one of ops operations.
 func cpu(name string, ops int, run func()) {
-	used := func() int64 {
-		var usage syscall.Rusage
-		check(syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
-		return usage.Utime.Nano() + usage.Stime.Nano()
-	}
 	runtime.GC()
-	before := used()
+	before := cpuUsed()
 	run()
-	report(name, (used()-before)/int64(ops), "cpu-ns/op")
+	report(name, int64(cpuUsed()-before)/int64(ops), "cpu-ns/op")
+}
+
+// meanCPU repeats a run for two seconds of CPU time, and reports the mean.
+func meanCPU(name string, run func()) {
+	runtime.GC()
+	before := cpuUsed()
+	var runs int64
+	for cpuUsed()-before < 2*time.Second {
+		run()
+		runs++
+	}
+	report(name, int64(cpuUsed()-before)/runs, "cpu-ns/op")
+}
+
+// peakRSS returns the most memory that the process has had resident. It needs Linux.
+func peakRSS() int64 {
+	status := string(must(os.ReadFile("/proc/self/status")))
+	_, figure, _ := strings.Cut(status, "VmHWM:")
+	var kibibytes int64
+	must(fmt.Sscan(figure, &kibibytes))
+	return kibibytes << 10
+}
+
+// heapSince reports the growth of the live heap for each of a number of objects.
+func heapSince(name string, before int64, objects int) {
+	after, _ := memory()
+	report(name, (after-before)/int64(objects), "B/object")
 }
 
 // memory returns the live heap and the stacks.

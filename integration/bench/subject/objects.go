@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
+	"math/rand/v2"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -11,8 +12,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/serializer"
-	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
 	"k8s.io/apimachinery/pkg/types"
 )
 
@@ -20,35 +19,6 @@ const (
 	perNamespace = 100
 	// perApp objects, spread over the namespaces, have one value of the label "app".
 	perApp = 10
-)
-
-// kind is a resource to store.
-type kind struct {
-	name           string
-	codec          runtime.Codec
-	blank, newList func() runtime.Object
-	object         func(i, size int) runtime.Object
-}
-
-var scheme = func() *runtime.Scheme {
-	s := runtime.NewScheme()
-	check(corev1.AddToScheme(s))
-	return s
-}()
-
-var (
-	codecs = serializer.NewCodecFactory(scheme)
-	proto  = protobuf.NewSerializer(scheme, scheme)
-	kinds  = map[string]*kind{
-		"pods": {
-			"pods", codecs.CodecForVersions(proto, proto, corev1.SchemeGroupVersion, corev1.SchemeGroupVersion),
-			func() runtime.Object { return &corev1.Pod{} }, func() runtime.Object { return &corev1.PodList{} }, pod,
-		},
-		"widgets": {
-			"widgets", unstructured.UnstructuredJSONScheme,
-			func() runtime.Object { return &unstructured.Unstructured{} }, func() runtime.Object { return &unstructured.UnstructuredList{} }, widget,
-		},
-	}
 )
 
 func name(i int) string      { return fmt.Sprintf("web-%07d", i) }
@@ -116,6 +86,13 @@ func pod(i, size int) runtime.Object {
 		p.Status.Conditions = append(p.Status.Conditions, corev1.PodCondition{Type: condition, Status: corev1.ConditionTrue, LastTransitionTime: moment(i, step)})
 	}
 	return p
+}
+
+// secret holds 8 KB that nothing can compress.
+func secret(i, size int) runtime.Object {
+	data := make([]byte, 8<<10)
+	must(rand.NewChaCha8([32]byte(digest("secret", i))).Read(data))
+	return &corev1.Secret{ObjectMeta: objectMeta(i, size, "Deployment"), Type: corev1.SecretTypeOpaque, Data: map[string][]byte{"key": data}}
 }
 
 // widget is a custom resource of about 2 KB of JSON.

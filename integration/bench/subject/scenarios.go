@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"runtime"
 	"sync"
 	"time"
 
@@ -98,18 +99,44 @@ func start(e *env) {
 		e.open()
 		e.expectList(query{version: "0"}, e.size)
 	})
-	after, _ := memory()
-	report("Heap", (after-before)/int64(e.size), "B/object")
+	heapSince("Heap", before, e.size)
+}
+
+const pageSize, smallReads = 500, 1001
+
+// pick gives each run of a read another object.
+func (e *env) pick(run int) int { return (run + 1) * 7919 % e.size }
+
+func (e *env) timeFirstPage(figure, version string) {
+	median(figure, smallReads, nil, func(int) { e.expectList(query{version: version, limit: pageSize}, pageSize) })
+}
+
+func (e *env) timeLabelList(figure, version string) {
+	median(figure, smallReads, nil, func(i int) { e.expectList(query{version: version, label: "app=" + app(e.pick(i), e.size)}, perApp) })
+}
+
+func (e *env) timeNameWatchList(figure, version string) {
+	median(figure, smallReads, nil, func(i int) { e.sync(query{version: version, name: name(e.pick(i))}, 1) })
+}
+
+// unlisted makes small reads of a resource that nobody lists whole.
+func unlisted(e *env) {
+	before, _ := memory()
+	median("UnlistedStart", 1, nil, func(int) { e.open() })
+	version := e.expectAll()
+	heapSince("UnlistedHeap", before, e.size)
+	e.timeFirstPage("UnlistedFirstPage", version)
+	e.timeLabelList("UnlistedLabelList", version)
+	e.timeNameWatchList("UnlistedNameWatchList", version)
+	heapSince("UnlistedHeapAfterReads", before, e.size)
 }
 
 // reads asks for a revision that the cache has, so etcd takes no part in them.
 func reads(e *env) {
-	const pageSize, runs = 500, 1001
 	start(e)
 	version := e.list(query{limit: 1}).GetResourceVersion()
-	pick := func(run int) int { return (run + 1) * 7919 % e.size }
 
-	median("FirstPage", runs, nil, func(int) { e.expectList(query{version: version, limit: pageSize}, pageSize) })
+	e.timeFirstPage("FirstPage", version)
 	median("AllPages", 3, nil, func(int) {
 		total := 0
 		for q := (query{version: version, limit: pageSize}); q.version != "" || q.token != ""; {
@@ -120,14 +147,18 @@ func reads(e *env) {
 		}
 		expect("objects in all pages", total, e.size)
 	})
-	median("LabelList", runs, nil, func(i int) { e.expectList(query{version: version, label: "app=" + app(pick(i), e.size)}, perApp) })
-	median("NameWatchList", runs, nil, func(i int) { e.sync(query{version: version, name: name(pick(i))}, 1) })
-	median("KeyWatchList", runs, nil, func(i int) {
-		i = pick(runs + i)
+	e.timeLabelList("LabelList", version)
+	e.timeNameWatchList("NameWatchList", version)
+	median("KeyWatchList", smallReads, nil, func(i int) {
+		i = e.pick(smallReads + i)
 		e.sync(query{version: version, namespace: namespace(i), name: name(i)}, 1)
 	})
 	median("NamespaceWatchList", min(e.size/perNamespace, 101), nil, func(i int) {
 		e.sync(query{version: version, namespace: namespace(i * 7919 * perNamespace % e.size)}, perNamespace)
 	})
-	median("WholeList", 7, nil, func(int) { e.expectList(query{version: version}, e.size) })
+
+	// Each timed list repeats an earlier one, and follows a collection so that none falls inside it.
+	wholeList := func(int) { e.expectList(query{version: version}, e.size) }
+	wholeList(0)
+	median("WholeList", 5, runtime.GC, wholeList)
 }
