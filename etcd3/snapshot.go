@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
@@ -31,15 +30,15 @@ const (
 // Snapshot implements storage.Source.
 func (s *Store) Snapshot(ctx context.Context, r storage.Range, at int64, visit func(storage.Item) error) (int64, error) {
 	var (
-		reader   sync.WaitGroup
+		stages   sync.WaitGroup
 		revision int64
 		readErr  error
 	)
 	ctx, cancel := context.WithCancel(ctx)
-	defer reader.Wait()
+	defer stages.Wait()
 	defer cancel()
 	ahead := newReadAhead()
-	reader.Go(func() {
+	stages.Go(func() {
 		defer close(ahead.chunks)
 		for c, err := range s.chunks(ctx, scan{Range: r, revision: at, page: firstPage, whole: true}) {
 			revision = c.revision
@@ -50,33 +49,46 @@ func (s *Store) Snapshot(ctx context.Context, r storage.Range, at int64, visit f
 		}
 	})
 
-	slots := s.newDecodeSlots()
-	for kvs := range ahead.chunks {
-		ahead.taken(kvs)
-		if err := s.visitDecoded(ctx, slots, kvs, visit); err != nil {
-			return 0, err
+	// One run is decoded while the one before it is visited.
+	decoded := make(chan []storage.Item)
+	stages.Go(func() {
+		defer close(decoded)
+		s.decodeRuns(ctx, ahead, decoded)
+	})
+	for items := range decoded {
+		for _, item := range items {
+			if err := visit(item); err != nil {
+				return 0, err
+			}
 		}
+	}
+	if err := ctx.Err(); err != nil {
+		return 0, err
 	}
 	return revision, readErr
 }
 
-// visitDecoded decodes values a run at a time, and lets go of each run.
-func (s *Store) visitDecoded(ctx context.Context, slots decodeSlots, kvs []*mvccpb.KeyValue, visit func(storage.Item) error) error {
-	for len(kvs) > 0 {
-		run := firstRun(kvs)
-		kvs = kvs[len(run):]
-		items := make([]storage.Item, len(run))
-		if err := slots.each(ctx, len(run), func(i int) { items[i] = s.item(ctx, run[i]) }); err != nil {
-			return err
-		}
-		clear(run)
-		for _, item := range items {
-			if err := visit(item); err != nil {
-				return err
+// decodeRuns decodes values a run at a time, and lets go of each run. It ends
+// with the chunks, or with ctx.
+func (s *Store) decodeRuns(ctx context.Context, ahead *readAhead, decoded chan<- []storage.Item) {
+	slots := s.newDecodeSlots()
+	for kvs := range ahead.chunks {
+		ahead.taken(kvs)
+		for len(kvs) > 0 {
+			run := firstRun(kvs)
+			kvs = kvs[len(run):]
+			items := make([]storage.Item, len(run))
+			if err := slots.each(ctx, len(run), func(i int) { items[i] = s.item(ctx, run[i]) }); err != nil {
+				return
+			}
+			clear(run)
+			select {
+			case decoded <- items:
+			case <-ctx.Done():
+				return
 			}
 		}
 	}
-	return nil
 }
 
 func firstRun(kvs []*mvccpb.KeyValue) []*mvccpb.KeyValue {
@@ -88,56 +100,6 @@ func firstRun(kvs []*mvccpb.KeyValue) []*mvccpb.KeyValue {
 		bytes += len(kv.Value)
 	}
 	return kvs
-}
-
-// readAhead is the chunks between a snapshot's reader and its decoder.
-//
-// Invariant: bytes is the size of the chunks that have not been taken.
-type readAhead struct {
-	chunks chan []*mvccpb.KeyValue
-	bytes  atomic.Int64
-	// shrunk wakes the reader.
-	shrunk chan struct{}
-	// waited belongs to the reader.
-	waited time.Duration
-}
-
-func newReadAhead() *readAhead {
-	return &readAhead{chunks: make(chan []*mvccpb.KeyValue, chunksAhead), shrunk: make(chan struct{}, 1)}
-}
-
-func valueBytes(kvs []*mvccpb.KeyValue) (bytes int64) {
-	for _, kv := range kvs {
-		bytes += int64(len(kv.Key) + len(kv.Value))
-	}
-	return bytes
-}
-
-// put adds a chunk, and returns when the next may be read.
-func (a *readAhead) put(ctx context.Context, kvs []*mvccpb.KeyValue) error {
-	a.bytes.Add(valueBytes(kvs))
-	select {
-	case a.chunks <- kvs:
-	case <-ctx.Done():
-	}
-	for a.bytes.Load() > aheadBytes && a.waited < aheadPatience && ctx.Err() == nil {
-		began := time.Now()
-		select {
-		case <-a.shrunk:
-		case <-time.After(aheadPatience - a.waited):
-		case <-ctx.Done():
-		}
-		a.waited += time.Since(began)
-	}
-	return ctx.Err()
-}
-
-func (a *readAhead) taken(kvs []*mvccpb.KeyValue) {
-	a.bytes.Add(-valueBytes(kvs))
-	select {
-	case a.shrunk <- struct{}{}:
-	default:
-	}
 }
 
 // Stamps implements storage.Source. Only a few calls on one transport run at a

@@ -77,6 +77,8 @@ func (i *initialEvents) send(w *watcher) error {
 
 	stall := time.NewTimer(i.patience)
 	defer stall.Stop()
+	// The encoding of one key is not worth keeping.
+	kind := shared.Event{Initial: w.lens.scope.Recursive}
 	sent := 0
 	var sendErr error
 	query := index.Query{Range: w.lens.scope, Selector: &w.lens.selector}
@@ -85,7 +87,7 @@ func (i *initialEvents) send(w *watcher) error {
 		if w.out.Room() == 0 {
 			stall.Reset(i.patience)
 		}
-		sendErr = w.out.SendUntil(w.ctx, w.lens.event(watch.Added, entry, shared.Event{Initial: true}), stall.C)
+		sendErr = w.out.SendUntil(w.ctx, w.lens.event(watch.Added, entry, kind), stall.C)
 		return sendErr == nil
 	})
 	i.wishes.add(&query)

@@ -17,10 +17,17 @@ import (
 // private copy, which then shares nothing. Like any object, it is not safe for
 // concurrent changes.
 //
-// Invariant: it has either a value and its pool, or private.
+// One is made for each event of each watcher, so it is kept to two words.
+//
+// Invariant: value is nil exactly if the mode has a private object.
 type object struct {
 	value *Value
-	pool  *Pool
+	*mode
+}
+
+// mode says how a handle shows its value. It never changes.
+type mode struct {
+	pool *Pool
 	// goneAt, unless zero, is the revision to show in place of the value's own.
 	goneAt int64
 	// initial says that it is of an initial event.
@@ -28,6 +35,8 @@ type object struct {
 
 	private runtime.Object
 }
+
+func privateHandle(obj runtime.Object) object { return object{mode: &mode{private: obj}} }
 
 var (
 	_ runtime.CacheableObject = (*object)(nil)
@@ -44,7 +53,13 @@ type Event struct {
 
 // Handle returns an object for one event. v's object must have metadata.
 func (p *Pool) Handle(v *Value, event Event) runtime.Object {
-	return &object{value: v, pool: p, goneAt: event.GoneAt, initial: event.Initial}
+	switch {
+	case event.GoneAt != 0:
+		return &object{v, &mode{pool: p, goneAt: event.GoneAt}}
+	case event.Initial:
+		return &object{v, &p.initialMode}
+	}
+	return &object{v, &p.liveMode}
 }
 
 // CopyFor returns a plain object for one event, which is the caller's own.
@@ -72,7 +87,7 @@ func (o *object) GetObject() runtime.Object {
 
 func (o *object) DeepCopyObject() runtime.Object {
 	if o.private != nil {
-		return &object{private: o.GetObject()}
+		return new(privateHandle(o.GetObject()))
 	}
 	return new(*o)
 }
@@ -115,7 +130,7 @@ func (o *object) read() metav1.Object {
 
 func (o *object) write() metav1.Object {
 	if o.private == nil {
-		*o = object{private: o.GetObject()}
+		*o = privateHandle(o.GetObject())
 	}
 	return o.read()
 }

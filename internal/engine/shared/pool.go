@@ -42,6 +42,8 @@ type Pool struct {
 	objects pack.Compressor
 	recent  recentEncodings
 	formats formats
+	// Most handles have one of these modes.
+	liveMode, initialMode mode
 
 	// clock is in Unix nanoseconds. Expire moves it, which spares each use a look at the time.
 	clock atomic.Int64
@@ -55,6 +57,8 @@ type Pool struct {
 // NewPool returns an empty pool.
 func NewPool(config Config) *Pool {
 	p := &Pool{config: config, swept: time.Now()}
+	p.liveMode = mode{pool: p}
+	p.initialMode = mode{pool: p, initial: true}
 	p.recent.memory = config.Memory
 	p.clock.Store(p.swept.UnixNano())
 	return p
