@@ -32,7 +32,7 @@ func gauge(name, help string, labels ...string) *metrics.Desc {
 var (
 	capability   = gauge("freshet_watch_progress_capability", "Caches whose source is in this state as to RequestWatchProgress.", "state")
 	lag          = gauge("freshet_cache_lag_seconds", "How long the cache has been known to be behind its source, or cut off from it.")
-	historyBytes = gauge("freshet_history_bytes", "Estimated memory that the cache's history holds.")
+	historyBytes = gauge("freshet_history_bytes", "Memory that the cache's history holds.")
 	watchers     = gauge("freshet_watchers", "Open watches.")
 	behind       = gauge("freshet_watcher_lag_revisions", "Revisions in the history that the slowest watcher has yet to read.")
 	badObjects   = gauge("freshet_bad_objects", "Stored values that cannot be read.")
