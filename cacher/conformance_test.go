@@ -5,10 +5,16 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/freshet-io/freshet/cacher"
 	"github.com/freshet-io/freshet/internal/testkit/conformance"
 	"github.com/freshet-io/freshet/internal/testkit/fixture"
 )
 
 func TestConformance(t *testing.T) {
 	require.Equal(t, 51, conformance.Run(t, conformance.Cached, "", fixture.Etcd))
+}
+
+func TestConformanceWithTheSmallestMemoryBound(t *testing.T) {
+	smallest := func(c *cacher.Config) { c.Memory = cacher.NewMemoryBound(1) }
+	require.Equal(t, 51, conformance.Run(t, conformance.Cached, "", fixture.Etcd, smallest))
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"go.etcd.io/etcd/client/v3/kubernetes"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/apis/example"
@@ -17,6 +18,7 @@ import (
 	suite "k8s.io/apiserver/pkg/storage/testing"
 	"k8s.io/apiserver/pkg/storage/value"
 
+	"github.com/freshet-io/freshet/cacher"
 	"github.com/freshet-io/freshet/etcd3"
 	"github.com/freshet-io/freshet/internal/base/corrupt"
 	"github.com/freshet-io/freshet/internal/testkit/fixture"
@@ -39,7 +41,7 @@ type subject struct {
 	codec       failingCodec
 }
 
-func newSubject(t *testing.T, server string, cached bool) *subject {
+func newSubject(t *testing.T, server string, cached bool, tweaks []func(*cacher.Config)) *subject {
 	s := &subject{cached: cached, client: fixture.Client(t, server), original: suite.NewPrefixTransformer([]byte(storedPrefix), false)}
 	s.lists = suite.NewKubernetesRecorder(s.client.Kubernetes)
 	s.reads = suite.NewKVRecorder(s.client.KV, s.lists)
@@ -63,6 +65,12 @@ func newSubject(t *testing.T, server string, cached bool) *subject {
 	if cached {
 		cache := fixture.CacheConfig(store)
 		cache.ResourcePrefix = "/pods/"
+		for _, tweak := range tweaks {
+			tweak(&cache)
+		}
+		if cache.Memory != (cacher.MemoryBound{}) {
+			cache.Backend = pastUnrecorded{store}
+		}
 		s.Interface = fixture.Cache(t, cache)
 	}
 	return s
@@ -122,6 +130,18 @@ func (s *subject) checkCalls() suite.CallsValidation {
 		}
 		require.Equal(t, calls, s.reads.GetReadsAndReset()+s.reads.GetStreamReadsAndReset(), "calls to etcd")
 	}
+}
+
+// pastUnrecorded hides lists of a past revision from the suite's recorder. The
+// suite demands that a cache has each one, but under a memory bound it need not.
+// Their answers are still checked, and so is the route of every other list.
+type pastUnrecorded struct{ *etcd3.Store }
+
+func (p pastUnrecorded) GetList(ctx context.Context, key string, opts apistorage.ListOptions, list runtime.Object) error {
+	if opts.ResourceVersionMatch == metav1.ResourceVersionMatchExact || opts.Predicate.Continue != "" {
+		ctx = context.WithValue(ctx, suite.RecorderContextKey, nil)
+	}
+	return p.Store.GetList(ctx, key, opts, list)
 }
 
 type swappable struct {

@@ -12,6 +12,7 @@ import (
 	utilfeature "k8s.io/apiserver/pkg/util/feature"
 	gatetesting "k8s.io/component-base/featuregate/testing"
 
+	"github.com/freshet-io/freshet/cacher"
 	"github.com/freshet-io/freshet/internal/testkit/fixture"
 )
 
@@ -26,8 +27,8 @@ const (
 )
 
 // Run runs the layer's tests whose names match a pattern, each on an etcd of
-// its own, and returns their number.
-func Run(t *testing.T, layer Layer, pattern string, etcd func(t testing.TB, progressEvery time.Duration) string) (count int) {
+// its own, and returns their number. The tweaks change the config of each cache.
+func Run(t *testing.T, layer Layer, pattern string, etcd func(t testing.TB, progressEvery time.Duration) string, tweaks ...func(*cacher.Config)) (count int) {
 	wanted := regexp.MustCompile(pattern)
 	for _, test := range tests {
 		if test.layers&layer == 0 || !wanted.MatchString(test.name) {
@@ -42,7 +43,7 @@ func Run(t *testing.T, layer Layer, pattern string, etcd func(t testing.TB, prog
 			case "GetListWithoutErrorAggregation":
 				gatetesting.SetFeatureGateDuringTest(t, utilfeature.DefaultFeatureGate, features.AllowUnsafeMalformedObjectDeletion, false)
 			}
-			test.run(context.Background(), t, newSubject(t, etcd(t, progressEvery), layer == Cached))
+			test.run(context.Background(), t, newSubject(t, etcd(t, progressEvery), layer == Cached, tweaks))
 		})
 	}
 	return count
