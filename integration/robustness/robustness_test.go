@@ -29,6 +29,8 @@ const (
 	prefix = "/registry/pods/"
 	// historyBytes is little, which sends watchers and pages to etcd's history.
 	historyBytes = 400_000
+	// starved is the instance with the smallest memory bound. It keeps no copies, and one revision of history.
+	starved = 1
 	// roundLength bounds a round, which has each fault once.
 	roundLength = 2 * time.Minute
 )

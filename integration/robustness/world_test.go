@@ -95,7 +95,11 @@ func (w *world) start(i int) {
 		config.Transport.ServerList = append(config.Transport.ServerList, p.URL)
 	}
 	config.EventsHistoryWindow = 3 * time.Second
-	store, destroy, err := freshet.Decorator(freshet.WithHistoryBytes(historyBytes))(config, "/pods", fixture.Key, fixture.NewPod, fixture.NewPodList, fixture.Attrs, nil, nil)
+	opts := []freshet.Option{freshet.WithHistoryBytes(historyBytes)}
+	if i == starved {
+		opts = append(opts, freshet.WithMemoryBytes(1))
+	}
+	store, destroy, err := freshet.Decorator(opts...)(config, "/pods", fixture.Key, fixture.NewPod, fixture.NewPodList, fixture.Attrs, nil, nil)
 	require.NoError(w.t, err)
 	w.instances[i].Store(&instance{store, destroy})
 	w.awaitService(i)
