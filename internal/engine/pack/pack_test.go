@@ -214,3 +214,14 @@ func FuzzRebuild(f *testing.F) {
 		require.Equal(t, first, second)
 	})
 }
+
+func TestChangingUnpackedBytesTouchesNothingElse(t *testing.T) {
+	original := &odd{Nested: [][]byte{[]byte("first"), []byte("second")}, hidden: "after them"}
+	packed, _ := new(Compressor).Object(original)
+	changed := packed.Object().(*odd)
+	clear(changed.Nested[0])
+	changed.Nested[0] = append(changed.Nested[0], "and more"...)
+	require.Equal(t, "second", string(changed.Nested[1]))
+	require.Equal(t, "after them", changed.hidden)
+	require.Equal(t, original, packed.Object())
+}

@@ -24,7 +24,7 @@ type rebuilder struct {
 	depth int
 	// failed says that in was malformed. From then on, all that is read is zero.
 	failed bool
-	// borrow makes strings parts of in, which saves their allocations and keeps all of it alive.
+	// borrow makes strings and bytes parts of in, which saves their allocations and keeps all of it alive.
 	borrow bool
 	// parts, unless nil, has what the documents may share.
 	parts *parts
@@ -88,6 +88,15 @@ func (r *rebuilder) text() string {
 	return strings.Clone(s)
 }
 
+// bytes may borrow too. No string overlaps the result, so its owner may change it.
+func (r *rebuilder) bytes() []byte {
+	s := r.take(r.count())
+	if r.borrow && r.parts == nil && s != "" {
+		return unsafe.Slice(unsafe.StringData(s), len(s))
+	}
+	return slices.Clip([]byte(s))
+}
+
 // descend reports false if nothing more should be read. Otherwise the caller must lower depth again.
 func (r *rebuilder) descend() bool {
 	if r.depth == maxDepth {
@@ -130,7 +139,7 @@ func (r *rebuilder) leaf(l *leaf, p unsafe.Pointer) {
 	case text:
 		*(*string)(p) = r.text()
 	case byteSlice:
-		*(*[]byte)(p) = slices.Clip([]byte(r.take(r.count())))
+		*(*[]byte)(p) = r.bytes()
 	case slice:
 		r.slice(l, (*sliceHeader)(p))
 	case pointer:

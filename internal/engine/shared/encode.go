@@ -87,7 +87,7 @@ func (p *Pool) read(v *Value) runtime.Object {
 	if _, obj := v.peek(); obj != nil {
 		return obj
 	}
-	e := v.encoding(encodingKey{})
+	e := v.encoding(encodingKey{decoded: true})
 	e.once.Do(func() {
 		e.object = v.Copy()
 		p.recent.hold(v, int(v.heap))

@@ -116,7 +116,8 @@ func (k *keptEncoding) find(f *format) *keptEncoding {
 
 // keep adds an encoding to a current value, if it packs to half or less.
 func (p *Pool) keep(v *Value, f *format, data []byte) {
-	if v.retired.Load() {
+	// If the object did not pack, neither will its encoding.
+	if v.retired.Load() || !v.isPacked() && !p.config.KeepDecoded {
 		return
 	}
 	k := &keptEncoding{format: f, packed: f.compressor.Compress(data), next: v.kept.Load()}

@@ -105,18 +105,22 @@ func (p *Pool) warmUp(v *Value) *decoded {
 	}
 	// Retire may have looked just before the swap.
 	if v.retired.Load() {
-		p.cool("", v)
+		p.cool(v)
 	}
 	return d
 }
 
 func (v *Value) warmBytes() int { return decodedBytes + int(v.heap) }
 
-// cool drops a packed value's decoded object.
-func (p *Pool) cool(key string, v *Value) {
+// check panics, under the race detector, if a value's shared object has been changed.
+func (p *Pool) check(key string, v *Value) {
 	if d, obj := v.peek(); obj != nil {
 		d.guard.assertUnchanged(key, obj)
 	}
+}
+
+// cool drops a packed value's decoded object.
+func (p *Pool) cool(v *Value) {
 	if v.isPacked() && v.decoded.Swap(nil) != nil {
 		p.released(v)
 	}

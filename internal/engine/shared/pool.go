@@ -86,7 +86,8 @@ func (p *Pool) Hold(v *Value, item storage.Item) {
 // Retire drops the lasting copies of a value that is not the current one of its key.
 func (p *Pool) Retire(key string, v *Value) {
 	v.retired.Store(true)
-	p.cool(key, v)
+	p.check(key, v)
+	p.cool(v)
 	p.dropKept(v, func(*format) bool { return true })
 }
 
@@ -106,7 +107,8 @@ func (p *Pool) Expire(now time.Time, current iter.Seq2[string, *Value]) {
 	unusedSince := now.Add(-decodedLifetime).UnixNano()
 	for key, v := range current {
 		if d := v.decoded.Load(); d != nil && d.used.Load() < unusedSince {
-			p.cool(key, v)
+			p.check(key, v)
+			p.cool(v)
 		}
 		if formatsEnded {
 			p.dropKept(v, func(f *format) bool { return f.ended.Load() })
@@ -114,10 +116,13 @@ func (p *Pool) Expire(now time.Time, current iter.Seq2[string, *Value]) {
 	}
 }
 
-// Clear drops every copy.
+// Clear drops every copy. Events that are still on their way get none until Resume.
 func (p *Pool) Clear(current iter.Seq2[string, *Value]) {
 	for key, v := range current {
 		p.Retire(key, v)
 	}
-	p.recent.expire(time.Now().Add(recentLifetime))
+	p.recent.suspend(true)
 }
+
+// Resume undoes Clear, for a caller who will call Expire.
+func (p *Pool) Resume() { p.recent.suspend(false) }

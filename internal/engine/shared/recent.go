@@ -21,8 +21,9 @@ const (
 
 // encodingKey says what an encoding is of.
 type encodingKey struct {
-	// id is empty for the decoded object that a handle's getters read.
 	id runtime.Identifier
+	// decoded stands for the object that a handle's getters read.
+	decoded bool
 	// gone says that it shows the value at the revision that deleted or replaced it.
 	gone bool
 }
@@ -65,6 +66,8 @@ type recentEncodings struct {
 	mu    sync.Mutex
 	held  []held
 	bytes int
+	// suspended holds nothing, as no one would expire it.
+	suspended bool
 }
 
 type held struct {
@@ -78,7 +81,7 @@ func (r *recentEncodings) hold(v *Value, bytes int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	bytes += recentOverhead
-	for r.bytes+bytes > recentBudget || !r.memory.Take(bytes) {
+	for r.suspended || r.bytes+bytes > recentBudget || !r.memory.Take(bytes) {
 		if len(r.held) == 0 {
 			v.recent.Store(nil)
 			return
@@ -97,6 +100,16 @@ func (r *recentEncodings) expire(now time.Time) {
 	}
 	if len(r.held) == 0 {
 		r.held = nil
+	}
+}
+
+// suspend drops all, and holds none until it is undone.
+func (r *recentEncodings) suspend(suspended bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.suspended = suspended
+	for suspended && len(r.held) > 0 {
+		r.dropOldest()
 	}
 }
 
