@@ -137,7 +137,9 @@ func (s *Store) streams(q scan) bool {
 // yielded nothing, if the scan should be paged instead. The client retries a
 // page on another member, but never a stream.
 func (s *Store) streamFromVoter(ctx context.Context, q scan, yield func(chunk, error) bool) bool {
-	for range s.client.Endpoints() {
+	// Other calls take their turns at the members too, so one round may meet only the learner.
+	const rounds = 4
+	for range rounds * len(s.client.Endpoints()) {
 		refusal := s.stream(ctx, q, yield)
 		if errorCode(refusal) == codes.Unimplemented {
 			s.noStreamUntil.Store(time.Now().Add(streamRecheck).Unix())

@@ -15,6 +15,7 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/client/v3/kubernetes"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/dynamic"
@@ -198,7 +199,15 @@ func TestAFullStoreSaysSoUntilItsOwnerDeletes(t *testing.T) {
 		require.NoError(t, widgets.Delete(t.Context(), name, metav1.DeleteOptions{}))
 	}
 	awaitReadyz(t, server, http.StatusOK)
-	rig.Create(t, widgets, "x")
+	// Deletions grow the file too, so the first write may meet the quota once more.
+	fixture.Eventually(t, "a write is taken", func() bool {
+		_, err := widgets.Create(t.Context(), rig.Widget("x"), metav1.CreateOptions{})
+		if err != nil && !apierrors.IsAlreadyExists(err) {
+			require.ErrorContains(t, err, "database space exceeded")
+			return false
+		}
+		return true
+	})
 	require.Equal(t, []string{"x"}, names(t, widgets))
 	require.Less(t, strings.Count(server.Stderr.String(), defragmented), len(stored), "deletions share defragmentations")
 }

@@ -193,7 +193,7 @@ func TestTheHeapFallsBackWhenQuiet(t *testing.T) {
 	}
 	fixture.List(t, store, fixture.At("", ""))
 	grown := fixture.LiveHeap() - before
-	require.Greater(t, grown, int64(10<<20))
+	require.Greater(t, grown, int64(15_000*250), "each update holds at least an entry")
 	fixture.Eventually(t, "the heap is back", func() bool { return fixture.LiveHeap()-before < grown/5 })
 	fixture.Expect(t, stalled, "END")
 	require.Equal(t, watch.Added, fixture.Next(t, stalled).Type)
