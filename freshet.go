@@ -63,7 +63,8 @@ func newOptions(opts []Option) options {
 // WithCatchUpRevisions, by a watch that resumes from there.
 func WithHistoryBytes(bytes int64) Option {
 	return func(o *options) {
-		if o.historyBytes = bytes; bytes <= 0 {
+		o.historyBytes = bytes
+		if bytes <= 0 {
 			o.err = fmt.Errorf("freshet.WithHistoryBytes needs a positive number, not %d", bytes)
 		}
 	}
