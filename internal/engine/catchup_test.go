@@ -142,3 +142,16 @@ func TestWhatIsKnownToBeTooLargeIsNotRead(t *testing.T) {
 		fixture.Expect(t, w.resume(101-63), "MODIFIED ns/a")
 	})
 }
+
+func TestWhatWasDroppedIsCountedInFull(t *testing.T) {
+	inBubble(t, func(t *testing.T, w *world) {
+		w.size = 1_000_000
+		w.start()
+		for range 70 {
+			w.put("", "ns/a")
+		}
+		pass(2 * time.Minute)
+		require.Equal(t, []string{"ERROR 410", "CLOSED"}, drain(w.resume(1)))
+		require.Zero(t, w.counted().replays)
+	})
+}

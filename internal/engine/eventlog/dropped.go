@@ -29,7 +29,9 @@ func (d *dropped) add(record *Record) {
 	for range d.bytes / markBytes {
 		d.marks = append(d.marks, d.open)
 	}
-	d.bytes = 0
+	// What is left over is this record's, and opens the next mark.
+	d.bytes %= markBytes
+	d.open = record.Revision
 	d.marks = d.marks[max(0, len(d.marks)-farBytes/markBytes):]
 }
 
