@@ -31,7 +31,7 @@ var errFull = errors.New("the connection to etcd has no room for another stream"
 // watches keep off the connections of other calls, and move on when one is full.
 // Any goroutine may use it.
 //
-// Invariant: until close, all has the first lane, and each other one that has a user.
+// Invariant: until close, all has each lane that has a user, and never is empty.
 type lanes struct {
 	// dial is nil if the first lane is borrowed, and so is the only one.
 	dial func() (*clientv3.Client, error)
@@ -163,7 +163,8 @@ func (ls *lanes) leave(l *lane) {
 	ls.mu.Lock()
 	l.users--
 	at := slices.Index(ls.all, l)
-	spare := at > 0 && l.users == 0
+	// The first lane is no exception, as a stream that never ends may be on a later one.
+	spare := at >= 0 && l.users == 0 && len(ls.all) > 1
 	if spare {
 		ls.all = slices.Delete(ls.all, at, at+1)
 	}
