@@ -72,6 +72,8 @@ var jobs = []job{
 	{"Update", dataSet{"pods", 5000}, everyLayer},
 	{"Start", dataSet{"pods", 30000}, everyLayer},
 	{"Start", dataSet{"widgets", 30000}, everyLayer},
+	{"Start", largePods, everyLayer},
+	{"Start", secrets, everyLayer},
 	{"Reads", pods, everyLayer},
 	{"Rest", pods, everyLayer},
 	{"Rest", widgets, everyLayer},

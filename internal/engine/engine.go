@@ -116,11 +116,9 @@ func New(config Config) *Engine {
 		wishes:    newWishes(),
 		fallbacks: rate.NewLimiter(fallbacksPerSecond, fallbackBurst),
 	}
-	blank := config.New()
-	e.served = reflect.TypeOf(blank)
-	_, isUnstructured := blank.(runtime.Unstructured)
+	e.served = reflect.TypeOf(config.New())
 	e.resource = &resource{
-		pool:    shared.NewPool(shared.Config{KeepDecoded: config.DecodedObjects, Unstructured: isUnstructured, Memory: config.Memory}),
+		pool:    shared.NewPool(shared.Config{KeepDecoded: config.DecodedObjects, Memory: config.Memory}),
 		name:    config.GroupResource,
 		root:    storage.Range{Key: strings.TrimSuffix(config.ResourcePrefix, "/") + "/", Recursive: true},
 		source:  config.Source,

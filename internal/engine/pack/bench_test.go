@@ -37,6 +37,7 @@ func BenchmarkExemplarPod(b *testing.B) {
 		}
 		run("pack", func() { packed, _ = c.Object(obj) })
 		run("unpack", func() { packed.Object() })
+		run("unpack shared", func() { packed.SharedObject() })
 		run("copy", func() { obj.DeepCopyObject() })
 	}
 }

@@ -83,17 +83,14 @@ func (f *flattener) leaf(l *leaf, p unsafe.Pointer) {
 	case byteSlice:
 		data := *(*[]byte)(p)
 		f.text(unsafe.String(unsafe.SliceData(data), len(data)))
-	case slice:
-		f.slice(l.elem, (*sliceHeader)(p))
-	case pointer:
-		f.heap += allocation(int(l.elem.size))
-		f.value(l.elem, *(*unsafe.Pointer)(p))
-	case stringMap:
-		writeMap(f, *(*map[string]string)(p), f.text)
+	case smallPointer:
+		f.reference(l, p)
+	case slice, pointer, stringMap, otherMap:
+		start := f.openPart()
+		f.reference(l, p)
+		f.closePart(start)
 	case jsonMap:
 		writeMap(f, *(*map[string]document)(p), f.document)
-	case otherMap:
-		f.otherMap(l, reflect.NewAt(l.typ, p).Elem())
 	case jsonValue:
 		f.document(*(*document)(p))
 	case otherInterface:
@@ -104,6 +101,21 @@ func (f *flattener) leaf(l *leaf, p unsafe.Pointer) {
 		f.text((*unique.Handle[string])(p).Value())
 	case opaque:
 		f.failed = true
+	}
+}
+
+// reference writes what a slice, a pointer or a map refers to.
+func (f *flattener) reference(l *leaf, p unsafe.Pointer) {
+	switch l.kind {
+	case slice:
+		f.slice(l.elem, (*sliceHeader)(p))
+	case stringMap:
+		writeMap(f, *(*map[string]string)(p), f.text)
+	case otherMap:
+		f.otherMap(l, reflect.NewAt(l.typ, p).Elem())
+	default:
+		f.heap += allocation(int(l.elem.size))
+		f.value(l.elem, *(*unsafe.Pointer)(p))
 	}
 }
 
@@ -222,11 +234,21 @@ func (f *flattener) part(tag byte, write func()) {
 	if !f.descend() {
 		return
 	}
-	f.out = append(f.out, tag, 0, 0)
-	start := len(f.out)
+	f.out = append(f.out, tag)
+	start := f.openPart()
 	write()
-	binary.LittleEndian.PutUint16(f.out[start-2:], uint16(min(len(f.out)-start, tooLong)))
+	f.closePart(start)
 	f.depth--
+}
+
+// openPart leaves room for a length, which closePart fills in.
+func (f *flattener) openPart() (start int) {
+	f.out = append(f.out, 0, 0)
+	return len(f.out)
+}
+
+func (f *flattener) closePart(start int) {
+	binary.LittleEndian.PutUint16(f.out[start-2:], uint16(min(len(f.out)-start, tooLong)))
 }
 
 // allocation estimates what Go sets aside for so many bytes.

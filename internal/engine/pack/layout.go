@@ -8,7 +8,8 @@
 // outside the process, and are never stored.
 //
 // A value is written as its layout's leaves, in groups of eight. A byte says which
-// of a group are not zero, and only those follow.
+// of a group are not zero, and only those follow. Slices, maps and pointers start
+// with their length in bytes, so that a reader which has an equal one can skip them.
 package pack
 
 import (
@@ -23,8 +24,12 @@ import (
 	"unsafe"
 )
 
-// maxDepth is far above that of any real object, and ends a cycle.
-const maxDepth = 512
+const (
+	// maxDepth is far above that of any real object, and ends a cycle.
+	maxDepth = 512
+	// smallTarget is the size of a time.
+	smallTarget = 24
+)
 
 // layout is a type as a flat list of leaves, with nested structs spelled out.
 // It never changes once it is in the registry.
@@ -40,7 +45,7 @@ type leaf struct {
 	offset uintptr
 	kind   kind
 	typ    reflect.Type
-	// elem is set for a pointer, a slice and an otherMap, and key for the last.
+	// elem is set for pointers, a slice and an otherMap, and key for the last.
 	key, elem *layout
 }
 
@@ -57,6 +62,8 @@ const (
 	byteSlice
 	slice
 	pointer
+	// smallPointer is to so little that sharing it would save nothing.
+	smallPointer
 	stringMap
 	jsonMap
 	otherMap
@@ -166,7 +173,7 @@ func (p planner) leaves(into []leaf, t reflect.Type, offset uintptr, mayFollow b
 		l.kind = opaque
 	}
 	switch l.kind {
-	case pointer, slice:
+	case pointer, smallPointer, slice:
 		l.elem = p.layout(t.Elem())
 	case otherMap:
 		l.key, l.elem = p.layout(t.Key()), p.layout(t.Elem())
@@ -188,6 +195,8 @@ func kindOf(t reflect.Type) kind {
 		return bits8 + kind(bits.TrailingZeros(uint(t.Size())))
 	case k == reflect.String:
 		return text
+	case k == reflect.Pointer && t.Elem().Size() <= smallTarget:
+		return smallPointer
 	case k == reflect.Pointer:
 		return pointer
 	case k == reflect.Interface:
@@ -217,8 +226,7 @@ func kindOfMap(t reflect.Type) kind {
 // document is any part of an unstructured object.
 type document = any
 
-// A document starts with a tag. A map or a list has its length in bytes next, so
-// that a reader which has it already can skip it.
+// A document starts with a tag.
 const (
 	tagNull = iota
 	tagFalse
@@ -231,7 +239,7 @@ const (
 	// tagOther is followed by a layout's id. It covers nil maps and lists too.
 	tagOther
 
-	// tooLong is the length of a map or list that does not fit in two bytes.
+	// tooLong is the length of a part that does not fit in two bytes.
 	tooLong = math.MaxUint16
 )
 

@@ -1,11 +1,11 @@
 package pack
 
 import (
-	"bytes"
 	"fmt"
 	"sync"
 	"unsafe"
 
+	"github.com/klauspost/compress/s2"
 	"k8s.io/apimachinery/pkg/runtime"
 )
 
@@ -35,40 +35,44 @@ func (c *Compressor) Object(obj runtime.Object) (packed Bytes, heap int) {
 }
 
 // Object returns an object that equals the packed one, and is the caller's own.
-func (b Bytes) Object() runtime.Object { return mustRebuild(b.Expand(nil), false) }
+func (b Bytes) Object() runtime.Object { return mustRebuild(b.Expand(nil), nil) }
 
-// SharedObject is Object for a caller who will never change it. If it is
-// unstructured, it shares equal parts with other such objects.
-func (b Bytes) SharedObject(unstructured bool) runtime.Object {
-	return mustRebuild(b.Expand(nil), unstructured)
+// SharedObject is Object for a caller who will never change it. It shares equal
+// parts with other such objects.
+func (b Bytes) SharedObject() runtime.Object {
+	table := partTables.Get().(*parts)
+	defer partTables.Put(table)
+	size, _ := s2.DecodedLen(b.data) // Expand reports a fault.
+	return mustRebuild(b.Expand(table.admit(size)), table)
 }
 
 // Compact returns an object to keep decoded in place of obj, and its estimated
-// memory, which is zero if unknown. It leaves obj as it is.
-func Compact(obj runtime.Object, unstructured bool) (_ runtime.Object, heap int) {
+// memory, which is zero if unknown. It leaves obj as it is, and returns it if keep is set.
+func Compact(obj runtime.Object, keep bool) (_ runtime.Object, heap int) {
 	heap = flatten(obj, func(flat []byte) {
-		if unstructured {
-			obj = mustRebuild(bytes.Clone(flat), true)
+		if keep {
+			return
 		}
+		table := partTables.Get().(*parts)
+		defer partTables.Put(table)
+		room := table.admit(len(flat))
+		copy(room, flat)
+		obj = mustRebuild(room, table)
 	})
 	return obj, heap
 }
 
-func mustRebuild(flat []byte, share bool) runtime.Object {
-	obj, err := rebuild(flat, share)
+func mustRebuild(flat []byte, table *parts) runtime.Object {
+	obj, err := rebuild(flat, table)
 	if err != nil {
 		panic(fmt.Sprintf("freshet: unpacking an object: %v", err)) // These bytes never left the process.
 	}
 	return obj
 }
 
-// rebuild takes flat over.
-func rebuild(flat []byte, share bool) (runtime.Object, error) {
-	r := rebuilder{in: unsafe.String(unsafe.SliceData(flat), len(flat)), borrow: len(flat) <= maxBorrowed}
-	if share {
-		r.parts = partTables.Get().(*parts)
-		defer partTables.Put(r.parts)
-		r.parts.admit(len(flat))
-	}
+// rebuild takes flat over. With a table, flat must come from its admit.
+func rebuild(flat []byte, table *parts) (runtime.Object, error) {
+	r := rebuilder{in: unsafe.String(unsafe.SliceData(flat), len(flat)), parts: table}
+	r.borrow = table == nil && len(flat) <= maxBorrowed
 	return r.object()
 }

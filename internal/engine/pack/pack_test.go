@@ -10,6 +10,7 @@ import (
 	"reflect"
 	goruntime "runtime"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -80,7 +81,7 @@ func drawDocument(t *rapid.T, depth int) document {
 func requireRoundTrip(t require.TestingT, c *Compressor, obj runtime.Object) {
 	packed, heap := c.Object(obj)
 	require.Positive(t, heap, "a %T was not packed", obj)
-	for _, unpacked := range []runtime.Object{packed.Object(), packed.SharedObject(true)} {
+	for _, unpacked := range []runtime.Object{packed.Object(), packed.SharedObject()} {
 		require.True(t, reflect.DeepEqual(obj, unpacked), "got %#v, want %#v", unpacked, obj)
 	}
 }
@@ -160,7 +161,46 @@ func TestOnlySharedObjectsShareTheirParts(t *testing.T) {
 		return reflect.ValueOf(content["a"]).UnsafePointer() == reflect.ValueOf(content["b"]).UnsafePointer()
 	}
 	require.False(t, shares(packed.Object()))
-	require.True(t, shares(packed.SharedObject(true)))
+	require.True(t, shares(packed.SharedObject()))
+}
+
+func TestTypedObjectsShareOnlyPartsOfOneType(t *testing.T) {
+	var c Compressor
+	// The tolerations and the aliases have equal bytes.
+	spec := corev1.PodSpec{
+		Containers: []corev1.Container{{Args: []string{"a"}}}, InitContainers: []corev1.Container{{Args: []string{"a"}}},
+		Tolerations: []corev1.Toleration{{}}, HostAliases: []corev1.HostAlias{{}},
+	}
+	requireRoundTrip(t, &c, &corev1.Pod{Spec: spec})
+	packed, _ := c.Object(&corev1.Pod{Spec: spec})
+	own := packed.Object().(*corev1.Pod).Spec
+	listed := packed.SharedObject().(*corev1.Pod).Spec
+	require.NotSame(t, &own.Containers[0], &own.InitContainers[0])
+	require.Same(t, &listed.Containers[0], &listed.InitContainers[0])
+	require.NotEqual(t, reflect.ValueOf(listed.Tolerations).Pointer(), reflect.ValueOf(listed.HostAliases).Pointer())
+}
+
+func TestSharedObjectsOutlastTheBufferTheyCameFrom(t *testing.T) {
+	var c Compressor
+	numbered := func(i int) *odd {
+		o := oddOne()
+		o.hidden = strings.Repeat(strconv.Itoa(i), 1000)
+		o.Nested = [][]byte{[]byte(o.hidden)}
+		o.Set = map[types.UID]struct{}{types.UID(o.hidden): {}}
+		o.Document = map[string]document{o.hidden: o.hidden}
+		o.Handle = unique.Make(o.hidden)
+		o.Object = nil
+		return o
+	}
+	// Together they fill a table's buffer several times.
+	unpacked := make([]runtime.Object, 1000)
+	for i := range unpacked {
+		packed, _ := c.Object(numbered(i))
+		unpacked[i] = packed.SharedObject()
+	}
+	for i, obj := range unpacked {
+		require.True(t, reflect.DeepEqual(numbered(i), obj), i)
+	}
 }
 
 func TestTheDictionaryFollowsTheData(t *testing.T) {
@@ -198,7 +238,11 @@ func FuzzRebuild(f *testing.F) {
 		})
 	}
 	f.Fuzz(func(t *testing.T, flat []byte, share bool) {
-		obj, err := rebuild(bytes.Clone(flat), share)
+		var table *parts
+		if share {
+			table = new(parts)
+		}
+		obj, err := rebuild(bytes.Clone(flat), table)
 		if err != nil {
 			return
 		}
@@ -208,7 +252,7 @@ func FuzzRebuild(f *testing.F) {
 		if first == nil {
 			return // Shared parts can nest deeper than their bytes do.
 		}
-		again, err := rebuild(bytes.Clone(first), false)
+		again, err := rebuild(bytes.Clone(first), nil)
 		require.NoError(t, err)
 		flatten(again, func(flat []byte) { second = bytes.Clone(flat) })
 		require.Equal(t, first, second)

@@ -2,25 +2,30 @@ package pack
 
 import (
 	"hash/maphash"
+	"reflect"
+	"slices"
 	"strings"
 	"sync"
 )
 
 const (
 	partSlots = 1 << 12
-	// maxSeen bounds what a table keeps alive: it is emptied after so many bytes.
-	maxSeen = 4 << 20
+	// A table is emptied when its buffer has grown to maxFlats and is full, which bounds what it keeps alive.
+	minFlats = 16 << 10
+	maxFlats = 2 << 20
 )
 
-// parts lets unstructured objects share their equal maps, lists and strings.
-// Decoded JSON is mostly small maps, of over 300 bytes each, and most of them recur.
+// parts lets objects share their equal maps, lists and strings. The pods of one
+// workload have most of those in common, and decoded JSON is mostly small maps that recur.
 //
 // It has the parts seen lately, by hash. A collision only loses some sharing.
 // One goroutine uses it at a time.
 type parts struct {
 	containers [partSlots]sharedPart
-	texts      [partSlots]document
-	seen       int
+	typed      [partSlots]typedPart
+	texts      [partSlots]sharedText
+	// flats has the latest objects' bytes. The slots refer to them, and no object does.
+	flats []byte
 }
 
 // sharedPart is a map or a list, and the bytes that it was read from.
@@ -29,29 +34,59 @@ type sharedPart struct {
 	part document
 }
 
+// typedPart is the same for a slice, a pointer or a map of a typed object.
+type typedPart struct {
+	typ  reflect.Type
+	flat string
+	part sliceHeader
+}
+
+// sharedText is a string and, once that was asked for, the same in an interface.
+type sharedText struct {
+	plain string
+	boxed document
+}
+
+func (t *sharedText) document() document {
+	if t.boxed == nil {
+		t.boxed = t.plain
+	}
+	return t.boxed
+}
+
 var (
 	seed = maphash.MakeSeed()
 	// The garbage collector frees a table that has fallen out of use.
 	partTables = sync.Pool{New: func() any { return new(parts) }}
 )
 
-// admit makes room for the parts of an object that has so many bytes.
-func (p *parts) admit(bytes int) {
-	p.seen += bytes
-	if p.seen > maxSeen {
-		*p = parts{seen: bytes}
+// admit returns room for the bytes of the next object.
+func (p *parts) admit(bytes int) []byte {
+	fits := func() bool { return len(p.flats)+bytes <= cap(p.flats) }
+	if !fits() && cap(p.flats) >= maxFlats {
+		*p = parts{flats: p.flats[:0]}
 	}
+	if !fits() {
+		p.flats = make([]byte, 0, max(bytes, minFlats, min(2*cap(p.flats), maxFlats)))
+	}
+	start := len(p.flats)
+	p.flats = p.flats[:start+bytes]
+	return slices.Clip(p.flats[start:])
 }
 
 func (p *parts) slot(flat string) *sharedPart {
 	return &p.containers[maphash.String(seed, flat)%partSlots]
 }
 
+func (p *parts) typedSlot(flat string) *typedPart {
+	return &p.typed[maphash.String(seed, flat)%partSlots]
+}
+
 // text returns a string that equals s, and shares no memory with it.
-func (p *parts) text(s string) document {
+func (p *parts) text(s string) *sharedText {
 	slot := &p.texts[maphash.String(seed, s)%partSlots]
-	if known, ok := (*slot).(string); !ok || known != s {
-		*slot = strings.Clone(s)
+	if slot.plain != s {
+		*slot = sharedText{plain: strings.Clone(s)}
 	}
-	return *slot
+	return slot
 }

@@ -26,7 +26,7 @@ type rebuilder struct {
 	failed bool
 	// borrow makes strings and bytes parts of in, which saves their allocations and keeps all of it alive.
 	borrow bool
-	// parts, unless nil, has what the documents may share.
+	// parts, unless nil, has what the objects may share.
 	parts *parts
 }
 
@@ -81,7 +81,7 @@ func (r *rebuilder) text() string {
 	s := r.take(r.count())
 	switch {
 	case r.parts != nil:
-		return r.parts.text(s).(string)
+		return r.parts.text(s).plain
 	case r.borrow:
 		return s
 	}
@@ -91,7 +91,7 @@ func (r *rebuilder) text() string {
 // bytes may borrow too. No string overlaps the result, so its owner may change it.
 func (r *rebuilder) bytes() []byte {
 	s := r.take(r.count())
-	if r.borrow && r.parts == nil && s != "" {
+	if r.borrow && s != "" {
 		return unsafe.Slice(unsafe.StringData(s), len(s))
 	}
 	return slices.Clip([]byte(s))
@@ -140,18 +140,14 @@ func (r *rebuilder) leaf(l *leaf, p unsafe.Pointer) {
 		*(*string)(p) = r.text()
 	case byteSlice:
 		*(*[]byte)(p) = r.bytes()
+	case smallPointer:
+		*(*unsafe.Pointer)(p) = r.newReference(l).data
+	case pointer, stringMap, otherMap:
+		*(*unsafe.Pointer)(p) = r.reference(l).data
 	case slice:
-		r.slice(l, (*sliceHeader)(p))
-	case pointer:
-		target := reflect.New(l.elem.typ).UnsafePointer()
-		r.value(l.elem, target)
-		*(*unsafe.Pointer)(p) = target
-	case stringMap:
-		*(*map[string]string)(p) = readMap(r, r.text)
+		*(*sliceHeader)(p) = r.reference(l)
 	case jsonMap:
 		*(*map[string]document)(p) = readMap(r, r.document)
-	case otherMap:
-		*(*unsafe.Pointer)(p) = r.otherMap(l).UnsafePointer()
 	case jsonValue:
 		*(*document)(p) = r.document()
 	case otherInterface:
@@ -165,13 +161,54 @@ func (r *rebuilder) leaf(l *leaf, p unsafe.Pointer) {
 	}
 }
 
-func (r *rebuilder) slice(l *leaf, into *sliceHeader) {
+// shareable reads the length of a part. It returns zero if the part is not to be shared.
+func (r *rebuilder) shareable() int {
+	header := r.take(2)
+	length := int(header[0]) | int(header[1])<<8
+	if r.parts == nil || r.failed || length == tooLong || length > len(r.in) {
+		return 0
+	}
+	return length
+}
+
+// reference reads a slice, a pointer or a map, or finds an equal one. Only a slice has a length.
+func (r *rebuilder) reference(l *leaf) sliceHeader {
+	length := r.shareable()
+	if length == 0 {
+		return r.newReference(l)
+	}
+	flat := r.in[:length]
+	slot := r.parts.typedSlot(flat)
+	if slot.typ == l.typ && slot.flat == flat {
+		r.take(length)
+		return slot.part
+	}
+	part := r.newReference(l)
+	*slot = typedPart{l.typ, flat, part}
+	return part
+}
+
+func (r *rebuilder) newReference(l *leaf) sliceHeader {
+	switch l.kind {
+	case slice:
+		return r.slice(l)
+	case stringMap:
+		return sliceHeader{data: reflect.ValueOf(readMap(r, r.text)).UnsafePointer()}
+	case otherMap:
+		return sliceHeader{data: r.otherMap(l).UnsafePointer()}
+	}
+	target := reflect.New(l.elem.typ).UnsafePointer()
+	r.value(l.elem, target)
+	return sliceHeader{data: target}
+}
+
+func (r *rebuilder) slice(l *leaf) sliceHeader {
 	n := r.count()
 	data := reflect.MakeSlice(l.typ, n, n).UnsafePointer()
 	for i := range uintptr(n) {
 		r.value(l.elem, unsafe.Add(data, i*l.elem.size))
 	}
-	*into = sliceHeader{data, n, n}
+	return sliceHeader{data, n, n}
 }
 
 func (r *rebuilder) timeZone() *time.Location {
@@ -225,7 +262,7 @@ func (r *rebuilder) document() document {
 		return tag == tagTrue
 	case tagString:
 		if r.parts != nil {
-			return r.parts.text(r.take(r.count()))
+			return r.parts.text(r.take(r.count())).document()
 		}
 		return r.text()
 	case tagInt:
@@ -242,9 +279,8 @@ func (r *rebuilder) document() document {
 
 // part reads a map or a list, or finds an equal one. tagged is in from its tag on.
 func (r *rebuilder) part(tag uint64, tagged string) document {
-	header := r.take(2)
-	length := int(header[0]) | int(header[1])<<8
-	if r.parts == nil || r.failed || length == tooLong || length > len(r.in) {
+	length := r.shareable()
+	if length == 0 {
 		return r.newPart(tag)
 	}
 	flat := tagged[:len(tagged)-len(r.in)+length]

@@ -42,6 +42,10 @@ func (p *Pool) encode(o *object, id runtime.Identifier, encode encodeFunc, w io.
 		return err
 	}
 
+	if f != nil && !p.mayKeep(o.value) && p.initials.Load() == 1 && o.value.recent.Load() == nil {
+		return encode(o.GetObject(), w) // No one else would use this encoding, now or later.
+	}
+
 	e := p.recentEncoding(o, id, kept, encode)
 	if e.data == nil {
 		// A failure may pass, or be one caller's alone, so each caller encodes for itself.
@@ -89,7 +93,7 @@ func (p *Pool) read(v *Value) runtime.Object {
 	}
 	e := v.encoding(encodingKey{decoded: true})
 	e.once.Do(func() {
-		e.object = v.Copy()
+		e.object = v.packed.SharedObject()
 		p.recent.hold(v, int(v.heap))
 	})
 	return e.object

@@ -114,10 +114,14 @@ func (k *keptEncoding) find(f *format) *keptEncoding {
 	return k
 }
 
+// mayKeep reports whether a value is current and packs. If it does not, neither will its encoding.
+func (p *Pool) mayKeep(v *Value) bool {
+	return !v.retired.Load() && (v.isPacked() || p.config.KeepDecoded)
+}
+
 // keep adds an encoding to a current value, if it packs to half or less.
 func (p *Pool) keep(v *Value, f *format, data []byte) {
-	// If the object did not pack, neither will its encoding.
-	if v.retired.Load() || !v.isPacked() && !p.config.KeepDecoded {
+	if !p.mayKeep(v) {
 		return
 	}
 	k := &keptEncoding{format: f, packed: f.compressor.Compress(data), next: v.kept.Load()}

@@ -88,7 +88,7 @@ func (p *Pool) decode(v *Value) runtime.Object {
 	if d == nil {
 		d = p.warmUp(v)
 	}
-	return d.get(func() runtime.Object { return v.packed.SharedObject(p.config.Unstructured) })
+	return d.get(v.packed.SharedObject)
 }
 
 // warmUp returns a decoded for a packed value. It is the caller's alone if it cannot be kept.

@@ -27,8 +27,6 @@ const (
 type Config struct {
 	// KeepDecoded packs nothing but encodings.
 	KeepDecoded bool
-	// Unstructured says that the objects are, so that they can share their equal parts.
-	Unstructured bool
 	// Memory bounds the copies. It may be nil.
 	Memory *memory.Bound
 }
@@ -68,7 +66,7 @@ func NewPool(config Config) *Pool {
 func (p *Pool) Hold(v *Value, item storage.Item) {
 	obj, heap := item.Object, 0
 	if p.config.KeepDecoded {
-		obj, heap = pack.Compact(obj, p.config.Unstructured && !item.Shared)
+		obj, heap = pack.Compact(obj, item.Shared)
 	} else {
 		v.packed, heap = p.objects.Object(obj)
 	}
