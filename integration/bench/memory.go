@@ -27,7 +27,7 @@ func memoryFigures() (rows []figure) {
 	}
 	rows = append(rows, figure{"PeakRSS/" + allOfTable.String(), "Peak RSS while the first five start", 3})
 	rows = append(rows, forEachRestSet("ListedHeap", "Heap after a first list", 1/1.1)...)
-	return append(rows, forEachRestSet("FirstList", "Start to first list", 1/1.25)...)
+	return append(rows, forEachRestSet("Start", "Start to first list", 1/1.25)...)
 }
 
 // encodingFigures are mostly JSON encoding, whose speed depends on the version of Go.

@@ -18,10 +18,8 @@ func rest(e *env) {
 		e.size = e.countKeys()
 	}
 	before, _ := memory()
-	median("FirstList", 1, nil, func(int) {
-		e.open()
-		e.expectList(query{version: "0"}, e.size)
-	})
+	e.open()
+	e.expectList(query{version: "0"}, e.size)
 	listed := time.Now()
 	heapSince("ListedHeap", before, e.size)
 	all := query{version: e.expectAll()}

@@ -3,6 +3,7 @@ package shared
 import (
 	"errors"
 	"io"
+	"math/rand/v2"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -109,4 +110,21 @@ func TestAHandleNeverChangesTheValue(t *testing.T) {
 	encoder.expect(t, handle, "json", "b", 2)
 	encoder.expect(t, pool.Handle(value, Event{}), "json", "a", 2)
 	require.Equal(t, newValue(pool).Copy(), value.Copy())
+}
+
+func TestALoneWatchListHoldsNoEncodingOfWhatDoesNotPack(t *testing.T) {
+	pool := NewPool(Config{})
+	random := make([]byte, 8<<10)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(random)
+	value := &Value{}
+	pool.Hold(value, storage.Item{Object: &metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{Name: "a", GenerateName: string(random)}}})
+	var encoder nameEncoder
+
+	defer pool.SendingInitial()()
+	encoder.expect(t, pool.Handle(value, Event{Initial: true}), "json", "a", 1)
+	require.Zero(t, pool.recent.bytes)
+
+	defer pool.SendingInitial()()
+	encoder.expect(t, pool.Handle(value, Event{Initial: true}), "json", "a", 2)
+	encoder.expect(t, pool.Handle(value, Event{Initial: true}), "json", "a", 2)
 }
