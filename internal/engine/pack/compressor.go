@@ -16,6 +16,8 @@ const (
 	// after each reviewEvery. So a small resource pays for none.
 	firstReview = 32 << 10
 	reviewEvery = 128 << 10
+	// Each trial in a row that fails doubles that, up to so many times. Random data fails them all.
+	maxDoublings = 4
 	// A candidate is tried on trialInputs inputs. It must save a tenth.
 	trialInputs = 16
 	// maxSample is how much of one input goes into a dictionary.
@@ -56,9 +58,9 @@ type Compressor struct {
 	current atomic.Pointer[dictionary]
 
 	// reviewing guards the rest. Whoever finds it taken leaves the review to the one who has it.
-	reviewing sync.Mutex
-	output    int
-	candidate *dictionary
+	reviewing        sync.Mutex
+	output, failures int
+	candidate        *dictionary
 	// made has the decoders of earlier dictionaries, for as long as Bytes refer to them.
 	made  []weak.Pointer[s2.Dict]
 	trial struct{ inputs, without, with int }
@@ -113,6 +115,9 @@ func (c *Compressor) review(input []byte, size int, buffer []byte) {
 	if c.trial.with < c.trial.without*9/10 {
 		c.made = append(c.made, weak.Make(c.candidate.decoder))
 		c.current.Store(c.candidate)
+		c.failures = 0
+	} else {
+		c.failures = min(c.failures+1, maxDoublings)
 	}
 	c.candidate = nil
 	c.trial.inputs, c.trial.without, c.trial.with = 0, 0, 0
@@ -126,7 +131,7 @@ func (c *Compressor) propose(input []byte, size int) {
 	if d := c.current.Load(); d != nil {
 		samples, due = d.samples, reviewEvery
 	}
-	if c.output < due || len(input) < s2.MinDictSize {
+	if c.output < due<<c.failures || len(input) < s2.MinDictSize {
 		return
 	}
 	c.output = 0

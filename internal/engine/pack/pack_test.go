@@ -269,3 +269,19 @@ func TestChangingUnpackedBytesTouchesNothingElse(t *testing.T) {
 	require.Equal(t, "after them", changed.hidden)
 	require.Equal(t, original, packed.Object())
 }
+
+func TestRandomDataIsRarelyTried(t *testing.T) {
+	var c Compressor
+	random := rand.NewChaCha8([32]byte{})
+	input := make([]byte, 8<<10)
+	tried := 0
+	const inputs = 1000
+	for range inputs {
+		_, _ = random.Read(input)
+		c.Compress(input)
+		if c.candidate != nil {
+			tried++
+		}
+	}
+	require.Less(t, tried, inputs/4)
+}
