@@ -66,7 +66,9 @@ func NewPool(config Config) *Pool {
 func (p *Pool) Hold(v *Value, item storage.Item) {
 	obj, heap := item.Object, 0
 	if p.config.KeepDecoded {
-		obj, heap = pack.Compact(obj, item.Shared)
+		// Decoded JSON gains most from sharing, so only that is worth a copy.
+		_, isJSON := obj.(runtime.Unstructured)
+		obj, heap = pack.Compact(obj, item.Shared || !isJSON)
 	} else {
 		v.packed, heap = p.objects.Object(obj)
 	}
