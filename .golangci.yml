@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [e2e]
+  build-tags: [e2e, kine, kube]
 linters:
   default: standard
   enable: [bodyclose, copyloopvar, depguard, errorlint, gocritic, misspell, nilerr, nolintlint, revive, unconvert, unparam, usestdlibvars]
@@ -27,7 +27,7 @@ linters:
             - pkg: github.com/freshet-io/freshet/cacher
             - pkg: github.com/freshet-io/freshet/internal/engine
         commands-and-test-support-stand-above:
-          files: ["$all", "!$test", "!**/cmd/**", "!**/integration/**", "!**/internal/command/**", "!**/internal/testkit/**"]
+          files: ["$all", "!$test", "!**/cmd/**", "!**/freshettest/**", "!**/integration/**", "!**/internal/command/**", "!**/internal/testkit/**"]
           deny:
             - pkg: github.com/freshet-io/freshet/internal/command
             - pkg: github.com/freshet-io/freshet/internal/testkit

@@ -1,10 +1,12 @@
 GOLANGCI_LINT := v2.15.0
 X_EXP := v0.0.0-20260410095643-746e56fc9e2f
+# kube138 needs this toolchain, and so does a linter that reads it. Go fetches it.
+GO127 := GOTOOLCHAIN=go1.27.3
 TOOLS := $(CURDIR)/.tools
-LINTER := $(TOOLS)/golangci-lint-$(GOLANGCI_LINT)/golangci-lint
+LINTER := $(TOOLS)/golangci-lint-$(GOLANGCI_LINT)-go1.27/golangci-lint
 APIDIFF := $(TOOLS)/apidiff-$(X_EXP)/apidiff
 
-.PHONY: test lint compat e2e bench soak
+.PHONY: test lint compat e2e kube138 kube kine bench soak
 
 # Needs only Go. The first run also builds four etcd servers.
 # The race detector changes the heap, so the tests that measure it run without.
@@ -16,10 +18,13 @@ test:
 lint: $(LINTER)
 	go vet ./...
 	$(LINTER) run
-	cd integration && go vet -tags e2e ./... && $(LINTER) run
+	cd integration && go vet -tags e2e,kine,kube ./... && $(LINTER) run
+	cd examples/reconciler && go vet ./... && $(LINTER) run
+	cd examples/kube-apiserver && go vet ./... && $(LINTER) run
+	cd kube138 && $(GO127) go vet ./... && $(GO127) $(LINTER) run
 
 $(LINTER):
-	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT)
+	$(GO127) GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT)
 
 # Needs git, and the commit that testdata/released-commit names.
 compat: $(APIDIFF)
@@ -33,7 +38,20 @@ $(APIDIFF):
 e2e:
 	cd integration/e2e && npm ci --ignore-scripts --no-audit --no-fund --loglevel=error
 	cd integration && go test -race -count=1 -timeout 30m -tags e2e ./e2e
+	cd examples/reconciler && go test -race ./...
 	scripts/check-install
+
+kube138:
+	go build -o $(TOOLS)/peer ./internal/testkit/v037/peer
+	cd kube138 && FRESHET_PEER=$(TOOLS)/peer $(GO127) go test -count=1 -timeout 30m ./...
+
+# Needs kubectl. The first run builds kube-apiserver.
+kube:
+	cd integration && go test -count=1 -timeout 60m -tags kube ./kube
+
+# Needs a C compiler. The first run builds kine.
+kine:
+	cd integration && go test -count=1 -timeout 30m -tags kine -run Kine ./matrix
 
 # For the flags: make bench BENCH=-help
 bench:

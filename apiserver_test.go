@@ -23,6 +23,7 @@ import (
 
 	"github.com/freshet-io/freshet"
 	"github.com/freshet-io/freshet/internal/testkit/fixture"
+	"github.com/freshet-io/freshet/internal/testkit/v037"
 )
 
 func TestManyStoresShareAFewConnections(t *testing.T) {
@@ -35,7 +36,7 @@ func TestManyStoresShareAFewConnections(t *testing.T) {
 		config := fixture.Config(proxy.URL)
 		config.Prefix = fmt.Sprint("/tenant", i)
 		config.GroupResource.Group = group
-		store, _ := fixture.Decorate(t, freshet.Decorator(), config)
+		store, _ := v037.Decorate(t, freshet.Decorator(), config)
 		stores = append(stores, store)
 	}
 	for _, store := range stores {
@@ -49,7 +50,7 @@ func TestManyStoresShareAFewConnections(t *testing.T) {
 func TestShardsSplitListsAndWatches(t *testing.T) {
 	gatetesting.SetFeatureGateDuringTest(t, utilfeature.DefaultFeatureGate, features.ShardedListAndWatch, true)
 	config := fixture.Config(fixture.Etcd(t, 0))
-	cached, _ := fixture.Decorate(t, freshet.Decorator(), config)
+	cached, _ := v037.Decorate(t, freshet.Decorator(), config)
 	before := fixture.List(t, cached, fixture.At("", "")).ResourceVersion
 	var all []string
 	for i := range 20 {
@@ -86,7 +87,7 @@ func TestRequestsAreTraced(t *testing.T) {
 	provider := sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(spans))
 	config := fixture.Config(fixture.Etcd(t, 0))
 	config.Transport.TracerProvider = provider
-	store, _ := fixture.Decorate(t, freshet.Decorator(), config)
+	store, _ := v037.Decorate(t, freshet.Decorator(), config)
 
 	ctx, request := provider.Tracer("test").Start(t.Context(), "request")
 	require.NoError(t, store.Create(ctx, "/pods/ns/a", fixture.Pod("ns/a", ""), nil, 0))
@@ -102,7 +103,7 @@ func TestRequestsAreTraced(t *testing.T) {
 
 func TestARegistryHookMayEditPrivateObjects(t *testing.T) {
 	config := fixture.Config(fixture.Etcd(t, 0))
-	store, _ := fixture.Decorate(t, freshet.Decorator(freshet.WithPrivateObjects(fixture.Pods)), config)
+	store, _ := v037.Decorate(t, freshet.Decorator(freshet.WithPrivateObjects(fixture.Pods)), config)
 	fixture.Put(t, store, "ns/a", "hooks=x")
 	hook := func(obj runtime.Object) error {
 		obj.(*example.Pod).Labels["hooks"] += "x"

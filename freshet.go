@@ -6,6 +6,9 @@
 // What is stored in etcd stays as it is, so a server can switch to Freshet, run
 // beside one that has not, and switch back.
 //
+// This package is for k8s.io/apiserver v0.37. For v0.38, import
+// github.com/freshet-io/freshet/kube138 in its place.
+//
 // # What it does unasked
 //
 // For each resource it reads every key under the resource's prefix, keeps one
@@ -25,35 +28,17 @@
 package freshet
 
 import (
-	"cmp"
-	"fmt"
-
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/freshet-io/freshet/cacher"
+	"github.com/freshet-io/freshet/internal/door"
 )
 
 // Option changes a default of Decorator and Wrap.
 type Option func(*options)
 
-type options struct {
-	historyBytes int64
-	// catchUp has the meaning of etcd3.Resource.CatchUpRevisions.
-	catchUp int64
-	memory  cacher.MemoryBound
-	decoded sets.Set[schema.GroupResource]
-	private sets.Set[schema.GroupResource]
-	err     error // reported when a store is built
-}
+type options struct{ door door.Options }
 
-func newOptions(opts []Option) options {
-	o := options{private: sets.New[schema.GroupResource](), decoded: sets.New[schema.GroupResource]()}
-	for _, apply := range opts {
-		apply(&o)
-	}
-	return o
-}
+func option(apply door.Option) Option { return func(o *options) { apply(&o.door) } }
 
 // WithHistoryBytes bounds the memory of each resource's history. The
 // default is 128 MiB, which is about 40,000 updates of 1 KB objects.
@@ -61,14 +46,7 @@ func newOptions(opts []Option) options {
 // History also ends after the storage config's EventsHistoryWindow. What falls
 // out of it is read from etcd: by the later pages of a list and, within
 // WithCatchUpRevisions, by a watch that resumes from there.
-func WithHistoryBytes(bytes int64) Option {
-	return func(o *options) {
-		o.historyBytes = bytes
-		if bytes <= 0 {
-			o.err = fmt.Errorf("freshet.WithHistoryBytes needs a positive number, not %d", bytes)
-		}
-	}
-}
+func WithHistoryBytes(bytes int64) Option { return option(door.HistoryBytes(bytes)) }
 
 // WithMemoryBytes bounds decoded objects, encodings and history, for all
 // resources together. The packed objects and their indexes come on top. By
@@ -77,15 +55,7 @@ func WithHistoryBytes(bytes int64) Option {
 // At the bound, lists unpack their objects each time, watchers encode for
 // themselves, and the history gets shorter. Reads get slower, never wrong. To
 // share one bound between two calls of Wrap, pass both the same Option.
-func WithMemoryBytes(bytes int64) Option {
-	bound := cacher.NewMemoryBound(bytes)
-	return func(o *options) {
-		o.memory = bound
-		if bytes <= 0 {
-			o.err = fmt.Errorf("freshet.WithMemoryBytes needs a positive number, not %d", bytes)
-		}
-	}
-}
+func WithMemoryBytes(bytes int64) Option { return option(door.MemoryBytes(bytes)) }
 
 // WithDecodedObjects keeps these resources decoded, outside WithMemoryBytes. By
 // default objects are packed, and stay decoded for a minute after a list.
@@ -93,7 +63,7 @@ func WithMemoryBytes(bytes int64) Option {
 // It spares the first list after a pause its unpacking, and takes five to ten
 // times the memory.
 func WithDecodedObjects(resources ...schema.GroupResource) Option {
-	return func(o *options) { o.decoded.Insert(resources...) }
+	return option(door.DecodedObjects(resources...))
 }
 
 // WithCatchUpRevisions bounds how far back in etcd's history a watch may resume,
@@ -103,14 +73,7 @@ func WithDecodedObjects(resources ...schema.GroupResource) Option {
 // Catch-up costs etcd a read of every key's history, during which it takes no
 // write. So it also has bounds on bytes and on etcd's time, for all stores on a
 // transport together. Past any bound the watch gets 410, as it would upstream.
-func WithCatchUpRevisions(revisions int64) Option {
-	return func(o *options) {
-		o.catchUp = cmp.Or(revisions, -1)
-		if revisions < 0 {
-			o.err = fmt.Errorf("freshet.WithCatchUpRevisions needs zero or a positive number, not %d", revisions)
-		}
-	}
-}
+func WithCatchUpRevisions(revisions int64) Option { return option(door.CatchUpRevisions(revisions)) }
 
 // WithPrivateObjects gives each list and watch of these resources plain objects
 // of its own. By default, list items share their maps and slices with the
@@ -119,6 +82,9 @@ func WithCatchUpRevisions(revisions int64) Option {
 // A resource needs it if its registry has a Decorator hook, or if other code
 // edits list items in place or switches on the type of an event's object. The
 // price is a deep copy of each item, and an encoding of each event for each watcher.
+//
+// Services and PersistentVolumeClaims have such hooks, and are private by default.
+// Any other hook is noticed at the resource's first watch, and logged as an error.
 func WithPrivateObjects(resources ...schema.GroupResource) Option {
-	return func(o *options) { o.private.Insert(resources...) }
+	return option(door.PrivateObjects(resources...))
 }

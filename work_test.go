@@ -21,6 +21,7 @@ import (
 
 	"github.com/freshet-io/freshet"
 	"github.com/freshet-io/freshet/internal/testkit/fixture"
+	"github.com/freshet-io/freshet/internal/testkit/v037"
 )
 
 type countingCodec struct {
@@ -71,7 +72,7 @@ func openCounted(t *testing.T, encrypted bool) *counted {
 		require.NoError(t, err)
 		config.Transformer = &c.transformer
 	}
-	c.Interface, _ = fixture.Decorate(t, freshet.Decorator(), config)
+	c.Interface, _ = v037.Decorate(t, freshet.Decorator(), config)
 	return c
 }
 

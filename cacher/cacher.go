@@ -44,6 +44,8 @@ type Config struct {
 	HistoryWindow time.Duration
 	// HistoryBytes bounds their memory. The default is 128 MiB.
 	HistoryBytes int64
+	// HistoryEvents bounds the number of their events. By default that has no bound.
+	HistoryEvents int
 	// PrivateObjects gives each list and event plain objects of its own, which
 	// the caller may change. It costs a deep copy and an encoding for each.
 	PrivateObjects bool
@@ -85,8 +87,8 @@ func New(config Config) (*Cacher, error) {
 		return nil, errors.New("a cache needs Backend, Features, New and GetAttrs")
 	case len(config.ResourcePrefix) < 2 || config.ResourcePrefix[0] != '/':
 		return nil, errors.New("a cache's ResourcePrefix must be a slash followed by a name")
-	case config.HistoryWindow < 0 || config.HistoryBytes < 0:
-		return nil, errors.New("a cache's HistoryWindow and HistoryBytes must not be negative")
+	case config.HistoryWindow < 0 || config.HistoryBytes < 0 || config.HistoryEvents < 0:
+		return nil, errors.New("a cache's HistoryWindow, HistoryBytes and HistoryEvents must not be negative")
 	}
 	reads := engine.New(engine.Config{
 		Source:         config.Backend,
@@ -98,6 +100,7 @@ func New(config Config) (*Cacher, error) {
 		GroupResource:  config.GroupResource,
 		HistoryWindow:  config.HistoryWindow,
 		HistoryBytes:   config.HistoryBytes,
+		HistoryEvents:  config.HistoryEvents,
 		PrivateObjects: config.PrivateObjects,
 		Indexes:        config.Indexes,
 		DecodedObjects: config.DecodedObjects,

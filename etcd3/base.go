@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	apistorage "k8s.io/apiserver/pkg/storage"
 
+	"github.com/freshet-io/freshet/internal/base/corrupt"
 	"github.com/freshet-io/freshet/internal/base/request"
 )
 
@@ -86,11 +87,11 @@ func (b *base) read(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return b.load(ctx, resp.KV)
+	return b.load(ctx, resp.KV, resp.Revision)
 }
 
-// load takes a value from etcd, or nil for a missing one.
-func (b *base) load(ctx context.Context, kv *mvccpb.KeyValue) (err error) {
+// load takes a value from etcd, or nil for a missing one, as of etcd's revision.
+func (b *base) load(ctx context.Context, kv *mvccpb.KeyValue, revision int64) (err error) {
 	b.revision = kv.GetModRevision()
 	b.data = nil
 	b.stale = false
@@ -102,7 +103,7 @@ func (b *base) load(ctx context.Context, kv *mvccpb.KeyValue) (err error) {
 	}
 	if kv == nil {
 		if !b.mayBeMissing {
-			return apistorage.NewKeyNotFoundError(b.etcdKey, 0)
+			return apistorage.NewKeyNotFoundError(b.etcdKey, revision)
 		}
 		return runtime.SetZeroValue(b.object)
 	}
@@ -111,15 +112,13 @@ func (b *base) load(ctx context.Context, kv *mvccpb.KeyValue) (err error) {
 		b.object, err = b.store.decode(ctx, b.etcdKey, b.data, b.revision, b.object)
 	}
 	switch {
-	case panicked(err):
+	case corrupt.Excused(err):
 		return apistorage.NewInternalError(err)
 	case b.mustBeCorrupt && err == nil:
 		return apistorage.NewInvalidObjError(b.etcdKey, "unsafe deletion is not allowed because the object is decodable from storage")
 	case b.mustBeCorrupt:
 		b.object = nil
 		return ctx.Err() // a read that was cut short proves nothing
-	case err != nil:
-		return apistorage.NewInternalError(err)
 	}
-	return nil
+	return corrupt.OfKey(err, b.store.gates.CorruptDeletion)
 }

@@ -1,13 +1,16 @@
 package etcd3
 
 import (
+	"bytes"
 	"context"
+	"errors"
 	"hash/crc32"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
+	"go.opentelemetry.io/otel/attribute"
 	"k8s.io/apimachinery/pkg/runtime"
 	apirequest "k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/apiserver/pkg/storage/etcd3/metrics"
@@ -22,6 +25,12 @@ import (
 // the usual number of cores, as decoding may wait for a webhook or a key service.
 const decoders = 10
 
+// compressedMagic starts a value that an apiserver of v0.38 or later has
+// compressed. On those releases, the transformer has expanded it by now.
+var compressedMagic = []byte("\x00k8s")
+
+var errCompressed = corrupt.Excuse(errors.New("the value is compressed, which needs k8s.io/apiserver v0.38 or later to read; it is not corrupt"))
+
 // unseal undoes the transformer. stale says that the value should be rewritten.
 func (s *Store) unseal(ctx context.Context, kv *mvccpb.KeyValue) (data []byte, stale bool, err error) {
 	etcdKey := string(kv.Key)
@@ -29,8 +38,11 @@ func (s *Store) unseal(ctx context.Context, kv *mvccpb.KeyValue) (data []byte, s
 		data, stale, err = s.transformer.TransformFromStorage(ctx, kv.Value, value.DefaultContext(kv.Key))
 		return err
 	})
+	if err == nil && bytes.HasPrefix(data, compressedMagic) {
+		err = errCompressed
+	}
 	if err != nil {
-		return nil, false, &corrupt.ReadError{Step: "transform", Key: etcdKey, Err: err}
+		return nil, false, &corrupt.ReadError{Step: corrupt.Transform, Key: etcdKey, Err: err}
 	}
 	return data, stale, nil
 }
@@ -49,21 +61,27 @@ func (s *Store) decode(ctx context.Context, etcdKey string, data []byte, revisio
 	}
 	if err != nil {
 		metrics.RecordDecodeError(s.name)
-		if !panicked(err) {
+		if !corrupt.Excused(err) {
 			err = corrupt.Mark(err)
 		}
-		return nil, &corrupt.ReadError{Step: "decode", Key: etcdKey, Err: err}
+		return nil, &corrupt.ReadError{Step: corrupt.Decode, Key: etcdKey, Revision: revision, Err: err}
 	}
 	return obj, nil
 }
 
-// decodeInto leaves the object in out, even if the codec made a new one.
+// decodeInto leaves a request's result in out, even if the codec made a new object.
 func (s *Store) decodeInto(ctx context.Context, etcdKey string, data []byte, revision int64, out runtime.Object) error {
 	obj, err := s.decode(ctx, etcdKey, data, revision, out)
+	markOutcome(ctx, "Decode", err, attribute.Int("len", len(data)))
 	if err != nil || obj == out {
 		return err
 	}
 	return request.Assign(out, obj)
+}
+
+// decodeResult is decodeInto for a write.
+func (s *Store) decodeResult(ctx context.Context, etcdKey string, data []byte, revision int64, out runtime.Object) error {
+	return corrupt.OfKey(s.decodeInto(ctx, etcdKey, data, revision, out), s.gates.CorruptDeletion)
 }
 
 // object reads a stored value into a new object.

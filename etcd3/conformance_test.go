@@ -7,10 +7,11 @@ import (
 
 	"github.com/freshet-io/freshet/internal/testkit/conformance"
 	"github.com/freshet-io/freshet/internal/testkit/fixture"
+	"github.com/freshet-io/freshet/internal/testkit/v037"
 )
 
 func TestMain(m *testing.M) { fixture.Main(m) }
 
 func TestConformance(t *testing.T) {
-	require.Equal(t, 59, conformance.Run(t, conformance.Raw, "", fixture.Etcd))
+	require.Equal(t, 59, v037.Conformance.Run(t, conformance.Raw, "", fixture.Etcd))
 }

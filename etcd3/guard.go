@@ -1,21 +1,14 @@
 package etcd3
 
 import (
-	"errors"
-
 	"k8s.io/apimachinery/pkg/runtime"
 	apistorage "k8s.io/apiserver/pkg/storage"
 
 	"github.com/freshet-io/freshet/internal/base/corrupt"
 )
 
-// panicError is a fault of the user's code. It says nothing about the stored
-// bytes, so it must never allow an unsafe deletion.
-type panicError struct{ error }
-
-func panicked(err error) bool { return errors.As(err, new(panicError)) }
-
-// guard runs the user's code for one key, and turns its panic into a panicError.
+// guard runs the user's code for one key, and turns its panic into an error.
+// That says nothing about the stored bytes, so it never allows an unsafe deletion.
 // The call must hold none of our own work, whose panics are not to be hidden.
 func guard(etcdKey string, call func() error) (err error) {
 	var recovered error
@@ -24,7 +17,7 @@ func guard(etcdKey string, call func() error) (err error) {
 		err = call()
 	}()
 	if recovered != nil {
-		return panicError{recovered}
+		return corrupt.Excuse(recovered)
 	}
 	return err
 }
@@ -36,7 +29,7 @@ func match(pred apistorage.SelectionPredicate, etcdKey string, obj runtime.Objec
 		return err
 	})
 	if err != nil {
-		return false, &corrupt.ReadError{Step: "match", Key: etcdKey, Err: err}
+		return false, &corrupt.ReadError{Step: corrupt.Match, Key: etcdKey, Err: err}
 	}
 	return matches, nil
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"go.etcd.io/etcd/client/v3/kubernetes"
+	"go.opentelemetry.io/otel/attribute"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
 	apistorage "k8s.io/apiserver/pkg/storage"
@@ -35,6 +36,7 @@ func (s *Store) Get(ctx context.Context, key string, opts apistorage.GetOptions,
 	defer span.End(slowRequest)
 
 	resp, err := s.get(ctx, "get", etcdKey)
+	markOutcome(ctx, "Get call", err)
 	switch {
 	case err != nil:
 		return err
@@ -43,19 +45,17 @@ func (s *Store) Get(ctx context.Context, key string, opts apistorage.GetOptions,
 	case resp.KV == nil && opts.IgnoreNotFound:
 		return runtime.SetZeroValue(out)
 	case resp.KV == nil:
-		return apistorage.NewKeyNotFoundError(etcdKey, 0)
+		return apistorage.NewKeyNotFoundError(etcdKey, resp.Revision)
 	}
 	data, _, err := s.unseal(ctx, resp.KV)
+	markOutcome(ctx, "TransformFromStorage", err)
 	if err == nil {
 		err = s.decodeInto(ctx, etcdKey, data, resp.KV.ModRevision, out)
 	}
-	switch {
-	case err == nil:
-		return nil
-	case s.gates.CorruptDeletion && corrupt.Is(err):
-		return apistorage.NewCorruptObjError(etcdKey, err)
+	if s.gates.CorruptDeletion && corrupt.Is(err) {
+		return apistorage.NewCorruptObjError(key, corrupt.Explain(err))
 	}
-	return apistorage.NewInternalError(err)
+	return corrupt.OfKey(err, false)
 }
 
 func (s *Store) get(ctx context.Context, verb, etcdKey string) (kubernetes.GetResponse, error) {
@@ -83,7 +83,7 @@ func (s *Store) GetList(ctx context.Context, key string, opts apistorage.ListOpt
 	if err != nil {
 		return err
 	}
-	ctx, span := s.trace(ctx, fmt.Sprintf("List(recursive=%v) etcd3", opts.Recursive), key)
+	ctx, span := s.trace(ctx, fmt.Sprintf("List(recursive=%v) etcd3", opts.Recursive), key, listAttributes(opts)...)
 	defer span.End(slowRequest)
 
 	unreadable := corrupt.List{Resource: s.name, Gather: s.gates.CorruptDeletion}
@@ -119,12 +119,17 @@ func (s *Store) list(ctx context.Context, req request.List, pred apistorage.Sele
 	}
 	began := time.Now()
 	var fetched, examined int
+	// waited is the time that etcd took. The rest is decoding.
+	var waited time.Duration
 	defer func() {
+		mark(ctx, "Listed items from etcd", attribute.Int("count", fetched), attribute.Stringer("waited-for-etcd", waited))
 		metrics.RecordStorageListMetrics(s.name, "", fetched, examined, len(page.Objects))
 		metrics.RecordListLatency(s.name, s.streams(q), began)
 	}()
 
+	asked := began
 	for c, err := range s.chunks(ctx, q) {
+		waited += time.Since(asked)
 		if err != nil {
 			return page, err
 		}
@@ -158,6 +163,7 @@ func (s *Store) list(ctx context.Context, req request.List, pred apistorage.Sele
 				return page, nil
 			}
 		}
+		asked = time.Now()
 	}
 	return page, nil
 }

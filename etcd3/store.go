@@ -13,7 +13,6 @@
 package etcd3
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"path"
@@ -22,17 +21,13 @@ import (
 	"time"
 
 	"go.etcd.io/etcd/client/v3/kubernetes"
-	"go.opentelemetry.io/otel/attribute"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apiserver/pkg/audit"
-	apirequest "k8s.io/apiserver/pkg/endpoints/request"
 	apistorage "k8s.io/apiserver/pkg/storage"
 	"k8s.io/apiserver/pkg/storage/etcd3/metrics"
 	"k8s.io/apiserver/pkg/storage/storagebackend"
 	"k8s.io/apiserver/pkg/storage/value"
 	"k8s.io/apiserver/pkg/storage/value/encrypt/identity"
-	"k8s.io/component-base/tracing"
 
 	"github.com/freshet-io/freshet/feature"
 	"github.com/freshet-io/freshet/internal/base/corrupt"
@@ -42,9 +37,6 @@ import (
 	"github.com/freshet-io/freshet/internal/etcd/etcdconn"
 	"github.com/freshet-io/freshet/storage"
 )
-
-// slowRequest is the duration from which a request's trace is logged.
-const slowRequest = 500 * time.Millisecond
 
 // Resource says what a store holds.
 type Resource struct {
@@ -178,18 +170,4 @@ func (s *Store) CompactRevision() int64 { return s.conn.Compactor.Revision() }
 func (s *Store) etcdKey(key string) (string, error) {
 	r, err := request.ParseRange(s.resource.Prefix, key, false)
 	return s.prefix + r.Key, err
-}
-
-// record accounts for a call to etcd, in the metrics and in the audit log.
-func (s *Store) record(ctx context.Context, verb string, began time.Time, err error) {
-	metrics.RecordEtcdRequest(verb, s.name, err, began)
-	apirequest.TrackStorageLatency(ctx, time.Since(began))
-}
-
-func (s *Store) trace(ctx context.Context, name, key string) (context.Context, *tracing.Span) {
-	return tracing.Start(ctx, name,
-		attribute.String("audit-id", audit.GetAuditIDTruncated(ctx)),
-		attribute.String("key", key),
-		attribute.String("group", s.name.Group),
-		attribute.String("resource", s.name.Resource))
 }

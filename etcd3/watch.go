@@ -13,6 +13,7 @@ import (
 
 	"github.com/freshet-io/freshet/feature"
 	"github.com/freshet-io/freshet/internal/base/corrupt"
+	"github.com/freshet-io/freshet/internal/base/extension"
 	"github.com/freshet-io/freshet/internal/base/group"
 	"github.com/freshet-io/freshet/internal/base/request"
 	"github.com/freshet-io/freshet/internal/base/stream"
@@ -36,6 +37,8 @@ type watcher struct {
 	req   request.Watch
 	opts  apistorage.ListOptions
 	out   *stream.Stream
+	// tombstone is nil, unless the watch does without previous values.
+	tombstone extension.Tombstone
 
 	// position is the revision after which a new feed starts.
 	position int64
@@ -46,11 +49,15 @@ type watcher struct {
 // Watch reports the changes at or under key. Each watch costs etcd one. It
 // needs no progress request, so it serves a watch-list on any etcd.
 func (s *Store) Watch(ctx context.Context, key string, opts apistorage.ListOptions) (watch.Interface, error) {
+	return s.watch(ctx, key, opts, nil)
+}
+
+func (s *Store) watch(ctx context.Context, key string, opts apistorage.ListOptions, tombstone extension.Tombstone) (watch.Interface, error) {
 	req, err := request.ParseWatch(s.resource.Prefix, key, opts)
 	if err != nil {
 		return nil, err
 	}
-	w := &watcher{store: s, req: req, opts: opts, position: req.Revision}
+	w := &watcher{store: s, req: req, opts: opts, tombstone: tombstone, position: req.Revision}
 	if !req.Initial && req.Revision == 0 {
 		// "From now" must be fixed before the caller can write again.
 		current, err := s.GetCurrentResourceVersion(ctx)
@@ -116,7 +123,7 @@ func (w *watcher) sendInitial(ctx context.Context) error {
 	}
 	w.out.Partial = true
 	revision, err := w.store.Snapshot(ctx, w.req.Range, 0, func(item storage.Item) error {
-		event, err := w.event(storage.Change{Item: &item}, item.Revision)
+		event, err := w.event(storage.Change{Item: &item, Created: true}, item.Revision)
 		if err != nil || event.Type == "" {
 			return err
 		}
@@ -138,7 +145,7 @@ func (w *watcher) sendInitial(ctx context.Context) error {
 
 // follow sends events until the feed ends. It returns nil if a new feed may go on.
 func (w *watcher) follow(ctx context.Context, resumed bool) error {
-	f, err := w.store.Follow(ctx, w.req.Range, storage.FeedOptions{After: w.position, Previous: true})
+	f, err := w.store.Follow(ctx, w.req.Range, storage.FeedOptions{After: w.position, Previous: w.tombstone == nil})
 	if err != nil {
 		return fatal(err)
 	}
@@ -215,7 +222,14 @@ func (w *watcher) event(change storage.Change, revision int64) (watch.Event, err
 	if err != nil {
 		return watch.Event{}, err
 	}
-	matched := change.Previous != nil
+	if change.Item == nil && w.tombstone != nil {
+		obj, err := w.tombstone(change.Key)
+		if err != nil {
+			return watch.Event{}, err
+		}
+		change.Previous = &storage.Item{Object: obj}
+	}
+	matched := !change.Created
 	// Without a selector, an update needs nothing of the old value.
 	if change.Item == nil || !w.opts.Predicate.Empty() {
 		matched, err = w.matches(change.Previous)

@@ -3,15 +3,9 @@ package etcd3
 import (
 	"context"
 	"errors"
-	"fmt"
-	"time"
 
-	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
-	clientv3 "go.etcd.io/etcd/client/v3"
-	"go.etcd.io/etcd/client/v3/kubernetes"
 	"k8s.io/apimachinery/pkg/runtime"
 	apistorage "k8s.io/apiserver/pkg/storage"
-	"k8s.io/apiserver/pkg/storage/value"
 
 	"github.com/freshet-io/freshet/internal/base/request"
 )
@@ -23,17 +17,22 @@ func (s *Store) Create(ctx context.Context, key string, obj, out runtime.Object,
 	if err != nil {
 		return err
 	}
-	ctx, span := s.trace(ctx, "Create etcd3", key)
+	ctx, span := s.trace(ctx, "Create etcd3", key, typeOf(obj))
 	defer span.End(slowRequest)
 
 	if revision, err := request.Versioner.ObjectResourceVersion(obj); err == nil && revision != 0 {
 		return apistorage.ErrResourceVersionSetOnCreate
 	}
-	data, err := s.encode(obj)
+	data, err := s.encodeForWrite(ctx, obj)
 	if err != nil {
 		return err
 	}
-	resp, err := s.put(ctx, "create", etcdKey, data, 0, ttl)
+	sealed, err := s.seal(ctx, etcdKey, data)
+	if err != nil {
+		return err
+	}
+	resp, err := s.put(ctx, "create", put{etcdKey: etcdKey, value: sealed, ttl: ttl})
+	markOutcome(ctx, "Txn call", err)
 	switch {
 	case err != nil:
 		return err
@@ -42,7 +41,7 @@ func (s *Store) Create(ctx context.Context, key string, obj, out runtime.Object,
 	case out == nil:
 		return nil
 	}
-	return s.decodeInto(ctx, etcdKey, data, resp.Revision, out)
+	return s.decodeResult(ctx, etcdKey, data, resp.Revision, out)
 }
 
 // GuaranteedUpdate stores what update makes of the object at key, and calls it
@@ -54,15 +53,16 @@ func (s *Store) GuaranteedUpdate(ctx context.Context, key string, out runtime.Ob
 	if err != nil {
 		return err
 	}
-	ctx, span := s.trace(ctx, "GuaranteedUpdate etcd3", key)
+	ctx, span := s.trace(ctx, "GuaranteedUpdate etcd3", key, typeOf(out))
 	defer span.End(slowRequest)
 
 	base := base{store: s, etcdKey: etcdKey, like: out, mayBeMissing: ignoreNotFound}
 	if err := base.start(ctx, seed); err != nil {
 		return err
 	}
+	span.AddEvent("initial value restored")
 	for {
-		data, ttl, err := s.propose(&base, preconditions, update)
+		data, ttl, err := s.propose(ctx, &base, preconditions, update)
 		// Only a write is checked by etcd. Any other outcome must not rest on a guess.
 		if err != nil || base.holds(data) {
 			moved, readErr := base.confirm(ctx)
@@ -77,25 +77,25 @@ func (s *Store) GuaranteedUpdate(ctx context.Context, key string, out runtime.Ob
 			return err
 		}
 		if base.holds(data) {
-			return s.decodeInto(ctx, etcdKey, data, base.revision, out)
+			return s.decodeResult(ctx, etcdKey, data, base.revision, out)
 		}
 
-		resp, err := s.put(ctx, "update", etcdKey, data, base.revision, ttl)
+		resp, err := s.update(ctx, &base, data, ttl, true)
 		if err != nil {
 			return err
 		}
 		if resp.Succeeded {
-			return s.decodeInto(ctx, etcdKey, data, resp.Revision, out)
+			return s.decodeResult(ctx, etcdKey, data, resp.Revision, out)
 		}
-		span.AddEvent("Retrying after a conflict")
-		if err := base.load(ctx, resp.KV); err != nil {
+		if err := base.load(ctx, resp.KV, resp.Revision); err != nil {
 			return err
 		}
+		span.AddEvent("Retry value restored")
 	}
 }
 
 // propose returns the bytes that the caller wants in place of base.
-func (s *Store) propose(base *base, preconditions *apistorage.Preconditions, update apistorage.UpdateFunc) (data []byte, ttl uint64, err error) {
+func (s *Store) propose(ctx context.Context, base *base, preconditions *apistorage.Preconditions, update apistorage.UpdateFunc) (data []byte, ttl uint64, err error) {
 	if err := preconditions.Check(base.etcdKey, base.object); err != nil {
 		return nil, 0, err
 	}
@@ -106,7 +106,7 @@ func (s *Store) propose(base *base, preconditions *apistorage.Preconditions, upd
 	if wantedTTL != nil {
 		ttl = *wantedTTL
 	}
-	data, err = s.encode(updated)
+	data, err = s.encodeForWrite(ctx, updated)
 	return data, ttl, err
 }
 
@@ -147,9 +147,7 @@ func (s *Store) Delete(ctx context.Context, key string, out runtime.Object, prec
 			return refusal
 		}
 
-		began := time.Now()
-		resp, err := s.client.Kubernetes.OptimisticDelete(ctx, etcdKey, base.revision, kubernetes.DeleteOptions{GetOnFailure: true})
-		s.record(ctx, "delete", began, err)
+		resp, err := s.remove(ctx, &base, true)
 		switch {
 		case err != nil:
 			return err
@@ -158,44 +156,10 @@ func (s *Store) Delete(ctx context.Context, key string, out runtime.Object, prec
 		case resp.Succeeded && base.digest != 0:
 			return errors.Join(request.Versioner.UpdateObject(seeded, uint64(resp.Revision)), request.Assign(out, seeded))
 		case resp.Succeeded:
-			return s.decodeInto(ctx, etcdKey, base.data, resp.Revision, out)
+			return s.decodeResult(ctx, etcdKey, base.data, resp.Revision, out)
 		}
-		if err := base.load(ctx, resp.KV); err != nil {
+		if err := base.load(ctx, resp.KV, resp.Revision); err != nil {
 			return err
-		}
-	}
-}
-
-// encode clears obj's resource version, which is never stored, and returns its bytes.
-func (s *Store) encode(obj runtime.Object) ([]byte, error) {
-	if err := request.Versioner.PrepareObjectForStorage(obj); err != nil {
-		return nil, fmt.Errorf("preparing the object for storage: %w", err)
-	}
-	return runtime.Encode(s.codec, obj)
-}
-
-// put writes data if the key was last written at revision; zero stands for a missing key.
-func (s *Store) put(ctx context.Context, verb, etcdKey string, data []byte, revision int64, ttl uint64) (kubernetes.PutResponse, error) {
-	sealed, err := s.transformer.TransformToStorage(ctx, data, value.DefaultContext(etcdKey))
-	if err != nil {
-		return kubernetes.PutResponse{}, apistorage.NewInternalError(err)
-	}
-	opts := kubernetes.PutOptions{GetOnFailure: verb == "update"}
-	for retried := false; ; retried = true {
-		if ttl != 0 {
-			// The bound prevents an overflow, and is still more than etcd grants.
-			seconds := int64(min(ttl, clientv3.MaxLeaseTTL+1))
-			opts.LeaseID, err = s.leases.get(ctx, s.client, seconds, opts.LeaseID)
-			if err != nil {
-				return kubernetes.PutResponse{}, err
-			}
-		}
-		began := time.Now()
-		resp, err := s.client.Kubernetes.OptimisticPut(ctx, etcdKey, sealed, revision, opts)
-		s.record(ctx, verb, began, err)
-		// A restore or a revocation can take away the lease that is being reused.
-		if retried || !errors.Is(err, rpctypes.ErrLeaseNotFound) {
-			return resp, err
 		}
 	}
 }

@@ -7,7 +7,6 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime"
 
-	"github.com/freshet-io/freshet/cacher"
 	"github.com/freshet-io/freshet/feature"
 	"github.com/freshet-io/freshet/internal/base/group"
 	"github.com/freshet-io/freshet/internal/base/request"
@@ -28,7 +27,7 @@ import (
 func FromStore[S runtime.Object](store storage.Store) Source[S] {
 	return Source[S]{func(m *mapper[S], _ *group.Group) (*origin, error) {
 		below := store
-		if cache, ok := store.(*cacher.Cacher); ok {
+		if cache, ok := store.(interface{ Backend() storage.Backend }); ok {
 			below = cache.Backend()
 		}
 		etcd, ok := below.(interface {

@@ -27,6 +27,17 @@ func (r *runner) build(ctx context.Context) error {
 	return nil
 }
 
+func (r *runner) buildKube() (err error) {
+	r.kube = map[string]string{}
+	for layer, main := range map[string]string{freshet: rig.KubeOnFreshet, v037: rig.KubeStock} {
+		r.kube[layer], err = rig.KubeBinary(main)
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // buildReleased builds today's scenarios on the released module.
 func (r *runner) buildReleased(ctx context.Context) error {
 	const export = `set -e; mkdir "$1/tree"

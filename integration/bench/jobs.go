@@ -56,6 +56,9 @@ var (
 	allOfTable = dataSet{kind: "five"}
 	manifests  = dataSet{kind: "manifests"}
 
+	// kubePods are large pods, under the keys at which kube-apiserver looks.
+	kubePods = dataSet{"kubepods", 20000}
+
 	fewPods     = dataSet{"pods", 2600}
 	millionPods = dataSet{"pods", 1000000}
 )
@@ -85,6 +88,7 @@ var jobs = []job{
 	{"Rest", manifests, everyLayer},
 	{"Together", allOfTable, everyLayer},
 	{"HTTPS", dataSet{"widgets", 2000}, []string{freshet, v037}},
+	{"Kube", kubePods, []string{freshet, v037}},
 	{"Unlisted", fewPods, []string{freshet}},
 	{"Reads", fewPods, []string{freshet}},
 	{"Reads", dataSet{"pods", 52000}, []string{freshet}},

@@ -42,6 +42,8 @@ type runner struct {
 	profiles string
 	// modules has the directories of the modules whose test data are loaded.
 	modules []string
+	// kube has the kube-apiserver of each layer, if a job needs one.
+	kube map[string]string
 }
 
 func main() {
@@ -90,6 +92,11 @@ func (r *runner) run(ctx context.Context, pattern string, versions []string) err
 	defer func() { _ = os.RemoveAll(r.dir) }()
 	if err := r.build(ctx); err != nil {
 		return err
+	}
+	if slices.ContainsFunc(selected, func(j job) bool { return j.data == kubePods }) {
+		if err := r.buildKube(); err != nil {
+			return err
+		}
 	}
 	r.modules, err = moduleDirs(ctx)
 	if err != nil {
@@ -199,6 +206,9 @@ func (r *runner) command(ctx context.Context, etcd *rig.Member, layer string, j 
 		}
 	case !j.loadsItself():
 		args = append(args, "-kind", j.data.kind, "-size", fmt.Sprint(j.data.size))
+	}
+	if j.scenario == "Kube" {
+		args = append(args, "-kube-apiserver", r.kube[layer])
 	}
 	for _, dir := range r.modules {
 		args = append(args, "-module", dir)

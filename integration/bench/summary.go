@@ -48,6 +48,17 @@ var figures = []figure{
 	{"InformerUpdatesServer/widgets=2000", "HTTPS: the server's CPU for that", 0},
 }
 
+var kubeFigures = []figure{
+	{name: "KubeHeap/kubepods=20000", title: "Heap"},
+	{name: "KubeRSS/kubepods=20000", title: "RSS"},
+	{name: "KubeWatchListJSON/kubepods=20000", title: "One watch-list in JSON (CPU)"},
+	{name: "KubeWatchList/kubepods=20000", title: "One watch-list in protobuf (CPU)"},
+	{name: "KubeHerd/kubepods=20000", title: "20 of those at once (CPU)"},
+	{name: "KubeFirstList/kubepods=20000", title: "The first whole list, in protobuf (CPU)"},
+	{name: "KubeList/kubepods=20000", title: "The next one (CPU)"},
+	{name: "KubePatch/kubepods=20000", title: "One patch (CPU)"},
+}
+
 // samples are the runs of one benchmark.
 type samples struct {
 	values []float64
@@ -110,6 +121,7 @@ func summarize(path, chart string) error {
 		return fmt.Errorf("%s holds no benchmark result", path)
 	}
 
+	compare(r, kubeFigures, []string{v037})
 	bars := compare(r, figures, []string{v037, v038})
 	bars = append(bars, compare(r, memoryFigures(), []string{v037, v038})...)
 	bars = append(bars, compare(r, encodingFigures(), []string{v037})...)

@@ -4,9 +4,6 @@
 package e2e
 
 import (
-	"cmp"
-	"os"
-	"os/exec"
 	"strings"
 	"testing"
 
@@ -24,23 +21,15 @@ func TestMain(m *testing.M) {
 type kubectl struct {
 	t      *testing.T
 	server *rig.Server
-	cache  string
 }
 
-func newKubectl(t *testing.T, server *rig.Server) *kubectl { return &kubectl{t, server, t.TempDir()} }
+func newKubectl(t *testing.T, server *rig.Server) *kubectl { return &kubectl{t, server} }
 
-func (k *kubectl) start(args ...string) *rig.Process {
-	k.t.Helper()
-	program, err := exec.LookPath(cmp.Or(os.Getenv("KUBECTL"), "kubectl"))
-	require.NoError(k.t, err, "put kubectl on PATH, or name it in KUBECTL")
-	return rig.Run(k.t, program, append([]string{"--kubeconfig", k.server.Kubeconfig, "--cache-dir", k.cache}, args...)...)
-}
+func (k *kubectl) start(args ...string) *rig.Process { return k.server.Kubectl(k.t, args...) }
 
 func (k *kubectl) run(args ...string) string {
 	k.t.Helper()
-	p := k.start(args...)
-	require.Zero(k.t, p.Wait(), "kubectl %v: %s", args, &p.Stderr)
-	return p.Stdout.String()
+	return k.server.RunKubectl(k.t, args...)
 }
 
 func (k *kubectl) names(args ...string) string {

@@ -80,12 +80,16 @@ func EtcdBinary(version string) (string, error) {
 	if !slices.Contains(Pinned, version) {
 		return "", fmt.Errorf("etcd %s is not in the matrix (%s) or in FRESHET_ETCD_BINARIES", version, strings.Join(Pinned, ", "))
 	}
-	module := Path("integration", "testdata", "etcd", version)
+	return buildPinned("etcd-"+version, Path("integration", "testdata", "etcd", version), "go.etcd.io/etcd/server/v3")
+}
+
+// buildPinned builds a tool of a module, unless it has done so with the same requirements.
+func buildPinned(name, module, tool string) (string, error) {
 	pins, err := os.ReadFile(filepath.Join(module, "go.mod"))
 	if err != nil {
 		return "", err
 	}
-	return build(fmt.Sprintf("etcd-%s-%.4x", version, sha256.Sum256(pins)), true, module, "go.etcd.io/etcd/server/v3")
+	return build(fmt.Sprintf("%s-%.4x", name, sha256.Sum256(pins)), true, module, tool)
 }
 
 // commands maps a package's directory to the function that builds it once.

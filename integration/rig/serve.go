@@ -63,13 +63,26 @@ func Connect(p *Process, dir string) (s *Server, err error) {
 		return nil, err
 	}
 	s = &Server{Process: p, Kubeconfig: filepath.Join(dir, "kubeconfig")}
+	return s, s.connect()
+}
+
+func (s *Server) connect() (err error) {
 	s.Config, err = clientcmd.BuildConfigFromFlags("", s.Kubeconfig)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	s.Config.QPS = -1
 	s.Client, err = dynamic.NewForConfig(s.Config)
-	return s, err
+	return err
+}
+
+// Raw returns a client for any path, without a timeout of its own.
+func (s *Server) Raw() rest.Interface {
+	client, err := rest.UnversionedRESTClientFor(dynamic.ConfigFor(s.Config))
+	if err != nil {
+		panic(err) // The same config has given a client before.
+	}
+	return client
 }
 
 // WidgetCRD reads testdata/crd.yaml.

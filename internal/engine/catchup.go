@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -10,7 +11,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/freshet-io/freshet/internal/base/group"
-	"github.com/freshet-io/freshet/internal/base/stream"
 	"github.com/freshet-io/freshet/internal/engine/eventlog"
 	"github.com/freshet-io/freshet/storage"
 )
@@ -40,24 +40,32 @@ type catchUp struct {
 	gathering *segment
 }
 
-// errCatchUp is the 410 of a watch that cannot be caught up.
-func errCatchUp(why string) error {
-	return apierrors.NewResourceExpired("The resourceVersion for the provided watch is too old. There is no catch-up: " + why)
+// tooOld is the 410 of a watch, in the words of upstream's cache, and then ours.
+func tooOld(position, oldest int64, more string) error {
+	return apierrors.NewResourceExpired(fmt.Sprintf("too old resource version: %d (%d)%s", position, oldest, more))
+}
+
+func (u *catchUp) compacted(position int64) error {
+	return tooOld(position, max(u.log.Floor(), u.resource.source.CompactRevision()), "")
+}
+
+func (u *catchUp) unavailable(position int64, why string) error {
+	return tooOld(position, u.log.Floor(), "; there is no catch-up: "+why)
 }
 
 // read appends the next records after a position. had is how far earlier calls
 // have had the source read for this watcher, and read raises it.
 func (u *catchUp) read(ctx context.Context, into []*eventlog.Record, position int64, had *int64) (eventlog.Reading, error) {
 	if position < u.resource.source.CompactRevision() && !u.holds(position) {
-		return eventlog.Reading{}, stream.Expired()
+		return eventlog.Reading{}, u.compacted(position)
 	}
 	if u.log.FarBelow(position) && !u.holds(position) {
-		return eventlog.Reading{}, u.refuse("bytes", "it is over the budget of bytes")
+		return eventlog.Reading{}, u.refuse(position, "bytes", "it is over the budget of bytes")
 	}
 	for {
 		s := u.join(position, position >= *had)
 		if s == nil {
-			return eventlog.Reading{}, u.refuse("slow", "the client was too slow for the one that it had")
+			return eventlog.Reading{}, u.refuse(position, "slow", "the client was too slow for the one that it had")
 		}
 		err := s.await(ctx, position)
 		if err != nil {
@@ -89,16 +97,16 @@ func (u *catchUp) verdict(s *segment, position int64) error {
 	case overBudget && !atFront && position >= over.Revision:
 		return nil
 	case overBudget:
-		return u.refuse(over.Bound, "it is over the budget of "+over.Bound)
+		return u.refuse(position, over.Bound, "it is over the budget of "+over.Bound)
 	case errors.Is(failure, storage.ErrCompacted):
-		return stream.Expired()
+		return u.compacted(position)
 	}
-	return errCatchUp("the history cannot be read just now")
+	return u.unavailable(position, "the history cannot be read just now")
 }
 
-func (u *catchUp) refuse(bound, why string) error {
+func (u *catchUp) refuse(position int64, bound, why string) error {
 	u.resource.metrics.CatchUpRefused(bound)
-	return errCatchUp(why)
+	return u.unavailable(position, why)
 }
 
 func (u *catchUp) holds(position int64) bool { return u.join(position, false) != nil }

@@ -21,14 +21,11 @@ import (
 	"sync/atomic"
 	"time"
 
-	"go.opentelemetry.io/otel/attribute"
 	"golang.org/x/time/rate"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apiserver/pkg/audit"
 	apistorage "k8s.io/apiserver/pkg/storage"
 	"k8s.io/apiserver/pkg/storage/storagebackend"
-	"k8s.io/component-base/tracing"
 
 	"github.com/freshet-io/freshet/feature"
 	"github.com/freshet-io/freshet/internal/base/gates"
@@ -71,6 +68,7 @@ type Config struct {
 	GroupResource  schema.GroupResource
 	HistoryWindow  time.Duration
 	HistoryBytes   int64
+	HistoryEvents  int
 	PrivateObjects bool
 	Indexes        []string
 	DecodedObjects bool
@@ -80,7 +78,7 @@ type Config struct {
 
 // Engine is a read-only cache of one resource. It is safe for concurrent use.
 //
-// Invariant: only gets changes after New.
+// Invariant: only gets and privacy change after New.
 type Engine struct {
 	config   Config
 	gates    gates.Gates
@@ -97,7 +95,8 @@ type Engine struct {
 	// served is the type of the objects.
 	served reflect.Type
 	// gets counts the consistent gets that are under way.
-	gets atomic.Int64
+	gets    atomic.Int64
+	privacy privacy
 }
 
 // New returns an engine that fills in the background. The caller must Close it.
@@ -116,6 +115,8 @@ func New(config Config) *Engine {
 		wishes:    newWishes(),
 		fallbacks: rate.NewLimiter(fallbacksPerSecond, fallbackBurst),
 	}
+	e.privacy.resource = config.GroupResource
+	e.privacy.on.Store(config.PrivateObjects)
 	e.served = reflect.TypeOf(config.New())
 	e.resource = &resource{
 		pool:    shared.NewPool(shared.Config{KeepDecoded: config.DecodedObjects, Memory: config.Memory}),
@@ -202,14 +203,4 @@ func (e *Engine) sample() metrics.Sample {
 	sample.BadObjects = ed.state.BadLen()
 	sample.Indexes = len(ed.state.Indexes())
 	return sample
-}
-
-// slowRequest is the duration from which a request's trace is logged.
-const slowRequest = 500 * time.Millisecond
-
-func (e *Engine) trace(ctx context.Context, name, key string) (context.Context, *tracing.Span) {
-	return tracing.Start(ctx, name,
-		attribute.String("audit-id", audit.GetAuditIDTruncated(ctx)),
-		attribute.Stringer("type", e.resource.name),
-		attribute.String("key", key))
 }

@@ -55,6 +55,7 @@ func (e *Engine) fill(ctx context.Context, rebuilding bool) (_ *writer, err erro
 		tree.Add(index.Build(&tree.State, attribute, time.Now()))
 	}
 	core := newCore(tree, revision, e.config.Memory.History(e.config.HistoryBytes), e.resource)
+	core.log.Limit(e.config.HistoryEvents)
 	e.resource.pool.Resume()
 	era.log = core.log
 	era.catchUp = &catchUp{resource: e.resource, ctx: era.ctx, log: era.log, running: e.running}

@@ -22,8 +22,9 @@ const (
 )
 
 // These say why the cache cannot answer a read. Each completes "the cache of pods".
+// The first ends in upstream's words for the same.
 var (
-	errFilling    = errors.New("is being filled")
+	errFilling    = errors.New("is being filled: storage is (re)initializing")
 	errLagging    = errors.New("is behind its source")
 	errNoProgress = errors.New("cannot ask its source for progress")
 )
@@ -77,16 +78,22 @@ func (f *freshness) await(ctx context.Context, age request.Age) (*edition, error
 }
 
 // awaitSince is await for a request that began earlier, or has its own patience.
-func (f *freshness) awaitSince(ctx context.Context, began time.Time, age request.Age, patience time.Duration) (*edition, error) {
+func (f *freshness) awaitSince(ctx context.Context, began time.Time, age request.Age, patience time.Duration) (ed *edition, err error) {
+	defer func() {
+		if err == nil {
+			mark(ctx, eventFresh)
+		}
+	}()
 	t := target{revision: age.Revision, current: age.Latest}
 	if ed := f.shelf.load(); !age.Latest && t.metBy(ed) {
+		mark(ctx, eventWaiting)
 		return ed, nil
 	}
 	start := began.Add(startPatience)
 	if age.Latest && f.capability(ctx, start).State != feature.Supported {
 		return nil, errNoProgress
 	}
-	ed, err := f.filled(ctx, start)
+	ed, err = f.filled(ctx, start)
 	if err != nil {
 		return nil, err
 	}
@@ -100,6 +107,7 @@ func (f *freshness) awaitSince(ctx context.Context, began time.Time, age request
 		}
 	}
 
+	mark(ctx, eventWaiting)
 	defer f.resource.metrics.Waited(began)
 	ed, err = f.reach(ctx, t, began.Add(min(patience, readPatience)))
 	if !errors.Is(err, errLagging) {
@@ -123,6 +131,7 @@ func (f *freshness) aim(ctx context.Context, ed *edition, deadline time.Time) (i
 	if err != nil {
 		return 0, err
 	}
+	mark(ctx, eventRevision)
 	f.pacer.found(ed.revision < current)
 	return current, nil
 }

@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"time"
 
+	"go.opentelemetry.io/otel/attribute"
 	"k8s.io/apimachinery/pkg/runtime"
 	apistorage "k8s.io/apiserver/pkg/storage"
 
@@ -42,7 +43,7 @@ func (e *Engine) Get(ctx context.Context, key string, opts apistorage.GetOptions
 		}
 		patience = getPatience
 	}
-	ctx, span := e.trace(ctx, "cacher.Get", key)
+	ctx, span := e.trace(ctx, "cacher.Get", key, attribute.String("resource-version", opts.ResourceVersion))
 	defer span.End(slowRequest)
 
 	ed, err := e.fresh.awaitSince(ctx, time.Now(), age, patience)
@@ -57,6 +58,7 @@ func (e *Engine) Get(ctx context.Context, key string, opts apistorage.GetOptions
 		return err
 	}
 	entry := ed.state.Get(key)
+	span.AddEvent(eventKey)
 	switch {
 	case entry == nil && opts.IgnoreNotFound:
 		return runtime.SetZeroValue(out)

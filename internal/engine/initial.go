@@ -51,7 +51,10 @@ func (e *Engine) startWatcher(ctx context.Context, req request.Watch, pred apist
 		}
 		w.work()
 	}()
-	return w.out
+	if w.lens.private {
+		return w.out
+	}
+	return &guardedWatch{out: w.out, privacy: &e.privacy, request: ctx}
 }
 
 // initialEvents is what a watcher sends before it turns to the log.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	"go.opentelemetry.io/otel/attribute"
 	"k8s.io/apimachinery/pkg/runtime"
 	apistorage "k8s.io/apiserver/pkg/storage"
 
@@ -55,6 +56,9 @@ func (e *Engine) GetList(ctx context.Context, key string, opts apistorage.ListOp
 		defer func() { e.metrics.ConsistentRead(err, fellBack) }()
 	}
 
+	if e.shelf.load().filled() {
+		span.AddEvent(eventFilled)
+	}
 	ed, err := e.fresh.await(ctx, age)
 	cheap := !req.Recursive || opts.Predicate.Limit > 0 && pred.Empty()
 	switch {
@@ -69,15 +73,15 @@ func (e *Engine) GetList(ctx context.Context, key string, opts apistorage.ListOp
 	case err != nil:
 		return err
 	}
-	state, revision := ed.state, ed.revision
+	state, revision, found := ed.state, ed.revision, eventNewest
 	if req.Exact {
-		state, revision = ed.era.log.StateAt(req.Revision), req.Revision
+		state, revision, found = ed.era.log.StateAt(req.Revision), req.Revision, eventExact
 	}
 	// A value that was bad in an older state may be readable by now.
 	if state == nil || state != ed.state && hasBad(state, req) {
 		return fallBack()
 	}
-	span.AddEvent("The cache is fresh enough")
+	span.AddEvent(found)
 
 	page, err := e.page(ctx, state, req, pred)
 	if err != nil {
@@ -102,23 +106,35 @@ func (e *Engine) page(ctx context.Context, state *index.State, req request.List,
 	if pred.Limit > 0 {
 		room = int(min(int64(room), pred.Limit))
 	}
-	listing := e.resource.pool.List(room, e.config.PrivateObjects)
+	listing := e.resource.pool.List(room, e.privacy.on.Load())
 	selector := index.NewSelector(pred)
 	query := index.Query{Range: req.Range, From: req.From, Selector: &selector}
+	// With a declared index it is cheap to look for a further match, which can save the client an empty page.
+	looksAhead := len(pred.MatcherIndex(ctx)) > 0
+	var lastKey string
 	err = query.Run(state, func(entry *index.Entry) bool {
-		listing.Add(&entry.Value)
-		full := int64(listing.Len()) == pred.Limit
-		if full && hasKeyAfter(state, req.Range, entry.Key) {
-			page.LastKey = entry.Key
+		if lastKey != "" {
+			page.LastKey = lastKey
+			return false
 		}
-		return !full
+		listing.Add(&entry.Value)
+		if int64(listing.Len()) != pred.Limit {
+			return true
+		}
+		lastKey = entry.Key
+		if !looksAhead && hasKeyAfter(state, req.Range, lastKey) {
+			page.LastKey = lastKey
+		}
+		return looksAhead
 	})
 	e.wishes.add(&query)
 	e.metrics.Listed(query.Index, query.Examined, listing.Len())
 	if err != nil {
 		return page, err
 	}
+	mark(ctx, eventSelected, attribute.Int("count", query.Examined))
 	page.Objects, err = listing.Objects(ctx)
+	mark(ctx, eventUnpacked, attribute.Int("count", len(page.Objects)))
 	return page, err
 }
 

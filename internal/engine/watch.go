@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -95,7 +96,8 @@ func (e *Engine) waitUntilWatchCacheFreshAndForceAllEvents(ctx context.Context, 
 // keep retrying a 410, a 429 or a "too large resource version".
 func (e *Engine) refuseWatchList(status feature.Status) error {
 	e.metrics.Refused.Inc()
-	return apierrors.NewInternalError(errors.New("a watch-list cannot be served: " + status.Reason))
+	return apierrors.NewInternalError(fmt.Errorf("a watch stream was requested by the client but the required storage feature %s is disabled: %s",
+		apistorage.RequestWatchProgress, status.Reason))
 }
 
 // startFromSource reads the initial state from the source. The cache's log then
@@ -136,8 +138,9 @@ func (e *Engine) resume(ctx context.Context, req request.Watch) (start, error) {
 	}
 	// What the source has compacted is refused here too, so that instances
 	// agree. A watch that has missed no event is served however old it is.
-	if at.revision < ed.era.barrier || ed.era.log.Changed(at.revision, e.resource.source.CompactRevision()) {
-		return start{}, stream.Expired()
+	compacted := e.resource.source.CompactRevision()
+	if at.revision < ed.era.barrier || ed.era.log.Changed(at.revision, compacted) {
+		return start{}, tooOld(at.revision, max(ed.era.barrier, compacted), "")
 	}
 	// A bad entry that comes later than the start is met in the log, in its turn.
 	for bad := range ed.state.Bad(req.Range, "") {

@@ -57,7 +57,7 @@ type watcher struct {
 // newWatcher returns a watcher for which the caller is at work.
 func (e *Engine) newWatcher(ctx context.Context, req request.Watch, pred apistorage.SelectionPredicate, at start) *watcher {
 	w := &watcher{
-		lens:    lens{scope: req.Range, selector: index.NewSelector(pred), shelf: e.shelf, pool: e.resource.pool, private: e.config.PrivateObjects},
+		lens:    lens{scope: req.Range, selector: index.NewSelector(pred), shelf: e.shelf, pool: e.resource.pool, private: e.privacy.on.Load()},
 		era:     at.era,
 		blank:   e.config.New,
 		metrics: e.metrics,

@@ -36,7 +36,13 @@ func newEnv(etcd, layer, kind string, size int) *env {
 	return &env{etcd: etcd, layer: layer, kind: kinds[kind], size: size, prefix: fmt.Sprint("/bench-", size)}
 }
 
-func (e *env) root() string     { return "/example.com/" + e.kind.name }
+func (e *env) root() string {
+	if e.kind.name == "kubepods" {
+		return "/pods"
+	}
+	return "/example.com/" + e.kind.name
+}
+
 func (e *env) key(i int) string { return e.root() + "/" + namespace(i) + "/" + name(i) }
 
 func (e *env) client() *clientv3.Client {

@@ -3,12 +3,12 @@
 package main
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"fmt"
 	"os"
 	"os/exec"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -17,7 +17,6 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apiserver/pkg/registry/generic"
-	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/dynamic/dynamicinformer"
 	"k8s.io/client-go/tools/cache"
@@ -69,13 +68,17 @@ func (e *env) startServer(dir string) *rig.Server {
 }
 
 func serverCPU(s *rig.Server) time.Duration {
-	metrics := must(discovery.NewDiscoveryClientForConfigOrDie(s.Config).RESTClient().Get().AbsPath("/metrics").DoRaw(context.Background()))
-	for lines := bufio.NewScanner(strings.NewReader(string(metrics))); lines.Scan(); {
-		if seconds, ok := strings.CutPrefix(lines.Text(), "process_cpu_seconds_total "); ok {
-			return must(time.ParseDuration(seconds + "s"))
+	return time.Duration(serverMetric(s, "process_cpu_seconds_total") * float64(time.Second))
+}
+
+func serverMetric(s *rig.Server, name string) float64 {
+	metrics := must(s.Raw().Get().AbsPath("/metrics").SetHeader("Accept", "text/plain").DoRaw(context.Background()))
+	for line := range strings.Lines(string(metrics)) {
+		if value, ok := strings.CutPrefix(line, name+" "); ok {
+			return must(strconv.ParseFloat(strings.TrimSpace(value), 64))
 		}
 	}
-	check(errors.New("the server reports no CPU time"))
+	check(errors.New("the server does not report " + name))
 	return 0
 }
 

@@ -30,6 +30,7 @@ var (
 	kinds  = map[string]*kind{
 		"pods":         builtIn("pods", &corev1.Pod{}, &corev1.PodList{}, pod, 1000),
 		"largepods":    builtIn("largepods", &corev1.Pod{}, &corev1.PodList{}, largePod, 10000),
+		"kubepods":     builtIn("kubepods", &corev1.Pod{}, &corev1.PodList{}, largePod, 10000),
 		"secrets":      builtIn("secrets", &corev1.Secret{}, &corev1.SecretList{}, secret, 10000),
 		"widgets":      custom("widgets", widget, 1000),
 		"largewidgets": custom("largewidgets", largeWidget, 10000),

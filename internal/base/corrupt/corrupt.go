@@ -10,13 +10,9 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	apistorage "k8s.io/apiserver/pkg/storage"
 	"k8s.io/apiserver/pkg/storage/value"
 )
-
-// maxCauses bounds the objects that one failed list names.
-const maxCauses = 100
 
 type marked struct{ error }
 
@@ -28,24 +24,53 @@ func Mark(err error) error { return marked{err} }
 // Is reports whether err is or wraps a marked error.
 func Is(err error) bool { return errors.As(err, new(marked)) }
 
+// verdict is how an error says whether the stored bytes are to blame. From
+// v0.38 on, upstream's transformers do so with the same method.
+type verdict interface {
+	error
+	DataCorruption() bool
+}
+
+type excused struct{ error }
+
+func (e excused) Unwrap() error      { return e.error }
+func (excused) DataCorruption() bool { return false }
+
+// Excuse says that err is no fault of the stored bytes, so that it never allows an unsafe deletion.
+func Excuse(err error) error { return excused{err} }
+
+// Excused reports whether err says that of itself.
+func Excused(err error) bool {
+	v, ok := errors.AsType[verdict](err)
+	return ok && !v.DataCorruption()
+}
+
 // Transformer marks the errors of reading through the one that it wraps.
 type Transformer struct{ value.Transformer }
 
 // TransformFromStorage implements value.Transformer.
 func (t Transformer) TransformFromStorage(ctx context.Context, data []byte, key value.Context) ([]byte, bool, error) {
 	plain, stale, err := t.Transformer.TransformFromStorage(ctx, data, key)
-	if err != nil && ctx.Err() == nil {
+	if err != nil && ctx.Err() == nil && !Excused(err) {
 		err = Mark(err)
 	}
 	return plain, stale, err
 }
 
+// The steps at which a read can fail. Each completes "unable to ... key".
+const (
+	Transform = "transform"
+	Decode    = "decode"
+	Match     = "match"
+)
+
 // ReadError is a failure to read the value at a key.
 type ReadError struct {
-	// Step completes "unable to ... key".
 	Step string
 	Key  string
-	Err  error
+	// Revision is the value's, if it failed to decode.
+	Revision int64
+	Err      error
 }
 
 func (e *ReadError) Error() string {
@@ -54,9 +79,43 @@ func (e *ReadError) Error() string {
 
 func (e *ReadError) Unwrap() error { return e.Err }
 
+// Explain words the error for a corrupt value as upstream does where unsafe
+// deletion is allowed. Operators' tools match on these phrases.
+func Explain(err error) error {
+	read, ok := errors.AsType[*ReadError](err)
+	if !ok {
+		return err
+	}
+	phrase := "object not decodable"
+	if read.Step == Transform {
+		phrase = "data from the storage is not transformable"
+	}
+	return fmt.Errorf("%s revision=%d: %w", phrase, read.Revision, read.Err)
+}
+
+// OfKey is the error of a request for one key, whose caller knows which that is.
+// explain says whether unsafe deletion is allowed.
+func OfKey(err error, explain bool) error {
+	read, ok := errors.AsType[*ReadError](err)
+	if !ok {
+		return err
+	}
+	if Excused(err) {
+		return apistorage.NewInternalError(err)
+	}
+	cause := read.Err
+	if explain && Is(err) {
+		cause = Explain(err)
+	}
+	if read.Step == Transform {
+		return apistorage.NewInternalError(cause)
+	}
+	return cause
+}
+
 // Deleted is the error that ends a watch at the deletion of an unreadable value.
 func Deleted(err error) error {
-	return readFailure("saw a DELETED event, but object data is corrupt: "+err.Error(), nil)
+	return readFailure("saw a DELETED event, but object data is corrupt - "+Explain(err).Error(), nil)
 }
 
 func readFailure(message string, details *metav1.StatusDetails) error {
@@ -65,51 +124,4 @@ func readFailure(message string, details *metav1.StatusDetails) error {
 	failure.ErrStatus.Code = http.StatusInternalServerError
 	failure.ErrStatus.Message, failure.ErrStatus.Details = message, details
 	return failure
-}
-
-// List gathers the errors of one list. One request owns it.
-type List struct {
-	Resource schema.GroupResource
-	// Gather makes the list go on and name every corrupt object. Without it, the
-	// first one ends the list.
-	Gather bool
-
-	first  error
-	causes []metav1.StatusCause
-}
-
-// Add records an error, and reports whether the list should go on.
-func (l *List) Add(err error) bool {
-	if l.first == nil {
-		l.first = err
-	}
-	gather := l.Gather && Is(err)
-	if !gather && len(l.causes) == 0 {
-		return false
-	}
-	cause := metav1.StatusCause{Type: metav1.CauseTypeUnexpectedServerResponse, Message: err.Error()}
-	if read, ok := errors.AsType[*ReadError](err); ok {
-		cause.Field = read.Key
-	}
-	l.causes = append(l.causes, cause)
-	if gather && len(l.causes) == maxCauses {
-		l.causes = append(l.causes, metav1.StatusCause{
-			Type: metav1.CauseTypeTooMany, Message: "too many errors, the list is truncated",
-		})
-		return false
-	}
-	return gather
-}
-
-// Err returns the list's error, if it has one.
-func (l *List) Err() error {
-	switch {
-	case l.first == nil:
-		return nil
-	case len(l.causes) == 0:
-		return apistorage.NewInternalError(l.first)
-	}
-	return readFailure(
-		fmt.Sprintf("failed to read one or more %s from the storage: %v", l.Resource, l.first),
-		&metav1.StatusDetails{Name: "list", Group: l.Resource.Group, Kind: l.Resource.Resource, Causes: l.causes})
 }

@@ -73,14 +73,16 @@ func ParseList(resourcePrefix, key string, opts apistorage.ListOptions) (List, e
 	return List{Range: r, From: r.Key, Age: age}, err
 }
 
-// Expired is the error for a list at a compacted revision. Clients know its
-// first sentence. A paged list gets a token to go on at the current revision.
+// Expired is the error for a list at a compacted revision. Its text is upstream's,
+// which clients and the conformance suite match on. A paged list gets a token to go on at the current revision.
 func (l List) Expired() error {
 	if !l.Continued {
 		return apierrors.NewResourceExpired("The resourceVersion for the provided list is too old.")
 	}
 	expired := apierrors.NewResourceExpired("The provided continue parameter is too old to display a consistent list result. " +
-		"Start again without it, or go on with the token in this response, which gives the rest as it is now.")
+		"You can start a new list without the continue parameter, or use the continue token in this response to retrieve the remainder of the results. " +
+		"Continuing with the provided token results in an inconsistent list - objects that were created, modified, or deleted " +
+		"between the time the first chunk was returned and now may show up in the list.")
 	token, err := apistorage.EncodeContinue(l.From, l.Key, -1)
 	if err != nil {
 		return fmt.Errorf("renewing an expired continue token: %w", err)

@@ -14,8 +14,6 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	"k8s.io/apiserver/pkg/storage/storagebackend"
 
 	"github.com/freshet-io/freshet/feature"
@@ -23,8 +21,8 @@ import (
 )
 
 const (
-	// key is read, and need not exist.
-	key        = "/freshet/probe"
+	// directory is read, and need not have any key.
+	directory  = "/freshet/probe/"
 	roundTrips = 9
 )
 
@@ -101,14 +99,7 @@ func (e *Endpoint) probe(ctx context.Context, client *clientv3.Client) error {
 	if err != nil {
 		return err
 	}
-	stream, err := pb.NewKVClient(client.ActiveConnection()).RangeStream(ctx, &pb.RangeRequest{Key: []byte(key), RangeEnd: []byte(key + "\x00")})
-	for err == nil {
-		_, err = stream.Recv()
-	}
-	e.RangeStream = errors.Is(err, io.EOF)
-	if !e.RangeStream && status.Code(err) != codes.Unimplemented {
-		return fmt.Errorf("trying RangeStream: %w", err)
-	}
+	e.RangeStream = streamsRanges(ctx, client)
 	if feature.ForEtcd(map[string]string{e.Endpoint: e.Version}).State != feature.Supported {
 		return nil
 	}
@@ -122,6 +113,17 @@ func (e *Endpoint) probe(ctx context.Context, client *clientv3.Client) error {
 	e.WatchList = true
 	e.ProgressMillis = float64(median.Microseconds()) / 1000
 	return nil
+}
+
+// streamsRanges asks for a range of the kind that a store does. A failure says
+// nothing about watch-list, so it does not end the probe.
+func streamsRanges(ctx context.Context, client *clientv3.Client) bool {
+	all := &pb.RangeRequest{Key: []byte(directory), RangeEnd: []byte(clientv3.GetPrefixRangeEnd(directory))}
+	stream, err := pb.NewKVClient(client.ActiveConnection()).RangeStream(ctx, all)
+	for err == nil {
+		_, err = stream.Recv()
+	}
+	return errors.Is(err, io.EOF)
 }
 
 func measureProgress(ctx context.Context, client *clientv3.Client) (time.Duration, error) {

@@ -39,6 +39,8 @@ type Options struct {
 	Storage func(generic.RESTOptionsGetter) generic.RESTOptionsGetter
 	// Out is told how to reach the server, once that is ready.
 	Out io.Writer
+	// Ready, unless nil, is then given the same as a client config.
+	Ready func(*rest.Config)
 }
 
 // Run serves until ctx ends. What can be checked is checked before anything is
@@ -114,6 +116,9 @@ func Run(ctx context.Context, opts Options) error {
 			address := "https://" + net.JoinHostPort(host, strconv.Itoa(listener.Addr().(*net.TCPAddr).Port))
 			if err := announce(opts.Out, dir, address, creds); err != nil {
 				return err
+			}
+			if opts.Ready != nil {
+				opts.Ready(&rest.Config{Host: address, BearerToken: creds.token, TLSClientConfig: rest.TLSClientConfig{CAData: creds.ca}})
 			}
 		case err := <-done:
 			started = false

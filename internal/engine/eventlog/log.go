@@ -92,6 +92,9 @@ type Log struct {
 	routes       routes
 	cursors      map[*Cursor]struct{}
 
+	// changes counts those in slots. maxChanges bounds that, unless it is zero.
+	changes, maxChanges int
+
 	// woken belongs to the writer.
 	woken Round
 }
@@ -107,6 +110,13 @@ func New(state *index.State, revision int64, budget *memory.History) *Log {
 		routes:  routes{},
 		cursors: map[*Cursor]struct{}{},
 	}
+}
+
+// Limit also bounds the log by its number of changes. Zero is no bound.
+func (l *Log) Limit(changes int) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.maxChanges = changes
 }
 
 // Close gives the budget back. Nothing may be appended afterwards.
@@ -135,12 +145,16 @@ func (l *Log) Append(record *Record, state *index.State) {
 	l.newest = state
 	l.head = record.Revision
 	l.bytes += added.cost
+	l.changes += len(record.Changes)
 	l.fit()
 }
 
 // fit drops records until the rest are within the budget. The newest stays,
 // however large: no one may have had a chance to read it.
 func (l *Log) fit() {
+	for l.maxChanges > 0 && l.changes > l.maxChanges && len(l.slots) > 1 {
+		l.dropOldest()
+	}
 	for !l.budget.Resize(l.bytes) && len(l.slots) > 1 {
 		l.dropOldest()
 	}
@@ -188,6 +202,7 @@ func (l *Log) dropOldest() {
 	l.floor = oldest.Revision
 	l.base = oldest.state
 	l.bytes -= oldest.cost
+	l.changes -= len(oldest.Changes)
 	l.slots[0] = slot{}
 	l.slots = l.slots[1:]
 	if len(l.slots) == 0 {

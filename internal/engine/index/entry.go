@@ -59,7 +59,7 @@ func NewEntry(item storage.Item, attrs apistorage.AttrFunc, pool *shared.Pool) *
 		metadata, err = meta.Accessor(item.Object)
 	}
 	if err != nil {
-		e.Fault = &Fault{Err: &corrupt.ReadError{Step: "match", Key: item.Key, Err: err}}
+		e.Fault = &Fault{Err: &corrupt.ReadError{Step: corrupt.Match, Key: item.Key, Err: err}}
 		return e
 	}
 	pool.Hold(&e.Value, item)

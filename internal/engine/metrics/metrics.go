@@ -45,7 +45,7 @@ type Cache struct {
 	// The counters are resolved once, as some are hit for each event.
 	Initial, Terminated, Refused, CatchUps metrics.CounterMetric
 	received, dispatched                   metrics.CounterMetric
-	stages                                 *upstream.WatcherMetricsObservers
+	toCache, toWatcher, total              metrics.ObserverMetric
 	unpublish                              func()
 }
 
@@ -61,7 +61,9 @@ func New(name schema.GroupResource) *Cache {
 		Terminated: upstream.TerminatedWatchersCounter.WithLabelValues(g, r),
 		Refused:    refused.WithLabelValues(g, r),
 		CatchUps:   catchUps.WithLabelValues(g, r),
-		stages:     upstream.NewWatcherMetricsObservers(name),
+		toCache:    upstream.DispatchStageDuration.WithLabelValues(g, r, "storage_to_cache"),
+		toWatcher:  upstream.DispatchStageDuration.WithLabelValues(g, r, "cache_to_watcher"),
+		total:      upstream.DispatchStageDuration.WithLabelValues(g, r, "total"),
 	}
 }
 
@@ -134,12 +136,12 @@ func (c *Cache) Filtered() { upstream.RecordWatchFilteredEvent(c.name) }
 func (c *Cache) Applied(changes int, took time.Duration) {
 	c.received.Add(float64(changes))
 	c.dispatched.Add(float64(changes))
-	c.stages.ObserveStage(upstream.StageStorageToCache, took)
+	c.toCache.Observe(took.Seconds())
 }
 
 // Delivered records how long a revision took to reach a watcher.
 func (c *Cache) Delivered(received, applied time.Time) {
 	now := time.Now()
-	c.stages.ObserveStage(upstream.StageCacheToWatcher, now.Sub(applied))
-	c.stages.ObserveStage(upstream.StageTotal, now.Sub(received))
+	c.toWatcher.Observe(now.Sub(applied).Seconds())
+	c.total.Observe(now.Sub(received).Seconds())
 }

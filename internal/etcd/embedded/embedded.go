@@ -10,6 +10,7 @@ import (
 
 	"go.etcd.io/etcd/server/v3/embed"
 	"go.uber.org/zap"
+	"google.golang.org/grpc"
 )
 
 const startTimeout = time.Minute
@@ -26,6 +27,8 @@ type Config struct {
 	Quota int64
 	// Volatile gives durability up for speed.
 	Volatile bool
+	// ServerOptions are added to those of its gRPC server.
+	ServerOptions []grpc.ServerOption
 	// Logger may be nil.
 	Logger *zap.Logger
 }
@@ -42,6 +45,7 @@ func Start(config Config) (*embed.Etcd, error) {
 	c.ListenClientUrls = []url.URL{config.Listen}
 	c.AdvertiseClientUrls = []url.URL{config.Listen}
 	c.ListenPeerUrls = nil // a lone member has a peer URL only as its name
+	c.GRPCAdditionalServerOptions = config.ServerOptions
 	c.EnableGRPCGateway = false
 	c.WatchProgressNotifyInterval = config.ProgressEvery
 	// A lone member elects itself, so the default second of waiting gains nothing.

@@ -14,6 +14,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/freshet-io/freshet/internal/base/group"
+	"github.com/freshet-io/freshet/internal/etcd/etcdconn"
 )
 
 const (
@@ -23,9 +24,6 @@ const (
 	MinQuota = 16 << 20
 	// MaxQuota bounds the address space that etcd maps at its start.
 	MaxQuota = 64 << 30
-
-	// compactKey is where apiservers say how far they have compacted.
-	compactKey = "compact_rev_key"
 
 	// lookEvery is as often as etcd commits, which is when its sizes change.
 	lookEvery = 100 * time.Millisecond
@@ -69,7 +67,7 @@ type Keeper struct {
 	rested time.Time
 	// fullAt is the revision at which nothing could be freed, or zero.
 	fullAt int64
-	// unannounced says that the last compaction is not in compactKey yet.
+	// unannounced says that the last compaction is not in etcdconn.CompactKey yet.
 	unannounced bool
 }
 
@@ -189,7 +187,7 @@ func (k *Keeper) compact(ctx context.Context, revision int64) error {
 
 // announce is a write, so under an alarm it is left for a later turn.
 func (k *Keeper) announce(ctx context.Context, revision int64) {
-	_, err := k.server.Put(ctx, &pb.PutRequest{Key: []byte(compactKey), Value: strconv.AppendInt(nil, revision, 10)})
+	_, err := k.server.Put(ctx, &pb.PutRequest{Key: []byte(etcdconn.CompactKey), Value: strconv.AppendInt(nil, revision, 10)})
 	k.unannounced = err != nil
 }
 

@@ -21,14 +21,14 @@ import (
 )
 
 const (
-	// compactKey is where apiservers agree on who compacts, and say how far they did.
-	compactKey = "compact_rev_key"
-	// reopenEvery is the least time from one watch on compactKey to the next.
+	// CompactKey is where apiservers agree on who compacts, and say how far they did.
+	CompactKey = "compact_rev_key"
+	// reopenEvery is the least time from one watch on CompactKey to the next.
 	reopenEvery = time.Second
 )
 
 // Compactor takes part in the apiservers' compaction protocol. Once per
-// interval each tries to advance compactKey from the version that it saw last.
+// interval each tries to advance CompactKey from the version that it saw last.
 // The one that succeeds compacts to the revision of an interval ago.
 // The key is input: anyone may have written it, and a restore takes it back.
 //
@@ -108,7 +108,7 @@ func (c *Compactor) compact(ctx context.Context) {
 	}
 }
 
-// sighting is compactKey's version, which is zero if it is missing, at one of etcd's revisions.
+// sighting is CompactKey's version, which is zero if it is missing, at one of etcd's revisions.
 type sighting struct{ version, revision int64 }
 
 // takeTurn compacts up to the last sighting, unless someone has had a turn since.
@@ -116,7 +116,7 @@ type sighting struct{ version, revision int64 }
 func (c *Compactor) takeTurn(ctx context.Context, last sighting) (sighting, error) {
 	ctx, cancel := context.WithTimeout(ctx, Patience)
 	defer cancel()
-	now, err := readKey(ctx, c.client, compactKey)
+	now, err := readKey(ctx, c.client, CompactKey)
 	if err != nil {
 		return last, err
 	}
@@ -126,9 +126,9 @@ func (c *Compactor) takeTurn(ctx context.Context, last sighting) (sighting, erro
 	}
 
 	// Imitations of etcd know this transaction by its shape.
-	untouched := clientv3.Compare(clientv3.Version(compactKey), "=", last.version)
-	announce := clientv3.OpPut(compactKey, strconv.FormatInt(last.revision, 10))
-	claim, err := c.client.Txn(ctx).If(untouched).Then(announce).Else(clientv3.OpGet(compactKey)).Commit()
+	untouched := clientv3.Compare(clientv3.Version(CompactKey), "=", last.version)
+	announce := clientv3.OpPut(CompactKey, strconv.FormatInt(last.revision, 10))
+	claim, err := c.client.Txn(ctx).If(untouched).Then(announce).Else(clientv3.OpGet(CompactKey)).Commit()
 	if err != nil {
 		return last, err
 	}
@@ -150,7 +150,7 @@ func (c *Compactor) takeTurn(ctx context.Context, last sighting) (sighting, erro
 	return next, err
 }
 
-// observe follows compactKey. It reads the key anew after every break, and
+// observe follows CompactKey. It reads the key anew after every break, and
 // without delay, because a restore takes the compaction back too.
 func (c *Compactor) observe(ctx context.Context) {
 	for {
@@ -164,12 +164,12 @@ func (c *Compactor) observe(ctx context.Context) {
 }
 
 func (c *Compactor) follow(ctx context.Context) error {
-	now, err := readKey(ctx, c.client, compactKey)
+	now, err := readKey(ctx, c.client, CompactKey)
 	if err != nil {
 		return err
 	}
 	c.revision.Store(announced(firstValue(now)))
-	create := &pb.WatchCreateRequest{Key: []byte(compactKey), StartRevision: now.GetHeader().GetRevision() + 1}
+	create := &pb.WatchCreateRequest{Key: []byte(CompactKey), StartRevision: now.GetHeader().GetRevision() + 1}
 	w, err := openWatch(ctx, c.lanes, create, Patience)
 	if err != nil {
 		return err
@@ -186,7 +186,7 @@ func (c *Compactor) follow(ctx context.Context) error {
 	}
 }
 
-// announced returns the compaction that a value of compactKey names. That is
+// announced returns the compaction that a value of CompactKey names. That is
 // zero unless etcd had the revision when the value was written.
 func announced(kv *mvccpb.KeyValue) int64 {
 	revision, err := strconv.ParseInt(string(kv.GetValue()), 10, 64)

@@ -127,7 +127,8 @@ func openScratch(ctx context.Context, client *clientv3.Client, ls *lanes) (*Scra
 		return nil, err
 	}
 	// A watch from the next revision would get no answer until someone writes.
-	create := &pb.WatchCreateRequest{Key: []byte(scratchKey), StartRevision: now.GetHeader().GetRevision()}
+	// kine answers only for a watch that also wants periodic notifications, as a feed does.
+	create := &pb.WatchCreateRequest{Key: []byte(scratchKey), StartRevision: now.GetHeader().GetRevision(), ProgressNotify: true}
 	w, err := openWatch(ctx, ls, create, Patience)
 	if err != nil {
 		return nil, err
@@ -162,6 +163,8 @@ func (s *Scratch) receive() {
 			// A cancelled watch is silent with good reason, and events are no answer.
 			s.watch.Close()
 			continue
+		case resp.WatchId != clientv3.InvalidWatchID:
+			continue // This is a periodic notification, which a proxy does pass on.
 		}
 		select {
 		case signal <- struct{}{}:
@@ -200,8 +203,9 @@ func (s *Scratch) RoundTrip() (time.Duration, error) {
 
 // awaitReceipt returns once the backend has dealt with every request so far. It
 // asks for a watch of an empty range, which is turned down at no cost, and in order.
+// kine would accept that, but not a negative revision.
 func (s *Scratch) awaitReceipt() error {
-	s.watch.create(&pb.WatchCreateRequest{Key: []byte(scratchKey), RangeEnd: []byte(scratchKey)})
+	s.watch.create(&pb.WatchCreateRequest{Key: []byte(scratchKey), RangeEnd: []byte(scratchKey), StartRevision: -1})
 	select {
 	case <-s.receipts:
 		return nil

@@ -118,7 +118,8 @@ func (w *Watch) Next() (*pb.WatchResponse, error) {
 		return nil, storage.CompactedError{Revision: resp.CompactRevision}
 	case resp.Canceled:
 		return nil, fmt.Errorf("%w: %s", ErrRefused, resp.CancelReason)
-	case len(resp.Events) == 0:
+	case len(resp.Events) == 0 && resp.WatchId == clientv3.InvalidWatchID:
+		// A periodic notification has the watch's id, and shows nothing about requests.
 		w.silence.answered()
 	}
 	return resp, nil

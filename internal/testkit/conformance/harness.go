@@ -28,25 +28,28 @@ const storedPrefix = "test!"
 
 var errCorrupt = corrupt.Mark(errors.New("bits flipped"))
 
-// subject is a store under test, with the hooks that the suite asks for.
-type subject struct {
+// Subject is a store under test, with the hooks that the suite asks for.
+type Subject struct {
 	apistorage.Interface
-	cached      bool
-	prefix      string
-	client      *kubernetes.Client
-	lists       *suite.KubernetesRecorder
+	Cached bool
+	// Prefix goes before each key in etcd.
+	Prefix string
+	Client *kubernetes.Client
+	Calls  *suite.KubernetesRecorder
+
+	below       apistorage.Interface
 	reads       *suite.KVRecorder
 	original    *suite.PrefixTransformer
 	transformer swappable
 	codec       failingCodec
 }
 
-func newSubject(t *testing.T, server string, cached bool, tweaks []func(*cacher.Config)) *subject {
-	s := &subject{cached: cached, client: fixture.Client(t, server), original: suite.NewPrefixTransformer([]byte(storedPrefix), false)}
-	s.lists = suite.NewKubernetesRecorder(s.client.Kubernetes)
-	s.reads = suite.NewKVRecorder(s.client.KV, s.lists)
-	s.client.Kubernetes = s.lists
-	s.client.KV = s.reads
+func (r Release) newSubject(t *testing.T, server string, cached bool, tweaks []func(*cacher.Config)) *Subject {
+	s := &Subject{Cached: cached, Client: fixture.Client(t, server), original: suite.NewPrefixTransformer([]byte(storedPrefix), false)}
+	s.Calls = suite.NewKubernetesRecorder(s.Client.Kubernetes)
+	s.reads = suite.NewKVRecorder(s.Client.KV, s.Calls)
+	s.Client.Kubernetes = s.Calls
+	s.Client.KV = s.reads
 	s.transformer.set(s.original)
 	s.codec.Codec = fixture.Codec
 
@@ -54,14 +57,15 @@ func newSubject(t *testing.T, server string, cached bool, tweaks []func(*cacher.
 	if !cached {
 		config.Prefix = ""
 	}
-	s.prefix = config.Prefix
+	s.Prefix = config.Prefix
 	config.Codec = &s.codec
 	config.Transformer = &s.transformer
 	config.LeaseManagerConfig.ReuseDurationSeconds = 1
-	store, err := etcd3.New(s.client, config, etcd3.Resource{Prefix: "/pods/", New: fixture.NewPod})
+	store, err := etcd3.New(s.Client, config, etcd3.Resource{Prefix: "/pods/", New: fixture.NewPod})
 	require.NoError(t, err)
 	t.Cleanup(store.Close)
-	s.Interface = store
+	s.below = r.Raw(store)
+	s.Interface = s.below
 	if cached {
 		cache := fixture.CacheConfig(store)
 		cache.ResourcePrefix = "/pods/"
@@ -71,43 +75,50 @@ func newSubject(t *testing.T, server string, cached bool, tweaks []func(*cacher.
 		if cache.Memory != (cacher.MemoryBound{}) {
 			cache.Backend = pastUnrecorded{store}
 		}
-		s.Interface = fixture.Cache(t, cache)
+		s.Interface = r.Cached(fixture.Cache(t, cache), store)
 	}
 	return s
 }
 
-func (s *subject) UpdatePrefixTransformer(modify suite.PrefixTransformerModifier) func() {
+// UnderlyingStorage returns the store, without a cache.
+func (s *Subject) UnderlyingStorage() apistorage.Interface { return s.below }
+
+// UpdatePrefixTransformer swaps the transformer, and returns what undoes that.
+func (s *Subject) UpdatePrefixTransformer(modify suite.PrefixTransformerModifier) func() {
 	return s.UpdateTransformer(func(value.Transformer) value.Transformer {
 		return modify(suite.NewPrefixTransformer([]byte(storedPrefix), false))
 	})
 }
 
-func (s *subject) UpdateTransformer(modify suite.TransformerModifier) func() {
+// UpdateTransformer does the same.
+func (s *Subject) UpdateTransformer(modify suite.TransformerModifier) func() {
 	s.transformer.set(modify(s.original))
 	return func() { s.transformer.set(s.original) }
 }
 
-func (s *subject) failTransformer(fail bool) {
+func (s *Subject) failTransformer(fail bool) {
 	s.transformer.set(s.original)
 	if fail {
 		s.transformer.set(suite.NewPrefixTransformer([]byte("another"), false))
 	}
 }
 
-func (s *subject) touch(_ context.Context, t *testing.T) int64 { return fixture.Touch(t, s.client) }
+// Touch moves etcd to a new revision, and returns that.
+func (s *Subject) Touch(_ context.Context, t *testing.T) int64 { return fixture.Touch(t, s.Client) }
 
-func (s *subject) compact(_ context.Context, t *testing.T, resourceVersion string) {
-	if s.cached {
+// Compact returns once the store knows of the compaction.
+func (s *Subject) Compact(_ context.Context, t *testing.T, resourceVersion string) {
+	if s.Cached {
 		// The list waits for the feed, so that the compaction cannot overtake it.
 		// Another test covers that case.
 		fixture.List(t, s, fixture.At(resourceVersion, ""))
 	}
-	fixture.Compact(t, s.client, fixture.Revision(t, resourceVersion), s)
+	fixture.Compact(t, s.Client, fixture.Revision(t, resourceVersion), s)
 }
 
 // checkStored checks what a write left in etcd.
-func (s *subject) checkStored(ctx context.Context, t *testing.T, key string) {
-	resp, err := s.client.KV.Get(ctx, s.prefix+key)
+func (s *Subject) checkStored(ctx context.Context, t *testing.T, key string) {
+	resp, err := s.Client.KV.Get(ctx, s.Prefix+key)
 	require.NoError(t, err)
 	require.Len(t, resp.Kvs, 1)
 	stored, err := runtime.Decode(fixture.Codec, resp.Kvs[0].Value[len(storedPrefix):])
@@ -117,8 +128,8 @@ func (s *subject) checkStored(ctx context.Context, t *testing.T, key string) {
 }
 
 // checkCalls checks that an uncached list decodes no more than it must, and doubles its pages.
-func (s *subject) checkCalls() suite.CallsValidation {
-	if s.cached {
+func (s *Subject) checkCalls() suite.CallsValidation {
+	if s.Cached {
 		return nil // The feed also decodes, which would spoil the count.
 	}
 	return func(t *testing.T, page, objects uint64) {

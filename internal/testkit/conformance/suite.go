@@ -3,6 +3,7 @@ package conformance
 import (
 	"context"
 	"regexp"
+	"slices"
 	"testing"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 	gatetesting "k8s.io/component-base/featuregate/testing"
 
 	"github.com/freshet-io/freshet/cacher"
+	"github.com/freshet-io/freshet/etcd3"
 	"github.com/freshet-io/freshet/internal/testkit/fixture"
 )
 
@@ -23,155 +25,167 @@ type Layer int
 const (
 	Raw Layer = 1 << iota
 	Cached
-	both = Raw | Cached
+	Both = Raw | Cached
 )
+
+// Test is one of upstream's, and the layers that it applies to.
+type Test struct {
+	Name   string
+	Layers Layer
+	Run    Run
+}
+
+// Release is what differs between releases of k8s.io/apiserver.
+type Release struct {
+	// Raw and Cached give a layer that release's interface.
+	Raw    func(*etcd3.Store) apistorage.Interface
+	Cached func(*cacher.Cacher, *etcd3.Store) apistorage.Interface
+	// Tests has those that other releases lack, or call in another way.
+	Tests []Test
+}
 
 // Run runs the layer's tests whose names match a pattern, each on an etcd of
 // its own, and returns their number. The tweaks change the config of each cache.
-func Run(t *testing.T, layer Layer, pattern string, etcd func(t testing.TB, progressEvery time.Duration) string, tweaks ...func(*cacher.Config)) (count int) {
+func (r Release) Run(t *testing.T, layer Layer, pattern string, etcd func(t testing.TB, progressEvery time.Duration) string, tweaks ...func(*cacher.Config)) (count int) {
 	wanted := regexp.MustCompile(pattern)
-	for _, test := range tests {
-		if test.layers&layer == 0 || !wanted.MatchString(test.name) {
+	for _, test := range slices.Concat(tests, r.Tests) {
+		if test.Layers&layer == 0 || !wanted.MatchString(test.Name) {
 			continue
 		}
 		count++
-		t.Run(test.name, func(t *testing.T) {
+		t.Run(test.Name, func(t *testing.T) {
 			var progressEvery time.Duration
-			switch test.name {
+			switch test.Name {
 			case "ProgressNotify", "WatchDispatchBookmarkEvents":
 				progressEvery = time.Second
 			case "GetListWithoutErrorAggregation":
 				gatetesting.SetFeatureGateDuringTest(t, utilfeature.DefaultFeatureGate, features.AllowUnsafeMalformedObjectDeletion, false)
 			}
-			test.run(context.Background(), t, newSubject(t, etcd(t, progressEvery), layer == Cached, tweaks))
+			test.Run(context.Background(), t, r.newSubject(t, etcd(t, progressEvery), layer == Cached, tweaks))
 		})
 	}
 	return count
 }
 
-type run func(context.Context, *testing.T, *subject)
+// Run runs a test.
+type Run func(context.Context, *testing.T, *Subject)
 
-func plain(test func(context.Context, *testing.T, apistorage.Interface)) run {
-	return func(ctx context.Context, t *testing.T, s *subject) { test(ctx, t, s) }
+// Plain is for a test that needs only the store.
+func Plain(test func(context.Context, *testing.T, apistorage.Interface)) Run {
+	return func(ctx context.Context, t *testing.T, s *Subject) { test(ctx, t, s) }
 }
 
-// tests holds every test that upstream exports. docs/testing.md says
+// tests holds the tests that every release has. docs/testing.md says
 // why some apply to one layer only.
-var tests = []struct {
-	name   string
-	layers Layer
-	run    run
-}{
-	{"CreateWithTTL", both, plain(suite.RunTestCreateWithTTL)},
-	{"CreateWithKeyExist", both, plain(suite.RunTestCreateWithKeyExist)},
-	{"Get", both, plain(suite.RunTestGet)},
-	{"UnconditionalDelete", both, plain(suite.RunTestUnconditionalDelete)},
-	{"ConditionalDelete", both, plain(suite.RunTestConditionalDelete)},
-	{"DeleteWithSuggestion", both, plain(suite.RunTestDeleteWithSuggestion)},
-	{"DeleteWithSuggestionAndConflict", both, plain(suite.RunTestDeleteWithSuggestionAndConflict)},
-	{"DeleteWithConflict", both, plain(suite.RunTestDeleteWithConflict)},
-	{"DeleteWithSuggestionOfDeletedObject", both, plain(suite.RunTestDeleteWithSuggestionOfDeletedObject)},
-	{"ValidateDeletionWithSuggestion", both, plain(suite.RunTestValidateDeletionWithSuggestion)},
-	{"ValidateDeletionWithOnlySuggestionValid", both, plain(suite.RunTestValidateDeletionWithOnlySuggestionValid)},
-	{"PreconditionalDeleteWithSuggestion", both, plain(suite.RunTestPreconditionalDeleteWithSuggestion)},
-	{"PreconditionalDeleteWithOnlySuggestionPass", both, plain(suite.RunTestPreconditionalDeleteWithOnlySuggestionPass)},
-	{"GuaranteedUpdateWithTTL", both, plain(suite.RunTestGuaranteedUpdateWithTTL)},
-	{"GuaranteedUpdateWithConflict", both, plain(suite.RunTestGuaranteedUpdateWithConflict)},
-	{"GuaranteedUpdateWithSuggestionAndConflict", both, plain(suite.RunTestGuaranteedUpdateWithSuggestionAndConflict)},
-	{"KeySchema", both, plain(suite.RunTestKeySchema)},
-	{"GetListRecursivePrefix", both, plain(suite.RunTestGetListRecursivePrefix)},
-	{"ListPaging", both, plain(suite.RunTestListPaging)},
-	{"NamespaceScopedList", both, plain(suite.RunTestNamespaceScopedList)},
-	{"Watch", both, plain(suite.RunTestWatch)},
-	{"DeleteTriggerWatch", both, plain(suite.RunTestDeleteTriggerWatch)},
-	{"WatchFromNonZero", both, plain(suite.RunTestWatchFromNonZero)},
-	{"DelayedWatchDelivery", both, plain(suite.RunTestDelayedWatchDelivery)},
-	{"WatchContextCancel", both, plain(suite.RunTestWatchContextCancel)},
-	{"WatcherTimeout", both, plain(suite.RunTestWatcherTimeout)},
-	{"WatchDeleteEventObjectHaveLatestRV", both, plain(suite.RunTestWatchDeleteEventObjectHaveLatestRV)},
-	{"WatchInitializationSignal", both, plain(suite.RunTestWatchInitializationSignal)},
-	{"ClusterScopedWatch", both, plain(suite.RunTestClusterScopedWatch)},
-	{"NamespaceScopedWatch", both, plain(suite.RunTestNamespaceScopedWatch)},
-	{"SendInitialEventsBackwardCompatibility", both, plain(suite.RunSendInitialEventsBackwardCompatibility)},
-	{"WatchSemantics", both, plain(suite.RunWatchSemantics)},
-	{"WatchSemanticInitialEventsExtended", both, plain(suite.RunWatchSemanticInitialEventsExtended)},
-	{"WatchListMatchSingle", both, plain(suite.RunWatchListMatchSingle)},
-	{"OptionalWatchBookmarksWithCorrectResourceVersion", Cached, plain(suite.RunTestOptionalWatchBookmarksWithCorrectResourceVersion)},
-	{"Create", both, func(ctx context.Context, t *testing.T, s *subject) {
+var tests = []Test{
+	{"CreateWithTTL", Both, Plain(suite.RunTestCreateWithTTL)},
+	{"CreateWithKeyExist", Both, Plain(suite.RunTestCreateWithKeyExist)},
+	{"UnconditionalDelete", Both, Plain(suite.RunTestUnconditionalDelete)},
+	{"ConditionalDelete", Both, Plain(suite.RunTestConditionalDelete)},
+	{"DeleteWithSuggestion", Both, Plain(suite.RunTestDeleteWithSuggestion)},
+	{"DeleteWithSuggestionAndConflict", Both, Plain(suite.RunTestDeleteWithSuggestionAndConflict)},
+	{"DeleteWithConflict", Both, Plain(suite.RunTestDeleteWithConflict)},
+	{"DeleteWithSuggestionOfDeletedObject", Both, Plain(suite.RunTestDeleteWithSuggestionOfDeletedObject)},
+	{"ValidateDeletionWithSuggestion", Both, Plain(suite.RunTestValidateDeletionWithSuggestion)},
+	{"ValidateDeletionWithOnlySuggestionValid", Both, Plain(suite.RunTestValidateDeletionWithOnlySuggestionValid)},
+	{"PreconditionalDeleteWithSuggestion", Both, Plain(suite.RunTestPreconditionalDeleteWithSuggestion)},
+	{"PreconditionalDeleteWithOnlySuggestionPass", Both, Plain(suite.RunTestPreconditionalDeleteWithOnlySuggestionPass)},
+	{"GuaranteedUpdateWithTTL", Both, Plain(suite.RunTestGuaranteedUpdateWithTTL)},
+	{"GuaranteedUpdateWithConflict", Both, Plain(suite.RunTestGuaranteedUpdateWithConflict)},
+	{"GuaranteedUpdateWithSuggestionAndConflict", Both, Plain(suite.RunTestGuaranteedUpdateWithSuggestionAndConflict)},
+	{"KeySchema", Both, Plain(suite.RunTestKeySchema)},
+	{"GetListRecursivePrefix", Both, Plain(suite.RunTestGetListRecursivePrefix)},
+	{"ListPaging", Both, Plain(suite.RunTestListPaging)},
+	{"NamespaceScopedList", Both, Plain(suite.RunTestNamespaceScopedList)},
+	{"Watch", Both, Plain(suite.RunTestWatch)},
+	{"DeleteTriggerWatch", Both, Plain(suite.RunTestDeleteTriggerWatch)},
+	{"WatchFromNonZero", Both, Plain(suite.RunTestWatchFromNonZero)},
+	{"DelayedWatchDelivery", Both, Plain(suite.RunTestDelayedWatchDelivery)},
+	{"WatchContextCancel", Both, Plain(suite.RunTestWatchContextCancel)},
+	{"WatcherTimeout", Both, Plain(suite.RunTestWatcherTimeout)},
+	{"WatchInitializationSignal", Both, Plain(suite.RunTestWatchInitializationSignal)},
+	{"ClusterScopedWatch", Both, Plain(suite.RunTestClusterScopedWatch)},
+	{"NamespaceScopedWatch", Both, Plain(suite.RunTestNamespaceScopedWatch)},
+	{"SendInitialEventsBackwardCompatibility", Both, Plain(suite.RunSendInitialEventsBackwardCompatibility)},
+	{"WatchSemantics", Both, Plain(suite.RunWatchSemantics)},
+	{"WatchSemanticInitialEventsExtended", Both, Plain(suite.RunWatchSemanticInitialEventsExtended)},
+	{"WatchListMatchSingle", Both, Plain(suite.RunWatchListMatchSingle)},
+	{"OptionalWatchBookmarksWithCorrectResourceVersion", Cached, Plain(suite.RunTestOptionalWatchBookmarksWithCorrectResourceVersion)},
+	{"Create", Both, func(ctx context.Context, t *testing.T, s *Subject) {
 		suite.RunTestCreate(ctx, t, s, s.checkStored)
 	}},
-	{"GuaranteedUpdate", both, func(ctx context.Context, t *testing.T, s *subject) {
+	{"GuaranteedUpdate", Both, func(ctx context.Context, t *testing.T, s *Subject) {
 		suite.RunTestGuaranteedUpdate(ctx, t, s, s.checkStored)
 	}},
-	{"GuaranteedUpdateChecksStoredData", both, func(ctx context.Context, t *testing.T, s *subject) {
+	{"GuaranteedUpdateChecksStoredData", Both, func(ctx context.Context, t *testing.T, s *Subject) {
 		suite.RunTestGuaranteedUpdateChecksStoredData(ctx, t, s)
 	}},
-	{"DeleteWithConflictAndMissingExpectedTransformOrDecodeError", both, func(ctx context.Context, t *testing.T, s *subject) {
+	{"DeleteWithConflictAndMissingExpectedTransformOrDecodeError", Both, func(ctx context.Context, t *testing.T, s *Subject) {
 		suite.RunTestDeleteWithConflictAndMissingExpectedTransformOrDecodeError(ctx, t, s, s.codec.failing.Store)
 	}},
-	{"DeleteExpectedTransformOrDecodeError", both, func(ctx context.Context, t *testing.T, s *subject) {
+	{"DeleteExpectedTransformOrDecodeError", Both, func(ctx context.Context, t *testing.T, s *Subject) {
 		suite.RunTestDeleteExpectedTransformOrDecodeError(ctx, t, s, s.failTransformer)
 		s.failTransformer(false)
 		suite.RunTestDeleteExpectedTransformOrDecodeError(ctx, t, s, s.codec.failing.Store)
 	}},
-	{"DeleteWithSuggestionAndMissingExpectedTransformOrDecodeError", both, func(ctx context.Context, t *testing.T, s *subject) {
+	{"DeleteWithSuggestionAndMissingExpectedTransformOrDecodeError", Both, func(ctx context.Context, t *testing.T, s *Subject) {
 		suite.RunTestDeleteWithSuggestionAndMissingExpectedTransformOrDecodeError(ctx, t, s)
 	}},
-	{"List", both, func(ctx context.Context, t *testing.T, s *subject) {
-		suite.RunTestList(ctx, t, s, s.compact, s.cached, s.lists)
+	{"List", Both, func(ctx context.Context, t *testing.T, s *Subject) {
+		suite.RunTestList(ctx, t, s, s.Compact, s.Cached, s.Calls)
 	}},
-	{"ConsistentList", both, func(ctx context.Context, t *testing.T, s *subject) {
-		suite.RunTestConsistentList(ctx, t, s, s.touch, s.cached, true, s.cached)
+	{"ConsistentList", Both, func(ctx context.Context, t *testing.T, s *Subject) {
+		suite.RunTestConsistentList(ctx, t, s, s.Touch, s.Cached, true, s.Cached)
 	}},
-	{"GetListNonRecursive", both, func(ctx context.Context, t *testing.T, s *subject) {
-		suite.RunTestGetListNonRecursive(ctx, t, s.touch, s)
+	{"GetListNonRecursive", Both, func(ctx context.Context, t *testing.T, s *Subject) {
+		suite.RunTestGetListNonRecursive(ctx, t, s.Touch, s)
 	}},
-	{"ListContinuation", both, func(ctx context.Context, t *testing.T, s *subject) {
+	{"ListContinuation", Both, func(ctx context.Context, t *testing.T, s *Subject) {
 		suite.RunTestListContinuation(ctx, t, s, s.checkCalls())
 	}},
-	{"ListPaginationRareObject", both, func(ctx context.Context, t *testing.T, s *subject) {
+	{"ListPaginationRareObject", Both, func(ctx context.Context, t *testing.T, s *Subject) {
 		suite.RunTestListPaginationRareObject(ctx, t, s, s.checkCalls())
 	}},
-	{"ListContinuationWithFilter", both, func(ctx context.Context, t *testing.T, s *subject) {
+	{"ListContinuationWithFilter", Both, func(ctx context.Context, t *testing.T, s *Subject) {
 		suite.RunTestListContinuationWithFilter(ctx, t, s, s.checkCalls())
 	}},
-	{"CompactRevision", both, func(ctx context.Context, t *testing.T, s *subject) {
-		suite.RunTestCompactRevision(ctx, t, s, s.touch, s.compact)
+	{"CompactRevision", Both, func(ctx context.Context, t *testing.T, s *Subject) {
+		suite.RunTestCompactRevision(ctx, t, s, s.Touch, s.Compact)
 	}},
-	{"Stats", both, func(ctx context.Context, t *testing.T, s *subject) {
+	{"Stats", Both, func(ctx context.Context, t *testing.T, s *Subject) {
 		suite.RunTestStats(ctx, t, s, fixture.Codec, s.original, true)
 	}},
-	{"WatchFromZero", both, func(ctx context.Context, t *testing.T, s *subject) {
-		suite.RunTestWatchFromZero(ctx, t, s, s.compact)
+	{"WatchFromZero", Both, func(ctx context.Context, t *testing.T, s *Subject) {
+		suite.RunTestWatchFromZero(ctx, t, s, s.Compact)
 	}},
-	{"WatchDispatchBookmarkEvents", both, func(ctx context.Context, t *testing.T, s *subject) {
-		suite.RunTestWatchDispatchBookmarkEvents(ctx, t, s, s.cached)
+	{"WatchDispatchBookmarkEvents", Both, func(ctx context.Context, t *testing.T, s *Subject) {
+		suite.RunTestWatchDispatchBookmarkEvents(ctx, t, s, s.Cached)
 	}},
-	{"TransformationFailure", Raw, func(ctx context.Context, t *testing.T, s *subject) {
+	{"TransformationFailure", Raw, func(ctx context.Context, t *testing.T, s *Subject) {
 		suite.RunTestTransformationFailure(ctx, t, s)
 	}},
-	{"ListInconsistentContinuation", Raw, func(ctx context.Context, t *testing.T, s *subject) {
-		suite.RunTestListInconsistentContinuation(ctx, t, s, s.compact)
+	{"ListInconsistentContinuation", Raw, func(ctx context.Context, t *testing.T, s *Subject) {
+		suite.RunTestListInconsistentContinuation(ctx, t, s, s.Compact)
 	}},
-	{"ListResourceVersionMatch", Raw, func(ctx context.Context, t *testing.T, s *subject) {
+	{"ListResourceVersionMatch", Raw, func(ctx context.Context, t *testing.T, s *Subject) {
 		suite.RunTestListResourceVersionMatch(ctx, t, s)
 	}},
-	{"GetListWithErrorAggregation", Raw, func(ctx context.Context, t *testing.T, s *subject) {
+	{"GetListWithErrorAggregation", Raw, func(ctx context.Context, t *testing.T, s *Subject) {
 		suite.RunTestGetListWithErrorAggregation(ctx, t, s, errCorrupt)
 	}},
-	{"GetListWithoutErrorAggregation", Raw, func(ctx context.Context, t *testing.T, s *subject) {
+	{"GetListWithoutErrorAggregation", Raw, func(ctx context.Context, t *testing.T, s *Subject) {
 		suite.RunTestGetListWithoutErrorAggregation(ctx, t, s, errCorrupt)
 	}},
-	{"WatchError", Raw, func(ctx context.Context, t *testing.T, s *subject) {
+	{"WatchError", Raw, func(ctx context.Context, t *testing.T, s *Subject) {
 		suite.RunTestWatchError(ctx, t, s)
 	}},
-	{"WatchWithUnsafeDelete", Raw, func(ctx context.Context, t *testing.T, s *subject) {
+	{"WatchWithUnsafeDelete", Raw, func(ctx context.Context, t *testing.T, s *Subject) {
 		suite.RunTestWatchWithUnsafeDelete(ctx, t, s, errCorrupt)
 	}},
-	{"ProgressNotify", Raw, func(ctx context.Context, t *testing.T, s *subject) {
-		suite.RunOptionalTestProgressNotify(ctx, t, s, s.touch)
+	{"ProgressNotify", Raw, func(ctx context.Context, t *testing.T, s *Subject) {
+		suite.RunOptionalTestProgressNotify(ctx, t, s, s.Touch)
 	}},
-	{"WatchErrorIsBlockingFurtherEvents", Raw, func(ctx context.Context, t *testing.T, s *subject) {
+	{"WatchErrorIsBlockingFurtherEvents", Raw, func(ctx context.Context, t *testing.T, s *Subject) {
 		suite.RunWatchErrorIsBlockingFurtherEvents(ctx, t, s)
 	}},
 }

@@ -1,0 +1,79 @@
+package reconciler_test
+
+import (
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/go-logr/logr"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/klog/v2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/config"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	metrics "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+
+	"github.com/freshet-io/freshet/examples/reconciler"
+	"github.com/freshet-io/freshet/freshettest"
+)
+
+func TestMain(m *testing.M) {
+	klog.SetLogger(logr.Discard())
+	log.SetLogger(logr.Discard())
+	m.Run()
+}
+
+// start runs the controller against a new server, until the test ends.
+func start(t *testing.T, etcd *freshettest.Etcd) client.Client {
+	server := etcd.StartServer(t, freshettest.ReadCRDs(t, "crd.yaml")...)
+	mgr, err := manager.New(server, manager.Options{
+		Metrics:    metrics.Options{BindAddress: "0"},
+		Controller: config.Controller{SkipNameValidation: new(true)},
+	})
+	require.NoError(t, err)
+	require.NoError(t, reconciler.Register(mgr))
+	var running sync.WaitGroup
+	running.Go(func() { assert.NoError(t, mgr.Start(t.Context())) })
+	t.Cleanup(running.Wait)
+	return mgr.GetClient()
+}
+
+func requireGreeted(t *testing.T, c client.Client, name string) {
+	greeting := reconciler.NewGreeting()
+	greeting.SetNamespace("default")
+	greeting.SetName(name)
+	require.NoError(t, unstructured.SetNestedField(greeting.Object, name, "spec", "name"))
+	require.NoError(t, c.Create(t.Context(), greeting))
+	require.EventuallyWithT(t, func(collect *assert.CollectT) {
+		require.NoError(collect, c.Get(t.Context(), client.ObjectKeyFromObject(greeting), greeting))
+		message, _, _ := unstructured.NestedString(greeting.Object, "status", "message")
+		require.Equal(collect, "Hello, "+name, message)
+	}, time.Minute, 10*time.Millisecond)
+}
+
+func TestItGreets(t *testing.T) {
+	requireGreeted(t, start(t, freshettest.StartEtcd(t)), "world")
+}
+
+func TestItGreetsWithoutWatchList(t *testing.T) {
+	requireGreeted(t, start(t, freshettest.StartEtcd(t, freshettest.WithoutWatchList())), "world")
+}
+
+func TestItOutlastsTroubleInEtcd(t *testing.T) {
+	etcd := freshettest.StartEtcd(t)
+	c := start(t, etcd)
+	requireGreeted(t, c, "before")
+	etcd.Compact(t)
+	etcd.Restart(t)
+	requireGreeted(t, c, "after")
+}
+
+// BenchmarkStart times an etcd and a server, until the CRD can be used.
+func BenchmarkStart(b *testing.B) {
+	for b.Loop() {
+		freshettest.StartEtcd(b).StartServer(b, freshettest.ReadCRDs(b, "crd.yaml")...)
+	}
+}

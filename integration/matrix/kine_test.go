@@ -1,0 +1,52 @@
+//go:build kine
+
+package matrix
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/freshet-io/freshet/integration/rig"
+	"github.com/freshet-io/freshet/internal/testkit/conformance"
+	"github.com/freshet-io/freshet/internal/testkit/fixture"
+	"github.com/freshet-io/freshet/internal/testkit/v037"
+)
+
+func TestKineGetsTheServersVerdictFromTheProbe(t *testing.T) {
+	found := requireSameVerdict(t, rig.Kine(t), true)
+	require.Empty(t, found.Error)
+}
+
+func TestKineConformance(t *testing.T) {
+	// By default kine compacts by itself, and ignores a request to.
+	kine := func(t testing.TB, _ time.Duration) string { return rig.Kine(t, "--compact-interval=0", "--compact-min-retain=0") }
+	require.Equal(t, 51, v037.Conformance.Run(t, conformance.Cached, "", kine))
+}
+
+func TestKineUnderAServer(t *testing.T) {
+	kine := rig.Kine(t)
+	dir := t.TempDir()
+	server := rig.Serve(t, dir, "--etcd-servers", kine)
+	widgets := server.InstallWidgets(t)
+	rig.Create(t, widgets, "a")
+	before, err := widgets.List(t.Context(), metav1.ListOptions{})
+	require.NoError(t, err)
+	rig.Create(t, widgets, "b")
+	require.NoError(t, widgets.Delete(t.Context(), "a", metav1.DeleteOptions{}))
+
+	server.Kill()
+	widgets = rig.Serve(t, dir, "--etcd-servers", kine).Widgets(t)
+	resumed, err := widgets.Watch(t.Context(), metav1.ListOptions{ResourceVersion: before.GetResourceVersion()})
+	require.NoError(t, err)
+	defer resumed.Stop()
+	fixture.Expect(t, resumed, "ADDED default/b", "DELETED default/a")
+	all, err := widgets.Watch(t.Context(), metav1.ListOptions{
+		SendInitialEvents: new(true), ResourceVersionMatch: metav1.ResourceVersionMatchNotOlderThan, AllowWatchBookmarks: true,
+	})
+	require.NoError(t, err)
+	defer all.Stop()
+	fixture.Expect(t, all, "ADDED default/b", "END")
+}

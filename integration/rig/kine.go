@@ -1,0 +1,28 @@
+package rig
+
+import (
+	"os/exec"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+// Kine starts kine on SQLite, and returns its URL. Building it needs a C compiler.
+func Kine(t testing.TB, flags ...string) string {
+	t.Helper()
+	binary, err := buildPinned("kine", Path("integration", "testdata", "kine"), "github.com/k3s-io/kine")
+	require.NoError(t, err)
+	address, err := FreeAddress()
+	require.NoError(t, err)
+	// By default it listens on every interface, for clients and for metrics.
+	process, err := Spawn(exec.Command(binary, append([]string{
+		"--listen-address=" + address, "--metrics-bind-address=0",
+		"--endpoint=sqlite://" + filepath.Join(t.TempDir(), "state.db") + "?_journal=WAL&cache=shared&_busy_timeout=30000&_txlock=immediate",
+	}, flags...)...))
+	require.NoError(t, err)
+	t.Cleanup(process.Kill)
+	front := &Member{Process: process, URL: "http://" + address}
+	require.NoError(t, front.Ready())
+	return front.URL
+}

@@ -1,0 +1,45 @@
+// Package freshet is Freshet's front door for k8s.io/apiserver v0.38. It has the
+// names of github.com/freshet-io/freshet, which is for v0.37 and documents them
+// in full, so an upgrade changes one import:
+//
+//	import freshet "github.com/freshet-io/freshet/kube138"
+//
+//	config.RESTOptionsGetter = freshet.Wrap(config.RESTOptionsGetter)
+//
+// It rests on that module's internal packages, so take both from one commit.
+package freshet
+
+import (
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/freshet-io/freshet/internal/door"
+)
+
+// Option changes a default of Decorator and Wrap.
+type Option func(*options)
+
+type options struct{ door door.Options }
+
+func option(apply door.Option) Option { return func(o *options) { apply(&o.door) } }
+
+// WithHistoryBytes bounds the memory of each resource's history, by default to
+// 128 MiB. The storage config's WatchCacheMaxEvents bounds it too.
+func WithHistoryBytes(bytes int64) Option { return option(door.HistoryBytes(bytes)) }
+
+// WithMemoryBytes bounds decoded objects, encodings and history, for all resources together.
+func WithMemoryBytes(bytes int64) Option { return option(door.MemoryBytes(bytes)) }
+
+// WithDecodedObjects keeps these resources decoded. By default objects are packed.
+func WithDecodedObjects(resources ...schema.GroupResource) Option {
+	return option(door.DecodedObjects(resources...))
+}
+
+// WithCatchUpRevisions bounds how far back in etcd's history a watch may resume.
+// The default is 10,000, and zero switches catch-up off.
+func WithCatchUpRevisions(revisions int64) Option { return option(door.CatchUpRevisions(revisions)) }
+
+// WithPrivateObjects gives each list and watch of these resources plain objects
+// of its own. A DecodeDecorator does not need it: that runs before an object is cached.
+func WithPrivateObjects(resources ...schema.GroupResource) Option {
+	return option(door.PrivateObjects(resources...))
+}
