@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/framer"
 	clientset "k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/freshet-io/freshet/integration/rig"
 	"github.com/freshet-io/freshet/internal/testkit/fixture"
@@ -84,14 +85,7 @@ func (p *pair) compare(t *testing.T, r resource, f format) {
 		require.NotContains(t, same(exact+"&fieldSelector=spec.nodeName%3Dnode-1"), "object-0")
 	}
 
-	page := exact + "&limit=1"
-	for i := range 3 {
-		require.Contains(t, same(page), fmt.Sprint("object-", i))
-		var list metav1.List
-		require.NoError(t, json.Unmarshal([]byte(get(t, p.ours, plainJSON, page)), &list))
-		require.Equal(t, i < 2, list.Continue != "")
-		page = r.path() + "?limit=1&continue=" + list.Continue
-	}
+	p.comparePages(t, r, f, exact)
 
 	for uri, count := range map[string]int{
 		r.path() + "?watch=true&resourceVersion=" + p.from:                                                         r.changes,
@@ -106,6 +100,37 @@ func (p *pair) compare(t *testing.T, r resource, f format) {
 	if f == plainJSON {
 		require.Equal(t, 3, strings.Count(whole, r.shows))
 		p.compareLatest(t, r)
+	}
+}
+
+var token = regexp.MustCompile(`"continue":"[^"]*"`)
+
+// tokenless removes a page's token, which upstream's cache spells with one slash more than its store and Freshet.
+func tokenless(t *testing.T, f format, page io.Reader) string {
+	data, err := io.ReadAll(page)
+	require.NoError(t, err)
+	if f == protobuf {
+		list, err := runtime.Decode(scheme.Codecs.UniversalDeserializer(), data)
+		require.NoError(t, err)
+		data, err = json.Marshal(list)
+		require.NoError(t, err)
+	}
+	return ageless(token.ReplaceAllString(string(data), `"continue":"TOKEN"`))
+}
+
+// comparePages gives each server the tokens of both.
+func (p *pair) comparePages(t *testing.T, r resource, f format, first string) {
+	for _, issuer := range []*rig.Server{p.ours, p.stock} {
+		uri := first + "&limit=1"
+		for i := range 3 {
+			page := tokenless(t, f, request(t, p.stock, f, uri))
+			require.Equal(t, page, tokenless(t, f, request(t, p.ours, f, uri)), uri)
+			require.Contains(t, page, fmt.Sprint("object-", i))
+			var list metav1.List
+			require.NoError(t, json.Unmarshal([]byte(get(t, issuer, plainJSON, uri)), &list))
+			require.Equal(t, i < 2, list.Continue != "")
+			uri = r.path() + "?limit=1&continue=" + list.Continue
+		}
 	}
 }
 

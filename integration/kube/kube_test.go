@@ -33,7 +33,11 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-const namespace = "compared"
+const (
+	namespace = "compared"
+	// eventNamespace is apart, as the servers write events of their own about the services.
+	eventNamespace = "events"
+)
 
 // pair is the two servers.
 type pair struct {
@@ -66,6 +70,7 @@ resources: [{resources: [secrets], providers: [{aesgcm: {keys: [{name: only, sec
 func (p *pair) fill(t *testing.T) {
 	ctx := t.Context()
 	p.ours.RunKubectl(t, "create", "namespace", namespace)
+	p.stock.RunKubectl(t, "create", "namespace", eventNamespace)
 	p.ours.InstallWidgets(t)
 	p.stock.Widgets(t)
 	p.from = fmt.Sprint(fixture.Touch(t, p.etcd))
@@ -79,8 +84,9 @@ func (p *pair) fill(t *testing.T) {
 		require.NoError(t, core.Pods(namespace).Bind(ctx, binding, metav1.CreateOptions{}))
 		_, err = core.Secrets(namespace).Create(ctx, &corev1.Secret{ObjectMeta: named, StringData: map[string]string{"word": "hush"}}, metav1.CreateOptions{})
 		require.NoError(t, err)
-		event := &corev1.Event{ObjectMeta: named, Reason: "Tested", InvolvedObject: corev1.ObjectReference{Kind: "Pod", Namespace: namespace, Name: named.Name}}
-		_, err = core.Events(namespace).Create(ctx, event, metav1.CreateOptions{})
+		event := &corev1.Event{ObjectMeta: named, Reason: "Tested", InvolvedObject: corev1.ObjectReference{Kind: "Pod", Namespace: eventNamespace, Name: named.Name}}
+		event.Namespace = eventNamespace
+		_, err = core.Events(eventNamespace).Create(ctx, event, metav1.CreateOptions{})
 		require.NoError(t, err)
 		widget := rig.Widget(named.Name)
 		widget.SetLabels(named.Labels)
@@ -120,7 +126,14 @@ var resources = []resource{
 	{"/apis/example.com/v1", "widgets", `"kind":"Widget"`, 3},
 }
 
-func (r resource) path() string { return path.Join(r.api, "namespaces", namespace, r.name) }
+func (r resource) namespace() string {
+	if r.name == "events" {
+		return eventNamespace
+	}
+	return namespace
+}
+
+func (r resource) path() string { return path.Join(r.api, "namespaces", r.namespace(), r.name) }
 
 func TestBothServersAnswerAlike(t *testing.T) {
 	p := start(t)
@@ -133,7 +146,7 @@ func TestBothServersAnswerAlike(t *testing.T) {
 					t.Run(f.name, func(t *testing.T) { p.compare(t, r, f) })
 				}
 			}
-			t.Run("kubectl", func(t *testing.T) { p.compareKubectl(t, r.name, "--namespace", namespace) })
+			t.Run("kubectl", func(t *testing.T) { p.compareKubectl(t, r.name, "--namespace", r.namespace()) })
 		})
 	}
 	t.Run("CRDs", func(t *testing.T) { p.compareKubectl(t, "crds") })
