@@ -42,7 +42,7 @@ e2e:
 	scripts/check-install
 
 kube138:
-	go build -o $(TOOLS)/peer ./internal/testkit/v037/peer
+	go build -o $(TOOLS)/peer ./internal/testkit/kube137/peer
 	cd kube138 && FRESHET_PEER=$(TOOLS)/peer $(GO127) go test -count=1 -timeout 30m ./...
 
 # Needs kubectl. The first run builds kube-apiserver.

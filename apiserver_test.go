@@ -23,7 +23,7 @@ import (
 
 	"github.com/freshet-io/freshet"
 	"github.com/freshet-io/freshet/internal/testkit/fixture"
-	"github.com/freshet-io/freshet/internal/testkit/v037"
+	"github.com/freshet-io/freshet/internal/testkit/kube137"
 )
 
 func TestManyStoresShareAFewConnections(t *testing.T) {
@@ -36,7 +36,7 @@ func TestManyStoresShareAFewConnections(t *testing.T) {
 		config := fixture.Config(proxy.URL)
 		config.Prefix = fmt.Sprint("/tenant", i)
 		config.GroupResource.Group = group
-		store, _ := v037.Decorate(t, freshet.Decorator(), config)
+		store, _ := kube137.Decorate(t, freshet.Decorator(), config)
 		stores = append(stores, store)
 	}
 	for _, store := range stores {
@@ -50,7 +50,7 @@ func TestManyStoresShareAFewConnections(t *testing.T) {
 func TestShardsSplitListsAndWatches(t *testing.T) {
 	gatetesting.SetFeatureGateDuringTest(t, utilfeature.DefaultFeatureGate, features.ShardedListAndWatch, true)
 	config := fixture.Config(fixture.Etcd(t, 0))
-	cached, _ := v037.Decorate(t, freshet.Decorator(), config)
+	cached, _ := kube137.Decorate(t, freshet.Decorator(), config)
 	before := fixture.List(t, cached, fixture.At("", "")).ResourceVersion
 	var all []string
 	for i := range 20 {
@@ -87,7 +87,7 @@ func TestRequestsAreTraced(t *testing.T) {
 	provider := sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(spans))
 	config := fixture.Config(fixture.Etcd(t, 0))
 	config.Transport.TracerProvider = provider
-	store, _ := v037.Decorate(t, freshet.Decorator(), config)
+	store, _ := kube137.Decorate(t, freshet.Decorator(), config)
 
 	ctx, request := provider.Tracer("test").Start(t.Context(), "request")
 	require.NoError(t, store.Create(ctx, "/pods/ns/a", fixture.Pod("ns/a", ""), nil, 0))
@@ -103,7 +103,7 @@ func TestRequestsAreTraced(t *testing.T) {
 
 func TestARegistryHookMayEditPrivateObjects(t *testing.T) {
 	config := fixture.Config(fixture.Etcd(t, 0))
-	store, _ := v037.Decorate(t, freshet.Decorator(freshet.WithPrivateObjects(fixture.Pods)), config)
+	store, _ := kube137.Decorate(t, freshet.Decorator(freshet.WithPrivateObjects(fixture.Pods)), config)
 	fixture.Put(t, store, "ns/a", "hooks=x")
 	hook := func(obj runtime.Object) error {
 		obj.(*example.Pod).Labels["hooks"] += "x"

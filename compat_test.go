@@ -14,7 +14,7 @@ import (
 
 	"github.com/freshet-io/freshet"
 	"github.com/freshet-io/freshet/internal/testkit/fixture"
-	"github.com/freshet-io/freshet/internal/testkit/v037"
+	"github.com/freshet-io/freshet/internal/testkit/kube137"
 	"github.com/freshet-io/freshet/view"
 )
 
@@ -63,7 +63,7 @@ func startCacheThatMustRebuild(t *testing.T) {
 	proxy := fixture.NewProxy(t, fixture.Etcd(t, 0))
 	config := fixture.Config(proxy.URL)
 	config.GroupResource.Resource = fixture.Unique(t)
-	store, _ := v037.Decorate(t, freshet.Decorator(), config)
+	store, _ := kube137.Decorate(t, freshet.Decorator(), config)
 	written := fixture.Put(t, store, "ns/a", "")
 	// This list waits until the cache is ahead of the empty etcd.
 	fixture.List(t, store, fixture.At(written, ""))

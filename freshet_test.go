@@ -26,7 +26,7 @@ import (
 	"github.com/freshet-io/freshet/cacher"
 	"github.com/freshet-io/freshet/etcd3"
 	"github.com/freshet-io/freshet/internal/testkit/fixture"
-	"github.com/freshet-io/freshet/internal/testkit/v037"
+	"github.com/freshet-io/freshet/internal/testkit/kube137"
 )
 
 func TestMain(m *testing.M) { fixture.Main(m) }
@@ -53,7 +53,7 @@ func TestWrapFollowsTheWatchCacheFlags(t *testing.T) {
 
 			opts, err := freshet.Wrap(freshet.Wrap(config.RESTOptionsGetter)).GetRESTOptions(fixture.Pods, nil)
 			require.NoError(t, err)
-			store, _ := v037.Decorate(t, opts.Decorator, opts.StorageConfig)
+			store, _ := kube137.Decorate(t, opts.Decorator, opts.StorageConfig)
 			require.IsType(t, test.want, store)
 			fixture.Put(t, store, "ns/a", "")
 			require.Equal(t, []string{"ns/a"}, fixture.IDs(fixture.List(t, store, fixture.At("", ""))))
@@ -78,7 +78,7 @@ func TestMistakesAreNamed(t *testing.T) {
 func TestPrivateObjectsArePerResource(t *testing.T) {
 	config := fixture.Config(fixture.Etcd(t, 0))
 	first := func(private schema.GroupResource) runtime.Object {
-		store, _ := v037.Decorate(t, freshet.Decorator(freshet.WithPrivateObjects(private)), config)
+		store, _ := kube137.Decorate(t, freshet.Decorator(freshet.WithPrivateObjects(private)), config)
 		fixture.Put(t, store, "ns/a", "")
 		w := fixture.Watch(t, store, fixture.WatchList(""))
 		event := <-w.ResultChan()
@@ -119,7 +119,7 @@ func TestTheStorageConfigIsHonoured(t *testing.T) {
 			return new(net.Dialer).DialContext(ctx, network, address)
 		}, nil
 	}
-	store, _ := v037.Decorate(t, freshet.Decorator(), config)
+	store, _ := kube137.Decorate(t, freshet.Decorator(), config)
 	for _, id := range fixture.Names("ns", 6) {
 		require.NoError(t, store.Create(t.Context(), "/pods/"+id, fixture.Pod(id, ""), nil, 3600))
 	}

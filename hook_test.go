@@ -13,7 +13,7 @@ import (
 
 	"github.com/freshet-io/freshet"
 	"github.com/freshet-io/freshet/internal/testkit/fixture"
-	"github.com/freshet-io/freshet/internal/testkit/v037"
+	"github.com/freshet-io/freshet/internal/testkit/kube137"
 )
 
 func TestTheHookedResourcesOfKubeAPIServerArePrivate(t *testing.T) {
@@ -25,7 +25,7 @@ func TestTheHookedResourcesOfKubeAPIServerArePrivate(t *testing.T) {
 	} {
 		config := fixture.Config(etcd)
 		config.GroupResource = resource
-		store, _ := v037.Decorate(t, freshet.Decorator(), config)
+		store, _ := kube137.Decorate(t, freshet.Decorator(), config)
 		fixture.Put(t, store, "ns/a", "")
 		event := <-fixture.Watch(t, store, fixture.WatchList("")).ResultChan()
 		_, plain := event.Object.(*example.Pod)

@@ -21,7 +21,7 @@ import (
 
 	"github.com/freshet-io/freshet"
 	"github.com/freshet-io/freshet/internal/testkit/fixture"
-	"github.com/freshet-io/freshet/internal/testkit/v037"
+	"github.com/freshet-io/freshet/internal/testkit/kube137"
 )
 
 type countingCodec struct {
@@ -72,7 +72,7 @@ func openCounted(t *testing.T, encrypted bool) *counted {
 		require.NoError(t, err)
 		config.Transformer = &c.transformer
 	}
-	c.Interface, _ = v037.Decorate(t, freshet.Decorator(), config)
+	c.Interface, _ = kube137.Decorate(t, freshet.Decorator(), config)
 	return c
 }
 

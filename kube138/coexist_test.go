@@ -30,7 +30,7 @@ func peer(t *testing.T) string {
 		return built
 	}
 	program := filepath.Join(t.TempDir(), "peer")
-	build := exec.Command("go", "build", "-o", program, "./internal/testkit/v037/peer")
+	build := exec.Command("go", "build", "-o", program, "./internal/testkit/kube137/peer")
 	build.Dir = ".."
 	out, err := build.CombinedOutput()
 	require.NoError(t, err, "%s", out)

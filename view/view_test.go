@@ -28,7 +28,7 @@ import (
 
 	"github.com/freshet-io/freshet"
 	"github.com/freshet-io/freshet/internal/testkit/fixture"
-	"github.com/freshet-io/freshet/internal/testkit/v037"
+	"github.com/freshet-io/freshet/internal/testkit/kube137"
 	"github.com/freshet-io/freshet/view"
 )
 
@@ -171,7 +171,7 @@ type origin struct {
 }
 
 func stored(t *testing.T, source func(apistorage.Interface) view.Source[pod]) origin {
-	store, _ := v037.Decorate(t, freshet.Decorator(), fixture.Config(fixture.Etcd(t, 0)))
+	store, _ := kube137.Decorate(t, freshet.Decorator(), fixture.Config(fixture.Etcd(t, 0)))
 	return origin{
 		source: source(store),
 		put:    func(id, labels string) { fixture.Put(t, store, id, labels) },

@@ -9,6 +9,8 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"os/signal"
+	"syscall"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime"
@@ -35,7 +37,9 @@ func resource(name string) schema.GroupResource {
 func main() {
 	dir := flag.String("data-dir", ".fleet", "`directory` for etcd, the inventory and the kubeconfig")
 	flag.Parse()
-	if err := run(server.SetupSignalContext(), *dir); err != nil {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // A second signal kills.
+	if err := run(ctx, *dir); err != nil {
 		fmt.Fprintln(os.Stderr, "fleet:", err)
 		os.Exit(1)
 	}

@@ -17,7 +17,7 @@ import (
 	"github.com/freshet-io/freshet"
 	"github.com/freshet-io/freshet/integration/rig"
 	"github.com/freshet-io/freshet/internal/testkit/fixture"
-	"github.com/freshet-io/freshet/internal/testkit/v037"
+	"github.com/freshet-io/freshet/internal/testkit/kube137"
 )
 
 func seats(t *testing.T, store apistorage.Interface) uint64 {
@@ -32,13 +32,13 @@ func TestAConsistentListCostsWhatItDoesUpstream(t *testing.T) {
 	fixture.Quiet()
 	etcd := rig.Etcd(t, rig.New)
 	client := fixture.Client(t, etcd.URL)
-	ours, _ := v037.Decorate(t, freshet.Decorator(), fixture.Config(etcd.URL))
+	ours, _ := kube137.Decorate(t, freshet.Decorator(), fixture.Config(etcd.URL))
 	fixture.Eventually(t, "Freshet has told upstream's checker", func() bool {
 		return apifeature.DefaultFeatureSupportChecker.Supports(apistorage.RequestWatchProgress)
 	})
 
 	// Upstream learns sizes from events, so it must be there before the pods.
-	theirs, _ := v037.Decorate(t, registry.StorageWithCacher(), fixture.Config(etcd.URL))
+	theirs, _ := kube137.Decorate(t, registry.StorageWithCacher(), fixture.Config(etcd.URL))
 
 	// The first size is priced by its bytes, and the second at a cache's ceiling.
 	var prices []uint64

@@ -17,7 +17,7 @@ import (
 	"github.com/freshet-io/freshet"
 	"github.com/freshet-io/freshet/integration/rig"
 	"github.com/freshet-io/freshet/internal/testkit/fixture"
-	"github.com/freshet-io/freshet/internal/testkit/v037"
+	"github.com/freshet-io/freshet/internal/testkit/kube137"
 )
 
 // instance is a store of pods that holds "ns/a", on an etcd of its own.
@@ -33,7 +33,7 @@ func open(t *testing.T, version string) instance {
 	in := instance{etcd: rig.Etcd(t, version), resource: fixture.Unique(t)}
 	config := fixture.Config(in.etcd.URL)
 	config.GroupResource.Resource = in.resource
-	in.Interface, _ = v037.Decorate(t, freshet.Decorator(), config)
+	in.Interface, _ = kube137.Decorate(t, freshet.Decorator(), config)
 	fixture.Eventually(t, "progress is supported", func() bool { return in.metric(t, "freshet_watch_progress_capability", "state=supported") == 1 })
 	fixture.Put(t, in, "ns/a", "")
 	fixture.List(t, in, fixture.At("", ""))

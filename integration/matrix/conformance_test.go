@@ -8,7 +8,7 @@ import (
 
 	"github.com/freshet-io/freshet/integration/rig"
 	"github.com/freshet-io/freshet/internal/testkit/conformance"
-	"github.com/freshet-io/freshet/internal/testkit/v037"
+	"github.com/freshet-io/freshet/internal/testkit/kube137"
 )
 
 func TestCachedListAndWatchConformance(t *testing.T) {
@@ -17,7 +17,7 @@ func TestCachedListAndWatchConformance(t *testing.T) {
 			continue // the suite demands watch-lists
 		}
 		t.Run(version, func(t *testing.T) {
-			count := v037.Conformance.Run(t, conformance.Cached, "List|Watch|InitialEvents", func(t testing.TB, progressEvery time.Duration) string {
+			count := kube137.Conformance.Run(t, conformance.Cached, "List|Watch|InitialEvents", func(t testing.TB, progressEvery time.Duration) string {
 				if progressEvery == 0 {
 					return rig.Etcd(t, version).URL
 				}

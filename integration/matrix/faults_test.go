@@ -18,7 +18,7 @@ import (
 	"github.com/freshet-io/freshet"
 	"github.com/freshet-io/freshet/integration/rig"
 	"github.com/freshet-io/freshet/internal/testkit/fixture"
-	"github.com/freshet-io/freshet/internal/testkit/v037"
+	"github.com/freshet-io/freshet/internal/testkit/kube137"
 )
 
 func onEachVersion(t *testing.T, test func(t *testing.T, etcd *rig.Member)) {
@@ -186,7 +186,7 @@ func TestTheHeapFallsBackWhenQuiet(t *testing.T) {
 	config := fixture.Config(etcd.URL)
 	// A busy machine must be able to make the updates within one window.
 	config.EventsHistoryWindow = 20 * time.Second
-	store, _ := v037.Decorate(t, freshet.Decorator(), config)
+	store, _ := kube137.Decorate(t, freshet.Decorator(), config)
 	stalled := fixture.Watch(t, store, fixture.WatchList(""))
 	before := fixture.LiveHeap()
 	for range 1500 {

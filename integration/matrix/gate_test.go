@@ -15,7 +15,7 @@ import (
 	"github.com/freshet-io/freshet/feature"
 	"github.com/freshet-io/freshet/integration/rig"
 	"github.com/freshet-io/freshet/internal/testkit/fixture"
-	"github.com/freshet-io/freshet/internal/testkit/v037"
+	"github.com/freshet-io/freshet/internal/testkit/kube137"
 )
 
 func TestMain(m *testing.M) { fixture.Main(m) }
@@ -33,7 +33,7 @@ func open(t *testing.T, servers ...string) *instance {
 	in := &instance{t: t, name: fixture.Unique(t)}
 	config := fixture.Config(servers...)
 	config.GroupResource.Resource = in.name
-	in.Interface, in.destroy = v037.Decorate(t, freshet.Decorator(), config)
+	in.Interface, in.destroy = kube137.Decorate(t, freshet.Decorator(), config)
 	fixture.Eventually(t, "the capability is known", func() bool { return in.metric("freshet_watch_progress_capability", "state=unknown") == 0 })
 	return in
 }

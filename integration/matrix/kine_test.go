@@ -12,7 +12,7 @@ import (
 	"github.com/freshet-io/freshet/integration/rig"
 	"github.com/freshet-io/freshet/internal/testkit/conformance"
 	"github.com/freshet-io/freshet/internal/testkit/fixture"
-	"github.com/freshet-io/freshet/internal/testkit/v037"
+	"github.com/freshet-io/freshet/internal/testkit/kube137"
 )
 
 func TestKineGetsTheServersVerdictFromTheProbe(t *testing.T) {
@@ -22,8 +22,10 @@ func TestKineGetsTheServersVerdictFromTheProbe(t *testing.T) {
 
 func TestKineConformance(t *testing.T) {
 	// By default kine compacts by itself, and ignores a request to.
-	kine := func(t testing.TB, _ time.Duration) string { return rig.Kine(t, "--compact-interval=0", "--compact-min-retain=0") }
-	require.Equal(t, 51, v037.Conformance.Run(t, conformance.Cached, "", kine))
+	kine := func(t testing.TB, _ time.Duration) string {
+		return rig.Kine(t, "--compact-interval=0", "--compact-min-retain=0")
+	}
+	require.Equal(t, 51, kube137.Conformance.Run(t, conformance.Cached, "", kine))
 }
 
 func TestKineUnderAServer(t *testing.T) {

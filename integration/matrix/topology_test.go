@@ -18,7 +18,7 @@ import (
 	"github.com/freshet-io/freshet/internal/command/probe"
 	"github.com/freshet-io/freshet/internal/etcd/etcdconn"
 	"github.com/freshet-io/freshet/internal/testkit/fixture"
-	"github.com/freshet-io/freshet/internal/testkit/v037"
+	"github.com/freshet-io/freshet/internal/testkit/kube137"
 	"github.com/freshet-io/freshet/storage"
 )
 
@@ -94,7 +94,7 @@ func TestWatchesLeaveStreamsForWrites(t *testing.T) {
 		watches = append(watches, fixture.Watch(t, uncached, fixture.At(from, "")))
 	}
 	for range 40 {
-		cached, destroy := v037.Decorate(t, freshet.Decorator(), fixture.Config(proxy.URL))
+		cached, destroy := kube137.Decorate(t, freshet.Decorator(), fixture.Config(proxy.URL))
 		watches = append(watches, fixture.Watch(t, cached, fixture.At(from, "")))
 		destroyers = append(destroyers, destroy)
 	}

@@ -26,7 +26,7 @@ import (
 	"github.com/freshet-io/freshet/integration/rig"
 	"github.com/freshet-io/freshet/internal/etcd/etcdconn"
 	"github.com/freshet-io/freshet/internal/testkit/fixture"
-	"github.com/freshet-io/freshet/internal/testkit/v037"
+	"github.com/freshet-io/freshet/internal/testkit/kube137"
 )
 
 // keys writes with the first key, and reads with any.
@@ -68,8 +68,8 @@ func (s shared) config(transformer value.Transformer) *storagebackend.ConfigForR
 }
 
 func (s shared) both(config *storagebackend.ConfigForResource) (theirs, ours apistorage.Interface) {
-	theirs, _ = v037.Decorate(s.t, registry.StorageWithCacher(), config)
-	ours, _ = v037.Decorate(s.t, freshet.Decorator(), config)
+	theirs, _ = kube137.Decorate(s.t, registry.StorageWithCacher(), config)
+	ours, _ = kube137.Decorate(s.t, freshet.Decorator(), config)
 	return theirs, ours
 }
 
@@ -135,7 +135,7 @@ func TestTheStoredBytesAreEqual(t *testing.T) {
 
 func TestKeyRotationRewrites(t *testing.T) {
 	s := share(t)
-	old, stop := v037.Decorate(t, registry.StorageWithCacher(), s.config(keys(t, 'a')))
+	old, stop := kube137.Decorate(t, registry.StorageWithCacher(), s.config(keys(t, 'a')))
 	written := fixture.Put(t, old, "ns/a", "")
 	stop()
 
@@ -173,8 +173,8 @@ func TestOneCompactionPerInterval(t *testing.T) {
 	}
 
 	began := time.Now()
-	theirs, stopTheirs := v037.Decorate(t, registry.StorageWithCacher(), config)
-	ours, _ := v037.Decorate(t, freshet.Decorator(), config)
+	theirs, stopTheirs := kube137.Decorate(t, registry.StorageWithCacher(), config)
+	ours, _ := kube137.Decorate(t, freshet.Decorator(), config)
 	await(rounds)
 	require.LessOrEqual(t, s.etcd.Calls(t, "Compact"), int(time.Since(began)/interval))
 	fixture.Eventually(t, "both know of it", func() bool { return theirs.CompactRevision() > 0 && ours.CompactRevision() > 0 })
@@ -189,7 +189,7 @@ func TestNoDashboardGoesBlank(t *testing.T) {
 	recorded := func(name string, decorator generic.StorageDecorator) (families []string) {
 		config := s.config(nil)
 		config.GroupResource.Resource = name
-		store, _ := v037.Decorate(t, decorator, config)
+		store, _ := kube137.Decorate(t, decorator, config)
 		fixture.Put(t, store, "ns/a", "")
 		fixture.Touch(t, s.client)
 		w := fixture.Watch(t, store, fixture.WatchList(""))

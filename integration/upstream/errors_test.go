@@ -17,7 +17,7 @@ import (
 	"github.com/freshet-io/freshet"
 	"github.com/freshet-io/freshet/integration/rig"
 	"github.com/freshet-io/freshet/internal/testkit/fixture"
-	"github.com/freshet-io/freshet/internal/testkit/v037"
+	"github.com/freshet-io/freshet/internal/testkit/kube137"
 )
 
 func TestMain(m *testing.M) {
@@ -27,8 +27,8 @@ func TestMain(m *testing.M) {
 
 func TestBadInputGetsUpstreamsError(t *testing.T) {
 	etcd := rig.Etcd(t, rig.New)
-	theirs, _ := v037.Decorate(t, registry.StorageWithCacher(), fixture.Config(etcd.URL))
-	ours, _ := v037.Decorate(t, freshet.Decorator(), fixture.Config(etcd.URL))
+	theirs, _ := kube137.Decorate(t, registry.StorageWithCacher(), fixture.Config(etcd.URL))
+	ours, _ := kube137.Decorate(t, freshet.Decorator(), fixture.Config(etcd.URL))
 	before := fixture.Put(t, ours, "ns/a", "")
 	ctx := t.Context()
 

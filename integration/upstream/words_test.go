@@ -28,12 +28,12 @@ import (
 	"github.com/freshet-io/freshet/etcd3"
 	"github.com/freshet-io/freshet/integration/rig"
 	"github.com/freshet-io/freshet/internal/testkit/fixture"
-	"github.com/freshet-io/freshet/internal/testkit/v037"
+	"github.com/freshet-io/freshet/internal/testkit/kube137"
 )
 
 // uncachedPair returns upstream's store and ours, on one config.
 func uncachedPair(t *testing.T, config *storagebackend.ConfigForResource) (theirs, ours apistorage.Interface) {
-	theirs, _ = v037.Decorate(t, generic.UndecoratedStorage, config)
+	theirs, _ = kube137.Decorate(t, generic.UndecoratedStorage, config)
 	return theirs, fixture.Store(t, config)
 }
 
@@ -106,8 +106,8 @@ func spansOf(t *testing.T, requests func(context.Context)) map[string]span {
 
 func TestSpansHaveUpstreamsEventsAndAttributes(t *testing.T) {
 	config := fixture.Config(rig.Etcd(t, rig.New).URL)
-	theirCache, _ := v037.Decorate(t, registry.StorageWithCacher(), config)
-	ourCache, _ := v037.Decorate(t, freshet.Decorator(), config)
+	theirCache, _ := kube137.Decorate(t, registry.StorageWithCacher(), config)
+	ourCache, _ := kube137.Decorate(t, freshet.Decorator(), config)
 	theirStore, ourStore := uncachedPair(t, config)
 	fixture.Eventually(t, "upstream knows its etcd", func() bool {
 		return fixture.Next(t, fixture.Watch(t, theirCache, fixture.WatchList(""))).Type == watch.Bookmark

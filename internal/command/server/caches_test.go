@@ -9,7 +9,7 @@ import (
 
 	"github.com/freshet-io/freshet"
 	"github.com/freshet-io/freshet/internal/testkit/fixture"
-	"github.com/freshet-io/freshet/internal/testkit/v037"
+	"github.com/freshet-io/freshet/internal/testkit/kube137"
 )
 
 func TestMain(m *testing.M) { fixture.Main(m) }
@@ -21,7 +21,7 @@ func TestACompactionWaitsForTheOpenCaches(t *testing.T) {
 	getter := trackingGetter{getter: generic.RESTOptions{Decorator: freshet.Decorator()}, caches: caches}
 	opts, err := getter.GetRESTOptions(fixture.Pods, nil)
 	require.NoError(t, err)
-	store, destroy := v037.Decorate(t, opts.Decorator, fixture.Config(proxy.URL))
+	store, destroy := kube137.Decorate(t, opts.Decorator, fixture.Config(proxy.URL))
 	fixture.List(t, store, fixture.At("", ""))
 	client := fixture.Client(t, etcd)
 	cached := func() int64 { return fixture.Revision(t, fixture.List(t, store, fixture.At("0", "")).ResourceVersion) }

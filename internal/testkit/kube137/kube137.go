@@ -1,5 +1,5 @@
-// Package v037 is the test support that compiles only against k8s.io/apiserver v0.37.
-package v037
+// Package kube137 is the test support that compiles only against k8s.io/apiserver v0.37.
+package kube137
 
 import (
 	"testing"
