@@ -12,6 +12,7 @@ import (
 	"os"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
@@ -58,6 +59,12 @@ func kube(e *env) {
 	measure("KubeFirstList", 1, list)
 	measure("KubeList", 1, list)
 	client := s.Raw()
+	// Admission looks each pod's namespace up. An earlier run may have made it.
+	for i := 0; i < patches; i += perNamespace {
+		body := fmt.Appendf(nil, `{"apiVersion":"v1","kind":"Namespace","metadata":{"name":%q}}`, namespace(i))
+		err := client.Post().AbsPath("/api/v1/namespaces").Body(body).Do(context.Background()).Error()
+		expect(fmt.Sprint("a namespace is there: ", err), err == nil || apierrors.IsAlreadyExists(err), true)
+	}
 	measure("KubePatch", patches, func() {
 		patch := fmt.Appendf(nil, `{"metadata":{"annotations":{"stamp":"%d"}}}`, time.Now().UnixNano())
 		for i := range patches {
