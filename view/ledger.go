@@ -3,10 +3,10 @@ package view
 import (
 	"crypto/sha256"
 	"encoding/json"
-	"math/rand/v2"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -19,9 +19,6 @@ import (
 
 const (
 	ledgerPrefix = "/view"
-	// stride is the step between revisions. Their remainder is random for each
-	// ledger, which tells them from those of another run or another server.
-	stride = 1 << 20
 	// batchSize lets watchers read a large poll before it has overrun the history.
 	batchSize = 256
 )
@@ -33,17 +30,18 @@ const (
 //
 // Invariant: while writing is free, each open feed has been sent every revision since its start.
 type ledger struct {
-	first int64
 	// filled is closed once the whole source has been read.
 	filled chan struct{}
+	// absences counts the records of objects that do not exist.
+	absences atomic.Int64
 
 	// writing keeps the feeds in order. It is taken before mu.
 	writing sync.Mutex
 	feeds   map[*ledgerFeed]struct{}
 
-	mu       sync.RWMutex
-	records  map[string]*record
-	revision int64
+	mu        sync.RWMutex
+	records   map[string]*record
+	revisions revisions
 }
 
 // record is what is known of a key. It never changes.
@@ -51,18 +49,16 @@ type record struct {
 	storage.Item
 	// digest covers what clients see, less the revision.
 	digest [sha256.Size]byte
-	// lookedUp says that a look-up found this, and no poll has agreed yet. Only
-	// such a record can be of an object that does not exist.
-	lookedUp bool
+	// lookedUp is when a look-up found this. It is zero once a poll has agreed that
+	// cannot be from before. Only with it can a record be of an object that does not exist.
+	lookedUp time.Time
 }
 
 func (r *record) exists() bool { return r != nil && present(r.Item) }
 
 func newLedgerOrigin() *origin {
-	// From the clock, so that revisions also grow from one run to the next.
-	first := time.Now().UnixNano()/stride*stride + rand.Int64N(stride)
-	l := &ledger{first: first, revision: first, filled: make(chan struct{}), feeds: map[*ledgerFeed]struct{}{}, records: map[string]*record{}}
-	o := &origin{source: l, ledger: l, prefix: ledgerPrefix, features: &feature.Checker{}}
+	l := &ledger{revisions: newRevisions(), filled: make(chan struct{}), feeds: map[*ledgerFeed]struct{}{}, records: map[string]*record{}}
+	o := &origin{source: l, ledger: l, currency: newCurrency(), prefix: ledgerPrefix, features: &feature.Checker{}}
 	o.features.SetRequestWatchProgress(feature.Status{State: feature.Supported}) // Every revision is an event.
 	return o
 }
@@ -70,7 +66,7 @@ func newLedgerOrigin() *origin {
 func (l *ledger) issued(revision int64) bool {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
-	return l.first <= revision && revision <= l.revision && (revision-l.first)%stride == 0
+	return l.revisions.has(revision)
 }
 
 func (l *ledger) get(key string) *record {
@@ -109,7 +105,7 @@ func propose(from *record, item storage.Item) edit {
 func (l *ledger) differences(items map[string]storage.Item) (edits []edit) {
 	for key, item := range items {
 		e := propose(l.get(key), item)
-		if e.changes || e.from != nil && e.from.lookedUp {
+		if e.changes || e.from != nil && !e.from.lookedUp.IsZero() {
 			edits = append(edits, e)
 		}
 	}
@@ -150,20 +146,29 @@ func (l *ledger) apply(edits []edit) (revisions []storage.Revision, all bool) {
 		if e.changes {
 			revisions = l.announce(revisions, e.from, to)
 		}
-		if to.exists() || to.lookedUp {
-			l.records[key] = to
-		} else {
-			delete(l.records, key)
-		}
+		l.replace(e.from, to)
 	}
 	return revisions, all
+}
+
+func (l *ledger) replace(from, to *record) {
+	if from != nil && !from.exists() {
+		l.absences.Add(-1)
+	}
+	if !to.exists() && to.lookedUp.IsZero() {
+		delete(l.records, to.Key)
+		return
+	}
+	if !to.exists() {
+		l.absences.Add(1)
+	}
+	l.records[to.Key] = to
 }
 
 // announce appends the revisions that lead from one record to the next, and gives that its revision.
 func (l *ledger) announce(revisions []storage.Revision, from, to *record) []storage.Revision {
 	add := func(change storage.Change) {
-		l.revision += stride
-		revisions = append(revisions, storage.Revision{Number: l.revision, Changes: []storage.Change{change}, Received: time.Now()})
+		revisions = append(revisions, storage.Revision{Number: l.revisions.next(), Changes: []storage.Change{change}, Received: time.Now()})
 	}
 	var previous *storage.Item
 	if from.exists() {
@@ -177,9 +182,9 @@ func (l *ledger) announce(revisions []storage.Revision, from, to *record) []stor
 		return revisions
 	}
 	add(storage.Change{Key: to.Key, Item: &to.Item, Previous: previous, Created: previous == nil})
-	to.Revision = l.revision
+	to.Revision = l.revisions.current()
 	if to.Object != nil {
-		_ = request.Versioner.UpdateObject(to.Object, uint64(l.revision))
+		_ = request.Versioner.UpdateObject(to.Object, uint64(to.Revision))
 	}
 	return revisions
 }

@@ -21,7 +21,7 @@ func (l *ledger) GetCurrentResourceVersion(ctx context.Context) (uint64, error) 
 	}
 	l.mu.RLock()
 	defer l.mu.RUnlock()
-	return uint64(l.revision), nil
+	return uint64(l.revisions.current()), nil
 }
 
 func (l *ledger) CompactRevision() int64 { return 0 }
@@ -55,7 +55,7 @@ func (l *ledger) within(r storage.Range) (records []*record, revision int64) {
 			records = append(records, record)
 		}
 	}
-	return records, l.revision
+	return records, l.revisions.current()
 }
 
 func (l *ledger) Stamps(ctx context.Context, r storage.Range, revision int64, _ bool, visit func(storage.Stamp) error) error {
@@ -68,9 +68,9 @@ func (l *ledger) Follow(ctx context.Context, r storage.Range, opts storage.FeedO
 	defer l.writing.Unlock()
 	// The revision changes only under both locks, so either will do to read it.
 	switch {
-	case opts.After < l.revision:
-		return nil, storage.CompactedError{Revision: l.revision}
-	case opts.After > l.revision:
+	case opts.After < l.revisions.current():
+		return nil, storage.CompactedError{Revision: l.revisions.current()}
+	case opts.After > l.revisions.current():
 		return nil, storage.ErrFutureRevision
 	}
 	f := &ledgerFeed{scope: r, previous: opts.Previous, out: make(chan []storage.Revision), ended: make(chan struct{})}

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -22,10 +23,10 @@ import (
 
 // FromListerWatcher derives a view from anything that client-go can list and
 // watch, such as a resource of another cluster. Convert must keep each object's
-// name and namespace.
+// name and namespace, unless the view has a Rename.
 //
 // It keeps one watch open, and lists at start and whenever that cannot resume.
-// It needs neither watch-list nor bookmarks. If the source's lists have no
+// A list, and the opening of a watch, each have a minute. It needs neither watch-list nor bookmarks. If the source's lists have no
 // revision, it also lists after opening each watch; should the objects have no
 // numeric revisions either, a change from during that list may be shown twice.
 //
@@ -38,13 +39,18 @@ func FromListerWatcher[S runtime.Object](source cache.ListerWatcher) Source[S] {
 			return nil, errors.New("the ListerWatcher is nil")
 		}
 		b := newLedgerOrigin()
-		mirror := &mirror[S]{source: cache.ToListerWatcherWithContext(source), mapper: m, ledger: b.ledger}
-		calls := listThenWatch{&cache.ListWatch{ListWithContextFunc: mirror.list, WatchFuncWithContext: mirror.watch}}
-		reflector := cache.NewReflectorWithOptions(calls, nil, mirror, cache.ReflectorOptions{Name: m.resource.String()})
+		mirror := &mirror[S]{source: cache.ToListerWatcherWithContext(source), mapper: m, ledger: b.ledger, currency: b.currency}
+		mirror.lists.maxAbandoned, mirror.watches.maxAbandoned = maxStuckCalls, maxStuckCalls
+		mirror.watches.discard = watch.Interface.Stop
+		steps := listThenWatch{&cache.ListWatch{ListWithContextFunc: mirror.list, WatchFuncWithContext: mirror.watch}}
+		reflector := cache.NewReflectorWithOptions(steps, nil, mirror, cache.ReflectorOptions{Name: m.resource.String()})
 		running.Go(reflector.RunWithContext)
 		return b, nil
 	}}
 }
+
+// maxStuckCalls bounds the lists, and the watches, that have ignored their deadline.
+const maxStuckCalls = 4
 
 // listThenWatch keeps a reflector from waiting for an end bookmark that many sources never send.
 type listThenWatch struct{ *cache.ListWatch }
@@ -55,9 +61,12 @@ func (listThenWatch) IsWatchListSemanticsUnSupported() bool { return true }
 //
 // Invariant: once a watch has been given up, none of its events reaches the ledger.
 type mirror[S runtime.Object] struct {
-	source cache.ListerWatcherWithContext
-	mapper *mapper[S]
-	ledger *ledger
+	source   cache.ListerWatcherWithContext
+	mapper   *mapper[S]
+	ledger   *ledger
+	currency *currency
+	lists    calls[runtime.Object]
+	watches  calls[watch.Interface]
 
 	// revisionless says that the source's lists have no revision. It is atomic
 	// because the reflector lists on another goroutine.
@@ -83,7 +92,11 @@ func versionOf(received any) version {
 
 func (m *mirror[S]) list(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
 	options.ResourceVersion = "" // a stale list would bring deleted objects back
-	list, err := m.source.ListWithContext(ctx, options)
+	call, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	list, err := m.lists.do(call, "the list of "+m.mapper.resource.String(), func() (runtime.Object, error) {
+		return m.source.ListWithContext(call, options)
+	})
 	if err != nil {
 		return list, m.mapper.report(ctx, err)
 	}
@@ -98,7 +111,7 @@ func (m *mirror[S]) watch(ctx context.Context, options metav1.ListOptions) (watc
 	if m.revisionless.Load() {
 		options.ResourceVersion = "" // such a source cannot resume from an event's revision either
 	}
-	w, err := m.source.WatchWithContext(ctx, options)
+	w, err := m.open(ctx, options)
 	if err != nil || options.ResourceVersion != "" {
 		return w, m.mapper.report(ctx, err)
 	}
@@ -118,18 +131,37 @@ func (m *mirror[S]) watch(ctx context.Context, options metav1.ListOptions) (watc
 		w.Stop()
 		return nil, err
 	}
-	once := &stopOnce{Interface: w}
-	m.stop = once.Stop
-	return once, nil
+	m.stop = w.Stop
+	return w, nil
+}
+
+// open gives the source a deadline to open a watch, which may then last as long as ctx.
+func (m *mirror[S]) open(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	opening := time.AfterFunc(callTimeout, cancel)
+	defer opening.Stop()
+	w, err := m.watches.do(ctx, "the watch of "+m.mapper.resource.String(), func() (watch.Interface, error) {
+		return m.source.WatchWithContext(ctx, options)
+	})
+	if err != nil {
+		cancel()
+		return nil, err
+	}
+	ended := m.currency.watch()
+	return &stopOnce{w, sync.OnceFunc(func() {
+		ended()
+		w.Stop()
+		cancel()
+	})}, nil
 }
 
 // stopOnce is for sources whose watches cannot be stopped twice.
 type stopOnce struct {
 	watch.Interface
-	once sync.Once
+	stop func()
 }
 
-func (w *stopOnce) Stop() { w.once.Do(w.Interface.Stop) }
+func (w *stopOnce) Stop() { w.stop() }
 
 // outdated reports whether an event may be from before the list. If so, it also
 // gives the watch up, and the source is listed again. Skipping the one event
@@ -153,20 +185,23 @@ func (m *mirror[S]) item(received any, deleted bool) (storage.Item, error) {
 	if err != nil || !isObject {
 		return storage.Item{}, fmt.Errorf("a %T has no metadata", received)
 	}
-	key := objectKey(ledgerPrefix, named.GetNamespace(), named.GetName())
+	id, inView := m.mapper.servedID(idOf(named))
+	if !inView {
+		return storage.Item{}, nil // No record has the empty key, so this changes nothing.
+	}
 	if deleted {
-		return storage.Item{Stamp: storage.Stamp{Key: key}}, nil
+		return storage.Item{Stamp: storage.Stamp{Key: objectKey(ledgerPrefix, id)}}, nil
 	}
 	// Freshet's own watches, called in process, wrap their objects.
 	if shared, ok := obj.(runtime.CacheableObject); ok {
 		obj = shared.GetObject()
 	}
-	return m.mapper.serveAt(ledgerPrefix, key, obj), nil
+	return m.mapper.serveAt(ledgerPrefix, id, obj), nil
 }
 
 func (m *mirror[S]) set(received any, deleted bool) error {
 	item, err := m.item(received, deleted)
-	if err != nil {
+	if err != nil || item.Key == "" {
 		return err
 	}
 	outdated := m.outdated(item.Key, versionOf(received), deleted)
@@ -199,5 +234,6 @@ func (m *mirror[S]) Replace(all []any, _ string) error {
 	edits := m.ledger.differences(items)
 	m.ledger.commit(edits...)
 	m.ledger.markFilled()
+	m.currency.confirm(time.Now())
 	return nil
 }

@@ -14,6 +14,10 @@ type origin struct {
 	prefix   string
 	features *feature.Checker
 
+	// currency is nil if the cache's own lag tells the view's age.
+	currency *currency
+	// api is nil unless the source is one.
+	api *apiSource
 	// ledger is nil unless the view makes its own revisions.
 	ledger *ledger
 	// lookUp brings one key up to date. It is nil if the source cannot.

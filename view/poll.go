@@ -5,44 +5,43 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path"
+	"reflect"
+	"slices"
 	"strings"
-	"sync"
-	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/freshet-io/freshet/internal/base/group"
 	"github.com/freshet-io/freshet/storage"
 )
 
-const (
-	// confirmers is how many look-ups a poll makes at once.
-	confirmers = 8
-	// maxAbsences bounds the unknown names that are remembered between two polls.
-	maxAbsences = 10_000
-)
-
 // Poll describes a source that can only be asked for all its objects.
 type Poll[S any] struct {
 	// List returns them all. It is required, and never called twice at once. After
-	// an error, or an object that cannot be converted, the view stays as it was.
+	// an error the view stays as it was.
+	//
+	// An item that cannot be converted is skipped, counted and logged. An object
+	// that goes missing as such an item appears may be that item, so it stays. One
+	// that is listed twice, in two ways, stays as it was.
 	List func(context.Context) ([]S, error)
 	// Every is the pause between two calls of List. The default is 30 s. Each call
 	// costs a conversion and a comparison of every object.
 	Every time.Duration
-	// Timeout bounds each call, and all the look-ups after one poll. The default is one minute.
+	// Timeout bounds each call. The default is one minute.
 	Timeout time.Duration
 
 	// LookUp returns one object by its served name, and is trusted over List. It is
 	// optional, and may be called concurrently for different names. It is called:
 	//   - for a get, list or watch that is pinned to one name, if that is consistent
 	//     or the view lacks the object;
-	//   - after a poll, for each object that the poll lacks, and each on which it
-	//     contradicts a look-up.
+	//   - after a poll, for each object that the poll lacks or has twice, and each on
+	//     which it contradicts a look-up.
 	LookUp func(ctx context.Context, namespace, name string) (obj S, found bool, err error)
+	// Lateness is how old the state that List returns can be. For so long after a
+	// look-up, no poll can undo it. The default is two minutes.
+	Lateness time.Duration
 }
 
 // FromPoll derives a view from a function that is called at start and then at
@@ -53,42 +52,48 @@ type Poll[S any] struct {
 func FromPoll[S any](poll Poll[S]) Source[S] {
 	poll.Every = cmp.Or(poll.Every, 30*time.Second)
 	poll.Timeout = cmp.Or(poll.Timeout, time.Minute)
+	poll.Lateness = cmp.Or(poll.Lateness, 2*time.Minute)
 	return Source[S]{func(m *mapper[S], running *group.Group) (*origin, error) {
-		if poll.List == nil || poll.Every < 0 || poll.Timeout < 0 {
+		if poll.List == nil || poll.Every < 0 || poll.Timeout < 0 || poll.Lateness < 0 {
 			return nil, errors.New("a poll needs List, and no negative duration")
 		}
-		b := newLedgerOrigin()
-		p := &poller[S]{Poll: poll, mapper: m, ledger: b.ledger, turns: map[string]*turn{}}
+		if !m.rename.isZero() {
+			return nil, errors.New("a poll takes no Rename, as its Convert gives the names")
+		}
+		o := newLedgerOrigin()
+		p := &poller[S]{Poll: poll, mapper: m, ledger: o.ledger, currency: o.currency, lists: calls[[]S]{maxAbandoned: 1}}
 		if poll.LookUp != nil {
-			b.lookUp = p.lookUpForRequest
+			finder := newFinder(poll, m, o.ledger)
+			o.lookUp = finder.forRequest
+			p.doubts = newDoubts(running, finder.forPoll)
 		}
 		running.Go(p.run)
-		return b, nil
+		return o, nil
 	}}
 }
 
-// poller writes polls and look-ups to a ledger. One goroutine polls, and any may look up.
-//
-// Invariant: turns has exactly the keys that have a look-up running or waiting.
+// poller writes polls to a ledger. It has one goroutine.
 type poller[S any] struct {
 	Poll[S]
-	mapper *mapper[S]
-	ledger *ledger
-	// absences counts the unknown names that were looked up in vain since the last poll.
-	absences atomic.Int64
+	mapper   *mapper[S]
+	ledger   *ledger
+	currency *currency
+	lists    calls[[]S]
+	// doubts is nil if there is no LookUp.
+	doubts *doubts
 
-	mu    sync.Mutex
-	turns map[string]*turn
+	// nameless has the items of the last poll that could not be converted.
+	nameless []S
+	// suspects has the keys that went missing as one of those appeared.
+	suspects sets.Set[string]
 }
 
-// turn orders the look-ups of one key, so that an older answer cannot follow a newer.
-type turn struct {
-	// held is a lock. It is a channel, so that a cancelled request can stop waiting for it.
-	held chan struct{}
-	// users counts the look-ups that run or wait. The poller's lock guards it.
-	users int
-	// answered is when the last successful look-up began. held guards it.
-	answered time.Time
+// export is the result of one poll, converted.
+type export[S any] struct {
+	items map[string]storage.Item
+	// ambiguous has the keys that it has twice, in two ways.
+	ambiguous sets.Set[string]
+	nameless  []S
 }
 
 func (p *poller[S]) run(ctx context.Context) {
@@ -105,137 +110,86 @@ func (p *poller[S]) run(ctx context.Context) {
 }
 
 func (p *poller[S]) poll(ctx context.Context) error {
+	began := time.Now()
 	call, cancel := context.WithTimeout(ctx, p.Timeout)
 	defer cancel()
-	sources, err := p.List(call)
+	sources, err := p.lists.do(call, "the poll of "+p.mapper.resource.String(), func() ([]S, error) { return p.List(call) })
 	if err != nil {
 		return err
 	}
-	items := make(map[string]storage.Item, len(sources))
+	read, faults := p.convert(sources)
+	certain, doubted := p.judge(read, began)
+	p.ledger.commit(certain...) // an edit that no longer applies has lost to a look-up
+	p.ledger.markFilled()
+	p.currency.confirm(began)
+	for _, key := range doubted {
+		p.doubts.add(key)
+	}
+	return faults
+}
+
+// convert goes on past bad items. Its error counts them, and has the first.
+func (p *poller[S]) convert(sources []S) (export[S], error) {
+	read := export[S]{items: make(map[string]storage.Item, len(sources)), ambiguous: sets.New[string]()}
+	var first error
 	for i, source := range sources {
-		key, obj, err := p.mapper.serve(ledgerPrefix, source)
+		key, obj, err := p.mapper.serve(ledgerPrefix, source, types.NamespacedName{})
+		earlier, twice := read.items[key]
 		switch {
 		case err != nil:
-			return fmt.Errorf("converting object %d of the poll: %w", i, err)
-		case present(items[key]):
-			return fmt.Errorf("the poll has %s twice", strings.TrimPrefix(key, ledgerPrefix+"/"))
+			read.nameless = append(read.nameless, source)
+			first = cmp.Or(first, fmt.Errorf("item %d: %w", i, err))
+		case twice && !reflect.DeepEqual(earlier.Object, obj):
+			read.ambiguous.Insert(key)
+			first = cmp.Or(first, fmt.Errorf("item %d: %s comes twice", i, strings.TrimPrefix(key, ledgerPrefix+"/")))
 		case obj != nil:
-			items[key] = storage.Item{Stamp: storage.Stamp{Key: key}, Object: obj}
+			read.items[key] = storage.Item{Stamp: storage.Stamp{Key: key}, Object: obj}
 		}
 	}
+	if first != nil {
+		first = fmt.Errorf("%d items of the poll were skipped, first %w", len(read.nameless)+len(read.ambiguous), first)
+	}
+	return read, first
+}
 
-	var certain []edit
-	var doubted []string
-	for _, e := range p.ledger.differences(items) {
-		// A poll may be late, so it can neither overrule a look-up nor delete by itself.
-		doubtful := e.changes && e.from != nil && (e.from.lookedUp || !e.to.exists())
-		if doubtful && p.LookUp != nil {
-			doubted = append(doubted, e.to.Key)
-		} else {
+// judge splits what a poll would change into what it may, and the keys that a look-up must decide.
+func (p *poller[S]) judge(read export[S], began time.Time) (certain []edit, doubted []string) {
+	newlyNameless := p.hasNew(read.nameless)
+	suspects := sets.New[string]()
+	for _, e := range p.ledger.differences(read.items) {
+		key := e.to.Key
+		lookedUp := e.from != nil && !e.from.lookedUp.IsZero()
+		missing := e.changes && !e.to.exists()
+		switch {
+		case lookedUp && !e.changes && began.Sub(e.from.lookedUp) < p.Lateness:
+			// That it agrees proves nothing: it may be older than the next poll, which does not.
+		case p.doubts != nil && (missing || lookedUp && e.changes || read.ambiguous.Has(key)):
+			doubted = append(doubted, key)
+		case read.ambiguous.Has(key):
+		case missing && (newlyNameless || len(read.nameless) > 0 && p.suspects.Has(key)):
+			suspects.Insert(key)
+		default:
 			certain = append(certain, e)
 		}
 	}
-	p.ledger.commit(certain...) // an edit that no longer applies has lost to a look-up
-	p.ledger.markFilled()
-
-	p.absences.Store(0)
-
-	// What is not confirmed in time stays as it is until the next poll.
-	ctx, cancel = context.WithTimeout(ctx, p.Timeout)
-	defer cancel()
-	var confirming errgroup.Group
-	confirming.SetLimit(confirmers)
-	for _, key := range doubted {
-		confirming.Go(func() error { return p.lookUp(ctx, key) })
-	}
-	return confirming.Wait()
+	p.nameless, p.suspects = read.nameless, suspects
+	return certain, doubted
 }
 
-func (p *poller[S]) lookUpForRequest(ctx context.Context, key string) error {
-	select {
-	case <-p.ledger.filled:
-	case <-time.After(time.Second):
-		return errNotFilled()
+// hasNew reports whether some of these were not in the last poll. One that was
+// stood beside that poll's objects, so it is none of them.
+func (p *poller[S]) hasNew(nameless []S) bool {
+	const mostCompared = 100
+	if len(nameless) > min(len(p.nameless), mostCompared) {
+		return true
 	}
-	err := p.lookUp(ctx, key)
-	err = p.mapper.report(ctx, err)
-	if err != nil {
-		// Whatever the error says, it must not pass for NotFound.
-		return apierrors.NewServiceUnavailable(err.Error())
-	}
-	return nil
-}
-
-// lookUp brings a key up to date, as of its call or later.
-func (p *poller[S]) lookUp(ctx context.Context, key string) error {
-	arrived := time.Now()
-	t, leave := p.join(key)
-	defer leave()
-	select {
-	case t.held <- struct{}{}:
-		defer func() { <-t.held }()
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-	for !t.answered.After(arrived) {
-		began := time.Now()
-		from := p.ledger.get(key)
-		item, err := p.fetch(ctx, key)
-		if err != nil {
-			return fmt.Errorf("looking up %s: %w", strings.TrimPrefix(key, ledgerPrefix+"/"), err)
+	unmatched := slices.Clone(p.nameless)
+	for _, item := range nameless {
+		at := slices.IndexFunc(unmatched, func(old S) bool { return reflect.DeepEqual(old, item) })
+		if at < 0 {
+			return true
 		}
-		e := propose(from, item)
-		// An absence is remembered too, or a late poll would bring the object back.
-		e.to.lookedUp = true
-		if from == nil && !present(item) {
-			absences := p.absences.Add(1)
-			e.to.lookedUp = absences <= maxAbsences
-		}
-		applied := p.ledger.commit(e)
-		if applied {
-			t.answered = began
-			break
-		}
-		// A poll came between, and no one knows which of the two is newer.
+		unmatched = slices.Delete(unmatched, at, at+1)
 	}
-	return nil
-}
-
-func (p *poller[S]) fetch(ctx context.Context, key string) (storage.Item, error) {
-	item := storage.Item{Stamp: storage.Stamp{Key: key}}
-	if err := ctx.Err(); err != nil {
-		return item, err
-	}
-	ctx, cancel := context.WithTimeout(ctx, p.Timeout)
-	defer cancel()
-	namespace, name := path.Split(strings.TrimPrefix(key, ledgerPrefix+"/"))
-	source, found, err := p.LookUp(ctx, strings.TrimSuffix(namespace, "/"), name)
-	if err != nil || !found {
-		return item, err
-	}
-	servedKey, obj, err := p.mapper.serve(ledgerPrefix, source)
-	item.Object = obj
-	if obj != nil && servedKey != key {
-		err = errors.New("the result has another name")
-	}
-	return item, err
-}
-
-func (p *poller[S]) join(key string) (t *turn, leave func()) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	t = p.turns[key]
-	if t == nil {
-		t = &turn{held: make(chan struct{}, 1)}
-		p.turns[key] = t
-	}
-	t.users++
-	return t, func() {
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		t.users--
-		if t.users == 0 {
-			delete(p.turns, key)
-		}
-	}
+	return false
 }

@@ -68,33 +68,6 @@ func TestWatchersReadALargePollWhileItIsApplied(t *testing.T) {
 	})
 }
 
-func TestHangingLookUpsHoldTheNextPollBackByOneTimeout(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		const every, timeout = time.Minute, 10 * time.Second
-		ids := fixture.Names("ns", 100)
-		i := newInventory()
-		for _, id := range ids {
-			i.exported[id] = fixture.Pod(id, "")
-		}
-		hang := func(ctx context.Context, _, _ string) (pod, bool, error) {
-			i.lookUps.Add(1)
-			<-ctx.Done()
-			return nil, false, ctx.Err()
-		}
-		c := openWith(t, config(t, view.FromPoll(view.Poll[pod]{List: i.list, LookUp: hang, Every: every, Timeout: timeout})))
-		i.change(func() { clear(i.exported) })
-		time.Sleep(every)
-		synctest.Wait()
-		require.Positive(t, i.lookUps.Load(), "the second poll must be confirming its deletions")
-		require.Less(t, i.lookUps.Load(), int64(len(ids)), "some look-ups must be waiting for their turn")
-
-		time.Sleep(timeout + every)
-		synctest.Wait()
-		require.EqualValues(t, 3, i.polls.Load())
-		require.Equal(t, ids, c.ids(options{}), "no deletion was confirmed")
-	})
-}
-
 func TestAGetWaitsASecondForTheFirstPoll(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		i := newInventory()
@@ -114,7 +87,7 @@ func TestAGetWaitsASecondForTheFirstPoll(t *testing.T) {
 	})
 }
 
-func TestOnlySoManyAbsencesAreRememberedBetweenPolls(t *testing.T) {
+func TestOnlySoManyAbsencesAreRemembered(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const remembered = 10_000
 		source, results := newInventory().gated()
@@ -134,7 +107,10 @@ func TestOnlySoManyAbsencesAreRememberedBetweenPolls(t *testing.T) {
 		synctest.Wait()
 		require.Equal(t, ids[remembered:], c.ids(options{}), "a late poll brings back only what was not remembered")
 
-		// Each poll makes room again.
+		// A poll from after the longest lateness makes room again.
+		time.Sleep(4 * time.Minute)
+		results <- []pod{beyond}
+		synctest.Wait()
 		miss("ns/later")
 		results <- []pod{beyond, fixture.Pod("ns/later", "")}
 		synctest.Wait()

@@ -101,11 +101,7 @@ func TestAFailedPollIsNoEmptyResult(t *testing.T) {
 	fixture.Eventually(t, "the view is ready", func() bool { return c.ReadinessCheck() == nil })
 	for _, fault := range []func(){
 		func() { i.pollErr = errors.New("down again") },
-		func() {
-			i.pollErr = nil
-			i.exported = map[string]pod{"x": fixture.Pod("ns/twice", ""), "y": fixture.Pod("ns/twice", "")}
-		},
-		func() { i.exported = map[string]pod{"x": fixture.Pod("ns/", "")} },
+		func() { i.pollErr, i.exported = nil, map[string]pod{"x": fixture.Pod("ns/", "")} },
 	} {
 		i.change(fault)
 		i.awaitPolls(t)

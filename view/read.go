@@ -44,6 +44,14 @@ func (v *View) translate(ctx context.Context, options *metainternal.ListOptions)
 		}
 	}
 
+	visible, err := v.visibleTo(ctx)
+	if err != nil {
+		return r, err
+	}
+	if visible != nil {
+		r.Predicate.Field = request.Restricted{Selector: r.Predicate.Field, Visible: visible}
+	}
+
 	// A name that no object can have pins nothing, and the selector finds nothing.
 	r.key = v.origin.prefix
 	if v.namespaced {

@@ -1,7 +1,7 @@
-// Package view serves a read-only resource that is derived from something else:
-// another resource, or an inventory polled from outside. A View gives get, list,
+// Package view serves a resource that is derived from something else: another
+// resource, one of another API, or an inventory polled from outside. A View gives get, list,
 // watch and table output, with selectors, pages, bookmarks and watch-list, and
-// installs into a generic apiserver like any REST storage.
+// installs into a generic apiserver like any REST storage. A Writable takes writes too.
 //
 // A view holds every object that it serves, in a cache of its own, and 75 seconds
 // of their history. It holds none that its Filter excludes. Each source says what
@@ -29,10 +29,11 @@ import (
 	"github.com/freshet-io/freshet/internal/base/group"
 	"github.com/freshet-io/freshet/internal/base/stream"
 	"github.com/freshet-io/freshet/internal/engine"
+	"github.com/freshet-io/freshet/internal/engine/metrics"
 )
 
-// Source is where a view's objects of type S come from: FromStore,
-// FromListerWatcher or FromPoll.
+// Source is where a view's objects of type S come from: FromAPI, FromStore,
+// FromRegistry, FromListerWatcher or FromPoll.
 type Source[S any] struct {
 	open func(*mapper[S], *group.Group) (*origin, error)
 }
@@ -57,7 +58,8 @@ type Config[S any] struct {
 	// view copies the result, and sets its resource version.
 	//
 	// Filter and Convert are called concurrently, and again for the same object.
-	// They must depend on their argument alone, and leave it unchanged.
+	// They must depend on their argument alone, and leave it unchanged. A panic
+	// in them, or in GetAttrs, counts as an error.
 	Convert func(S) (runtime.Object, error)
 	// GetAttrs returns the labels and fields of a served object. The default gives
 	// its labels. The fields always include metadata.name and metadata.namespace;
@@ -65,6 +67,20 @@ type Config[S any] struct {
 	GetAttrs apistorage.AttrFunc
 	// Table makes kubectl's columns. The default has name and creation time.
 	Table rest.TableConvertor
+
+	// Rename maps names and namespaces, for any source but FromPoll. The view sets
+	// them on what Convert returns. Source objects outside it are not in the view.
+	Rename Rename
+	// Access is called once for each request, and returns what its user may see, or
+	// nil for everything. To that user any other object does not exist, by any verb.
+	// Its error is the request's. A watch keeps the answer for as long as it lasts.
+	Access func(context.Context) (Visible, error)
+	// PrivateObjects gives each list and event plain objects of its own, for a copy
+	// and an encoding of each. By default the object of a watch event is a wrapper:
+	// it is a metav1.Object, but a test for the served type fails.
+	PrivateObjects bool
+	// HistoryBytes bounds the memory of the history. The default is 128 MiB.
+	HistoryBytes int64
 }
 
 // View is read-only REST storage. It is safe for concurrent use. As with any
@@ -74,6 +90,8 @@ type View struct {
 	origin  *origin
 	cache   *engine.Engine
 	running *group.Group
+	// unpublish removes its metrics.
+	unpublish func()
 }
 
 var _ interface {
@@ -107,12 +125,27 @@ func New[S any](config Config[S]) (*View, error) {
 		GroupResource:  v.resource,
 		// A ledger holds the objects anyway.
 		DecodedObjects: v.origin.ledger != nil,
+		Upserts:        v.origin.ledger == nil,
+		ReadThrough:    v.origin.api != nil,
+		HideKeys:       config.Access != nil,
+		PrivateObjects: config.PrivateObjects,
+		HistoryBytes:   config.HistoryBytes,
 	})
+	v.unpublish = metrics.PublishView(v.resource, v.sample)
 	return v, nil
+}
+
+func (v *View) sample() (s metrics.ViewSample) {
+	s.Objects, s.Age = v.cache.Extent()
+	if v.origin.currency != nil {
+		s.Age = max(s.Age, v.origin.currency.age())
+	}
+	return s
 }
 
 // Destroy ends the view's watches, and stops reading its source. It is safe twice.
 func (v *View) Destroy() {
+	v.unpublish()
 	v.cache.Close()
 	v.running.Close()
 }

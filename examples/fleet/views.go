@@ -28,7 +28,7 @@ func identity(source metav1.ObjectMeta) metav1.ObjectMeta {
 // endpoints has one for each machine that is ready.
 func endpoints(machines *registry.Store) (*view.View, error) {
 	return view.New(view.Config[*object[machine]]{
-		Source:   view.FromStore[*object[machine]](machines.Storage.Storage),
+		Source:   view.FromRegistry[*object[machine]](machines),
 		Resource: resource("endpoints"), Singular: "endpoint", Namespaced: true,
 		New: newObject[endpoint], NewList: newList[endpoint],
 		Filter: func(m *object[machine]) bool { return m.Spec.Ready },
@@ -60,29 +60,43 @@ func replicas(cluster *rest.Config) (*view.View, error) {
 }
 
 // inventory stands for an outside system. Each device is a file in "devices"
-// that holds its model. "export" has a line "NAME MODEL" for each, and like any
+// that holds its model, and was made when it was plugged in. "export" has a line "NAME MODEL" for each, and like any
 // bulk export it may be behind.
 type inventory string
 
-type entry struct{ name, model string }
+type entry struct {
+	name, model string
+	plugged     time.Time
+}
+
+func (dir inventory) file(name string) string { return filepath.Join(string(dir), "devices", name) }
+
+// describe takes the time from the device's file for the export too, so that the two agree.
+func (dir inventory) describe(name, model string) entry {
+	e := entry{name: name, model: model}
+	if info, err := os.Stat(dir.file(name)); err == nil {
+		e.plugged = info.ModTime()
+	}
+	return e
+}
 
 func (dir inventory) export(context.Context) (all []entry, err error) {
 	text, err := os.ReadFile(filepath.Join(string(dir), "export"))
 	for line := range strings.Lines(string(text)) {
 		name, model, _ := strings.Cut(strings.TrimSpace(line), " ")
 		if name != "" {
-			all = append(all, entry{name, model})
+			all = append(all, dir.describe(name, model))
 		}
 	}
 	return all, err
 }
 
 func (dir inventory) find(_ context.Context, _, name string) (entry, bool, error) {
-	model, err := os.ReadFile(filepath.Join(string(dir), "devices", name))
+	model, err := os.ReadFile(dir.file(name))
 	if errors.Is(err, fs.ErrNotExist) {
 		return entry{}, false, nil
 	}
-	return entry{name, strings.TrimSpace(string(model))}, err == nil, err
+	return dir.describe(name, strings.TrimSpace(string(model))), err == nil, err
 }
 
 func devices(dir inventory) (*view.View, error) {
@@ -91,7 +105,8 @@ func devices(dir inventory) (*view.View, error) {
 		Resource: resource("devices"), Singular: "device",
 		New: newObject[device], NewList: newList[device],
 		Convert: func(e entry) (runtime.Object, error) {
-			return &object[device]{ObjectMeta: metav1.ObjectMeta{Name: e.name}, Spec: device{Model: e.model}}, nil
+			named := metav1.ObjectMeta{Name: e.name, CreationTimestamp: metav1.NewTime(e.plugged)}
+			return &object[device]{ObjectMeta: named, Spec: device{Model: e.model}}, nil
 		},
 	})
 }

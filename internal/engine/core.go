@@ -45,19 +45,24 @@ func (c *core) apply(revision storage.Revision, now time.Time) error {
 		return diverged(causeOrder, "revision %d came after a later one had been announced", revision.Number)
 	}
 
-	changes := make([]eventlog.Change, len(revision.Changes))
-	for i, change := range revision.Changes {
-		logged := &changes[i]
-		logged.Key = change.Key
+	changes := make([]eventlog.Change, 0, len(revision.Changes))
+	for _, change := range revision.Changes {
+		logged := eventlog.Change{Key: change.Key}
 		if change.Item != nil {
 			logged.New = c.resource.entry(*change.Item)
 		}
 		logged.Old = c.tree.Set(change.Key, logged.New)
 		c.resource.retire(logged.Old)
 		existed := logged.Old != nil
-		if existed == change.Created {
+		if existed == change.Created && !c.resource.upserts {
 			return diverged(causeMismatch, "an event for %s shows that an earlier one was missed", change.Key)
 		}
+		if existed || logged.New != nil {
+			changes = append(changes, logged)
+		}
+	}
+	if len(changes) == 0 {
+		return c.apply(storage.Revision{Number: revision.Number}, now)
 	}
 	record := eventlog.NewRecord(revision.Number, changes)
 	record.Received = revision.Received

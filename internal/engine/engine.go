@@ -60,6 +60,14 @@ type Config struct {
 	// Fallback takes the lists that the cache cannot answer. By default, they are
 	// answered from a snapshot of Source.
 	Fallback Lister
+	// ReadThrough is for a source that keeps its revisions, but reports no progress.
+	// Where the cache cannot prove that it is fresh, lists and watch-lists share a
+	// snapshot of the source. It replaces Fallback, and the periodic comparison.
+	ReadThrough bool
+	// Upserts says that the live feed cannot tell whether a key existed before a change.
+	Upserts bool
+	// HideKeys keeps the keys and causes of bad objects out of errors, as some readers may not see them.
+	HideKeys bool
 
 	Features       *feature.Checker
 	ResourcePrefix string
@@ -89,6 +97,8 @@ type Engine struct {
 	shelf     *shelf
 	fresh     *freshness
 	snapshots *snapshots
+	// through is nil without ReadThrough.
+	through   *through
 	declared  []index.Attribute
 	wishes    wishes
 	fallbacks *rate.Limiter
@@ -119,15 +129,22 @@ func New(config Config) *Engine {
 	e.privacy.on.Store(config.PrivateObjects)
 	e.served = reflect.TypeOf(config.New())
 	e.resource = &resource{
-		pool:    shared.NewPool(shared.Config{KeepDecoded: config.DecodedObjects, Memory: config.Memory}),
-		name:    config.GroupResource,
-		root:    storage.Range{Key: strings.TrimSuffix(config.ResourcePrefix, "/") + "/", Recursive: true},
-		source:  config.Source,
-		attrs:   config.GetAttrs,
-		metrics: e.metrics,
+		pool:     shared.NewPool(shared.Config{KeepDecoded: config.DecodedObjects, Memory: config.Memory}),
+		name:     config.GroupResource,
+		root:     storage.Range{Key: strings.TrimSuffix(config.ResourcePrefix, "/") + "/", Recursive: true},
+		source:   config.Source,
+		attrs:    config.GetAttrs,
+		metrics:  e.metrics,
+		upserts:  config.Upserts,
+		hideKeys: config.HideKeys,
 	}
 	e.fresh = newFreshness(e.resource, e.shelf, config.Features, e.running)
-	e.snapshots = &snapshots{resource: e.resource, running: e.running, routes: map[storage.Range]*route{}}
+	e.snapshots = &snapshots{resource: e.resource, running: e.running, routes: map[scopeAt]*route{}}
+	if config.ReadThrough {
+		e.through = &through{engine: e}
+		e.config.Fallback = e.through
+		e.gates.PeriodicCheck = false
+	}
 	for _, name := range config.Indexes {
 		attribute, ok := index.ParseAttribute(name)
 		if ok && !slices.Contains(e.declared, attribute) {
@@ -190,9 +207,21 @@ func (e *Engine) Stats(ctx context.Context) (stats apistorage.Stats, ok bool) {
 	return stats, true
 }
 
+// Extent returns the number of objects, and how long the cache has been known to lag. It never waits.
+func (e *Engine) Extent() (objects int, lag time.Duration) {
+	ed := e.shelf.load()
+	if ed.filled() {
+		objects = ed.state.Len()
+	}
+	return objects, e.fresh.lag.of(ed)
+}
+
 func (e *Engine) sample() metrics.Sample {
 	ed := e.shelf.load()
 	sample := metrics.Sample{Capability: e.fresh.status().State, Lag: e.fresh.lag.of(ed)}
+	if e.through != nil {
+		sample.Capability = feature.Supported // It serves all that progress requests would allow.
+	}
 	if !ed.filled() {
 		return sample
 	}

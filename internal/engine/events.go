@@ -2,7 +2,6 @@ package engine
 
 import (
 	"errors"
-	"fmt"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/watch"
@@ -62,7 +61,7 @@ func (l *lens) readable(change *eventlog.Change, revision int64) (*index.Entry, 
 	case lasts && (change.Old == nil || change.Old.Fault == nil):
 		return current, nil
 	}
-	return nil, apierrors.NewResourceExpired(fmt.Sprintf("an earlier value of %s could not be read", change.Key))
+	return nil, apierrors.NewResourceExpired("an earlier value of an object could not be read")
 }
 
 // see returns the event that a change is to this watch. Its type is empty if it is none.

@@ -41,19 +41,26 @@ func (l snapshotLister) page(ctx context.Context, req request.List, pred apistor
 		at = req.Revision
 	}
 	var lastKey string
+	restricted := request.IsRestricted(pred)
 	page.Revision, err = l.source.Snapshot(ctx, req.Range, at, func(item storage.Item) error {
+		full := pred.Limit > 0 && int64(len(page.Objects)) == pred.Limit
 		switch {
 		case item.Key < req.From:
 			return nil
+		case item.Err != nil && restricted:
+			return apistorage.NewInternalError(errHidden)
 		case item.Err != nil:
 			return apistorage.NewInternalError(item.Err)
-		case pred.Limit > 0 && int64(len(page.Objects)) == pred.Limit:
+		case full && !restricted:
 			page.LastKey = lastKey
 			page.Remaining++
 			return nil
 		}
-		matches, err := pred.Matches(item.Object)
-		if matches {
+		matches, err := request.Matches(pred, item.Object)
+		switch {
+		case matches && full:
+			page.LastKey = lastKey
+		case matches:
 			page.Objects = append(page.Objects, item.Object)
 			lastKey = item.Key
 		}

@@ -42,7 +42,7 @@ func (e *Engine) fill(ctx context.Context, rebuilding bool) (_ *writer, err erro
 		return nil, err
 	}
 	stopGathering := gather(feed)
-	tree, revision, err := e.resource.snapshot(era.ctx, e.resource.root, e.resource.entry)
+	tree, revision, err := e.resource.snapshot(era.ctx, scopeAt{Range: e.resource.root}, e.resource.entry)
 	backlog := stopGathering()
 	if err != nil {
 		return nil, err
@@ -90,10 +90,10 @@ func (r *resource) followFromNow(ctx context.Context) (storage.Feed, int64, erro
 	}
 }
 
-// snapshot reads a range as it is now, and returns its revision too.
-func (r *resource) snapshot(ctx context.Context, scope storage.Range, entry func(storage.Item) *index.Entry) (*index.Builder, int64, error) {
+// snapshot reads a range, and returns its revision too.
+func (r *resource) snapshot(ctx context.Context, scope scopeAt, entry func(storage.Item) *index.Entry) (*index.Builder, int64, error) {
 	tree := index.NewBuilder()
-	revision, err := r.source.Snapshot(ctx, scope, 0, func(item storage.Item) error {
+	revision, err := r.source.Snapshot(ctx, scope.Range, scope.revision, func(item storage.Item) error {
 		tree.Set(item.Key, entry(item))
 		return nil
 	})

@@ -110,7 +110,8 @@ func (e *Engine) page(ctx context.Context, state *index.State, req request.List,
 	selector := index.NewSelector(pred)
 	query := index.Query{Range: req.Range, From: req.From, Selector: &selector}
 	// With a declared index it is cheap to look for a further match, which can save the client an empty page.
-	looksAhead := len(pred.MatcherIndex(ctx)) > 0
+	// A restricted reader always does, or its token would tell that hidden keys follow.
+	looksAhead := len(pred.MatcherIndex(ctx)) > 0 || request.IsRestricted(pred)
 	var lastKey string
 	err = query.Run(state, func(entry *index.Entry) bool {
 		if lastKey != "" {

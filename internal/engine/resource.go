@@ -1,8 +1,11 @@
 package engine
 
 import (
+	"errors"
+
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	apistorage "k8s.io/apiserver/pkg/storage"
+	"k8s.io/klog/v2"
 
 	"github.com/freshet-io/freshet/internal/engine/index"
 	"github.com/freshet-io/freshet/internal/engine/metrics"
@@ -18,12 +21,21 @@ type resource struct {
 	attrs   apistorage.AttrFunc
 	pool    *shared.Pool
 	metrics *metrics.Cache
+	// These two have the meaning that they have in Config.
+	upserts, hideKeys bool
 }
 
 // entry takes an item over, for the cache's state. It must be retired when it leaves that.
 func (r *resource) entry(item storage.Item) *index.Entry {
-	return index.NewEntry(item, r.attrs, r.pool)
+	e := index.NewEntry(item, r.attrs, r.pool)
+	if e.Fault != nil && r.hideKeys {
+		klog.ErrorS(e.Fault.Err, "An object cannot be read", "resource", r.name, "key", e.Key)
+		e.Fault.Err = errHidden
+	}
+	return e
 }
+
+var errHidden = errors.New("an object cannot be read; the server's log names it")
 
 // retire drops the copies of an entry, which may be nil.
 func (r *resource) retire(e *index.Entry) {

@@ -22,7 +22,13 @@ type snapshots struct {
 	running  *group.Group
 
 	mu     sync.Mutex
-	routes map[storage.Range]*route
+	routes map[scopeAt]*route
+}
+
+// scopeAt is a range at a revision or, with zero, as it is now.
+type scopeAt struct {
+	storage.Range
+	revision int64
 }
 
 type route struct {
@@ -38,13 +44,13 @@ type snapshot struct {
 }
 
 // read returns a range as it was at some time after the call began.
-func (s *snapshots) read(ctx context.Context, scope storage.Range) (snapshot, error) {
+func (s *snapshots) read(ctx context.Context, scope scopeAt) (snapshot, error) {
 	r := s.join(scope)
 	defer s.leave(scope, r)
 	return r.ride(ctx, time.Now().Add(2*snapshotTimeout))
 }
 
-func (s *snapshots) join(scope storage.Range) *route {
+func (s *snapshots) join(scope scopeAt) *route {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	r := s.routes[scope]
@@ -68,7 +74,7 @@ func (s *snapshots) join(scope storage.Range) *route {
 	return r
 }
 
-func (s *snapshots) leave(scope storage.Range, r *route) {
+func (s *snapshots) leave(scope scopeAt, r *route) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	r.riders--

@@ -70,7 +70,7 @@ func (e *Engine) findStart(ctx context.Context, req request.Watch) (start, error
 // freshness.
 func (e *Engine) waitUntilWatchCacheFreshAndForceAllEvents(ctx context.Context, req request.Watch) (start, error) {
 	began := time.Now()
-	if req.List {
+	if req.List && e.through == nil {
 		status := e.fresh.capability(ctx, began.Add(startPatience))
 		if status.State != feature.Supported {
 			return start{}, e.refuseWatchList(status)
@@ -82,7 +82,7 @@ func (e *Engine) waitUntilWatchCacheFreshAndForceAllEvents(ctx context.Context, 
 		return startAt(ed), nil
 	case !errors.Is(err, errNoProgress):
 		return start{}, err
-	case !req.List:
+	case !req.List || e.through != nil:
 		return e.startFromSource(ctx, req, began)
 	}
 	// The capability was lost during the wait. If it is back, the client may try again.
@@ -110,14 +110,21 @@ func (e *Engine) startFromSource(ctx context.Context, req request.Watch, began t
 	if !req.Latest && ed.revision >= req.Revision {
 		return startAt(ed), nil
 	}
-	if err := e.fresh.proveRevision(ctx, req.Revision, time.Now().Add(readPatience)); err != nil {
-		return start{}, err
-	}
-	read, err := e.snapshots.read(ctx, req.Range)
+	read, err := e.readSource(ctx, req)
 	if err != nil {
 		return start{}, err
 	}
 	return start{era: ed.era, revision: read.revision, state: read.state}, nil
+}
+
+func (e *Engine) readSource(ctx context.Context, req request.Watch) (snapshot, error) {
+	if e.through != nil {
+		return e.through.state(ctx, req.Range, req.Age)
+	}
+	if err := e.fresh.proveRevision(ctx, req.Revision, time.Now().Add(readPatience)); err != nil {
+		return snapshot{}, err
+	}
+	return e.snapshots.read(ctx, scopeAt{Range: req.Range})
 }
 
 // resume finds the start of a watch without initial events.

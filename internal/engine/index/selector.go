@@ -7,6 +7,8 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/selection"
 	apistorage "k8s.io/apiserver/pkg/storage"
+
+	"github.com/freshet-io/freshet/internal/base/request"
 )
 
 // Name is the one attribute known to be selective without a look at the data.
@@ -29,11 +31,16 @@ type Selector struct {
 	label labels.Selector
 	field fields.Selector
 	shard *apistorage.SelectionPredicate
+	// visible is nil unless the reader is restricted.
+	visible func(labels.Labels, fields.Fields) bool
 }
 
 // NewSelector prepares a predicate.
 func NewSelector(pred apistorage.SelectionPredicate) Selector {
 	var s Selector
+	if restricted, ok := pred.Field.(request.Restricted); ok {
+		s.visible = restricted.Visible
+	}
 	if pred.Field != nil && !pred.Field.Empty() {
 		s.field = pred.Field
 		for _, r := range pred.Field.Requirements() {
@@ -70,6 +77,8 @@ func (s *Selector) Matches(e *Entry) (bool, error) {
 	case s.label != nil && !s.label.Matches(&e.labels):
 		return false, nil
 	case s.field != nil && !s.field.Matches(&e.fields):
+		return false, nil
+	case s.visible != nil && !s.visible(&e.labels, &e.fields):
 		return false, nil
 	case s.shard != nil:
 		return s.shard.MatchesSharding(e.shardMetadata())

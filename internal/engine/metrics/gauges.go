@@ -44,12 +44,13 @@ var (
 type gauges struct{ metrics.BaseStableCollector }
 
 func (*gauges) DescribeWithStability(out chan<- *metrics.Desc) {
-	for _, desc := range []*metrics.Desc{capability, lag, historyBytes, watchers, behind, badObjects, indexes} {
+	for _, desc := range []*metrics.Desc{capability, lag, historyBytes, watchers, behind, badObjects, indexes, viewObjects, viewAge} {
 		out <- desc
 	}
 }
 
 func (*gauges) CollectWithStability(out chan<- metrics.Metric) {
+	collectViews(out)
 	samples := map[schema.GroupResource][]Sample{}
 	sources.Range(func(s *source) { samples[s.name] = append(samples[s.name], s.sample()) })
 	for name, caches := range samples {

@@ -1,0 +1,222 @@
+package view
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/apiserver/pkg/registry/generic/registry"
+	"k8s.io/apiserver/pkg/registry/rest"
+	apistorage "k8s.io/apiserver/pkg/storage"
+	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
+)
+
+// Writes is the way back, from a view to its source. Both fields are required.
+type Writes struct {
+	// Strategy prepares and validates the served objects, as that of a registry does.
+	Strategy interface {
+		rest.RESTCreateStrategy
+		rest.RESTUpdateStrategy
+	}
+	// Back returns the source object that a served one stands for. current is the
+	// source's now, or nil for a create. Back may change it and return it, which keeps
+	// what the view does not show. It may be called again, after a conflict.
+	//
+	// The view then sets the name, the namespace and the resource version, and keeps
+	// the served object's managed fields in an annotation. Labels, annotations and
+	// finalizers are Back's to carry over, as they are Convert's on the way here.
+	Back func(served runtime.Object, current *unstructured.Unstructured) (*unstructured.Unstructured, error)
+}
+
+// Writable is a View that also takes creates, updates, patches and deletes, and makes them at its source.
+//
+// An object that the view or the user does not see is NotFound to a write too,
+// and a write whose result would be such an object is Forbidden. Only a create
+// can tell that a hidden object has its name: it gets AlreadyExists.
+type Writable struct {
+	*View
+	writes Writes
+	api    *apiSource
+}
+
+var _ interface {
+	rest.Creater
+	rest.Patcher
+	rest.GracefulDeleter
+	rest.ResetFieldsStrategy
+} = (*Writable)(nil)
+
+// NewWritable is New for a config whose Source is from FromAPI.
+func NewWritable(config Config[*unstructured.Unstructured], writes Writes) (*Writable, error) {
+	if writes.Strategy == nil || writes.Back == nil {
+		return nil, fmt.Errorf("the writes of %s need Strategy and Back", config.Resource)
+	}
+	if writes.Strategy.NamespaceScoped() != config.Namespaced {
+		return nil, fmt.Errorf("the view of %s and its Strategy differ on whether it is namespaced", config.Resource)
+	}
+	v, err := New(config)
+	if err != nil {
+		return nil, err
+	}
+	if v.origin.api == nil {
+		v.Destroy()
+		return nil, fmt.Errorf("the view of %s can be written to only if its Source is from FromAPI", config.Resource)
+	}
+	return &Writable{View: v, writes: writes, api: v.origin.api}, nil
+}
+
+// GetResetFields returns those of the strategy, if it has any. No manager comes to own them.
+func (w *Writable) GetResetFields() map[fieldpath.APIVersion]*fieldpath.Set {
+	if strategy, ok := w.writes.Strategy.(rest.ResetFieldsStrategy); ok {
+		return strategy.GetResetFields()
+	}
+	return nil
+}
+
+// generatedNames is how many are tried before a create gives up.
+const generatedNames = 8
+
+// Create implements rest.Creater.
+func (w *Writable) Create(ctx context.Context, obj runtime.Object, admit rest.ValidateObjectFunc, options *metav1.CreateOptions) (runtime.Object, error) {
+	options = cmp.Or(options, &metav1.CreateOptions{})
+	asked, err := meta.Accessor(obj)
+	if err != nil {
+		return nil, err
+	}
+	if asked.GetName() != "" || asked.GetGenerateName() == "" {
+		return w.create(ctx, obj, admit, options.DryRun)
+	}
+	for tries := 1; ; tries++ {
+		named := obj.DeepCopyObject()
+		metadataOf(named).SetName(w.writes.Strategy.GenerateName(asked.GetGenerateName()))
+		created, err := w.create(ctx, named, admit, options.DryRun)
+		if !apierrors.IsAlreadyExists(err) {
+			return created, err
+		}
+		if tries == generatedNames {
+			return nil, apierrors.NewGenerateNameConflict(w.resource, metadataOf(named).GetName(), 1)
+		}
+	}
+}
+
+func (w *Writable) create(ctx context.Context, obj runtime.Object, admit rest.ValidateObjectFunc, dryRun []string) (runtime.Object, error) {
+	rest.FillObjectMetaSystemFields(metadataOf(obj))
+	if err := rest.BeforeCreate(w.writes.Strategy, ctx, obj); err != nil {
+		return nil, err
+	}
+	if admit != nil {
+		if err := admit(ctx, obj.DeepCopyObject()); err != nil {
+			return nil, err
+		}
+	}
+	if metadataOf(obj).GetResourceVersion() != "" {
+		return nil, apierrors.NewBadRequest(apistorage.ErrResourceVersionSetOnCreate.Error())
+	}
+	t, err := w.target(ctx, metadataOf(obj).GetName())
+	if err != nil {
+		return nil, err
+	}
+	return t.write(ctx, obj, nil, dryRun)
+}
+
+// Update implements rest.Updater. Patches and server-side applies come through it too.
+func (w *Writable) Update(ctx context.Context, name string, change rest.UpdatedObjectInfo, admitCreate rest.ValidateObjectFunc,
+	admitUpdate rest.ValidateObjectUpdateFunc, forceAllowCreate bool, options *metav1.UpdateOptions,
+) (result runtime.Object, created bool, err error) {
+	options = cmp.Or(options, &metav1.UpdateOptions{})
+	t, err := w.target(ctx, name)
+	if err != nil {
+		return nil, false, err
+	}
+	mayCreate := forceAllowCreate || w.writes.Strategy.AllowCreateOnUpdate(ctx)
+	err = t.retry(ctx, func(current *standing) (err error) {
+		created = current == nil
+		switch {
+		case current != nil:
+			result, err = w.update(ctx, t, current, change, admitUpdate, options.DryRun)
+			return err
+		case !mayCreate:
+			return t.notFound()
+		}
+		if err := t.check(change.Preconditions(), w.blank()); err != nil {
+			return err
+		}
+		obj, err := change.UpdatedObject(ctx, w.blank())
+		if err != nil {
+			return err
+		}
+		metadataOf(obj).SetResourceVersion("")
+		result, err = w.create(ctx, obj, admitCreate, options.DryRun)
+		return err
+	})
+	return result, created && err == nil, err
+}
+
+func (w *Writable) update(ctx context.Context, t target, current *standing, change rest.UpdatedObjectInfo,
+	admit rest.ValidateObjectUpdateFunc, dryRun []string,
+) (runtime.Object, error) {
+	if err := t.check(change.Preconditions(), current.served); err != nil {
+		return nil, err
+	}
+	obj, err := change.UpdatedObject(ctx, current.served.DeepCopyObject())
+	if err != nil {
+		return nil, err
+	}
+	asked, now := metadataOf(obj), metadataOf(current.served).GetResourceVersion()
+	unconditional := asked.GetResourceVersion() == "" || asked.GetResourceVersion() == "0"
+	switch {
+	case unconditional && !w.writes.Strategy.AllowUnconditionalUpdate(ctx):
+		missing := field.Invalid(field.NewPath("metadata", "resourceVersion"), 0, "must be specified for an update")
+		return nil, apierrors.NewInvalid(t.kind(), t.id.Name, field.ErrorList{missing})
+	case !unconditional && asked.GetResourceVersion() != now:
+		return nil, apierrors.NewConflict(w.resource, t.id.Name, errors.New(registry.OptimisticLockErrorMsg))
+	}
+	asked.SetResourceVersion(now)
+	if err := rest.BeforeUpdate(w.writes.Strategy, ctx, obj, current.served); err != nil {
+		return nil, err
+	}
+	if admit != nil {
+		if err := admit(ctx, obj.DeepCopyObject(), current.served.DeepCopyObject()); err != nil {
+			return nil, err
+		}
+	}
+	return t.write(ctx, obj, current, dryRun)
+}
+
+// Delete implements rest.GracefulDeleter. The source decides whether the object lingers.
+func (w *Writable) Delete(ctx context.Context, name string, admit rest.ValidateObjectFunc, options *metav1.DeleteOptions) (result runtime.Object, gone bool, err error) {
+	options = cmp.Or(options, &metav1.DeleteOptions{})
+	t, err := w.target(ctx, name)
+	if err != nil {
+		return nil, false, err
+	}
+	err = t.retry(ctx, func(current *standing) (err error) {
+		if current == nil {
+			return t.notFound()
+		}
+		if err := t.check(options.Preconditions, current.served); err != nil {
+			return err
+		}
+		if admit != nil {
+			if err := admit(ctx, current.served.DeepCopyObject()); err != nil {
+				return err
+			}
+		}
+		result, gone, err = t.remove(ctx, current, *options)
+		return err
+	})
+	return result, gone, err
+}
+
+// metadataOf is for an object of the served type, which has some.
+func metadataOf(obj runtime.Object) metav1.Object {
+	metadata, _ := meta.Accessor(obj)
+	return metadata
+}
