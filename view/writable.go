@@ -15,7 +15,6 @@ import (
 	"k8s.io/apiserver/pkg/registry/generic/registry"
 	"k8s.io/apiserver/pkg/registry/rest"
 	apistorage "k8s.io/apiserver/pkg/storage"
-	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
 )
 
 // Writes is the way back, from a view to its source. Both fields are required.
@@ -42,9 +41,14 @@ type Writes struct {
 // can tell that a hidden object has its name: it gets AlreadyExists.
 type Writable struct {
 	*View
+	resetFields
 	writes Writes
 	api    *apiSource
 }
+
+// resetFields passes GetResetFields on from the strategy. It is embedded because
+// its result has another type in each release of k8s.io/apiserver.
+type resetFields = rest.ResetFieldsStrategy
 
 var _ interface {
 	rest.Creater
@@ -69,15 +73,9 @@ func NewWritable(config Config[*unstructured.Unstructured], writes Writes) (*Wri
 		v.Destroy()
 		return nil, fmt.Errorf("the view of %s can be written to only if its Source is from FromAPI", config.Resource)
 	}
-	return &Writable{View: v, writes: writes, api: v.origin.api}, nil
-}
-
-// GetResetFields returns those of the strategy, if it has any. No manager comes to own them.
-func (w *Writable) GetResetFields() map[fieldpath.APIVersion]*fieldpath.Set {
-	if strategy, ok := w.writes.Strategy.(rest.ResetFieldsStrategy); ok {
-		return strategy.GetResetFields()
-	}
-	return nil
+	// A registry answers for a strategy that has no such fields.
+	resets, _ := writes.Strategy.(rest.ResetFieldsStrategy)
+	return &Writable{View: v, resetFields: &registry.Store{ResetFieldsStrategy: resets}, writes: writes, api: v.origin.api}, nil
 }
 
 // generatedNames is how many are tried before a create gives up.
