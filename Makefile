@@ -6,7 +6,7 @@ TOOLS := $(CURDIR)/.tools
 LINTER := $(TOOLS)/golangci-lint-$(GOLANGCI_LINT)-go1.27/golangci-lint
 APIDIFF := $(TOOLS)/apidiff-$(X_EXP)/apidiff
 
-.PHONY: test lint compat e2e kube138 kube kine bench soak
+.PHONY: test lint compat e2e kube138 kube kine alerts bench soak
 
 # Needs only Go. The first run also builds four etcd servers.
 # The race detector changes the heap, so the tests that measure it run without.
@@ -52,6 +52,10 @@ kube:
 # Needs a C compiler. The first run builds kine.
 kine:
 	cd integration && go test -count=1 -timeout 30m -tags kine -run Kine ./matrix
+
+# Needs promtool on PATH or named in PROMTOOL.
+alerts:
+	$${PROMTOOL:-promtool} test rules monitoring/alerts_test.yaml
 
 # For the flags: make bench BENCH=-help
 bench:

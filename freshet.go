@@ -28,8 +28,11 @@
 package freshet
 
 import (
+	"net/http"
+
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/freshet-io/freshet/internal/base/report"
 	"github.com/freshet-io/freshet/internal/door"
 )
 
@@ -88,3 +91,10 @@ func WithCatchUpRevisions(revisions int64) Option { return option(door.CatchUpRe
 func WithPrivateObjects(resources ...schema.GroupResource) Option {
 	return option(door.PrivateObjects(resources...))
 }
+
+// DebugHandler serves what each cache and view of the process holds and costs,
+// as JSON, for "freshet inspect". It shows no object's content, but it does show
+// keys, users and selectors, so mount it behind authentication and authorization:
+//
+//	server.Handler.NonGoRestfulMux.Handle("/debug/freshet", freshet.DebugHandler())
+func DebugHandler() http.Handler { return &report.Handler{} }

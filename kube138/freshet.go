@@ -10,8 +10,11 @@
 package freshet
 
 import (
+	"net/http"
+
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/freshet-io/freshet/internal/base/report"
 	"github.com/freshet-io/freshet/internal/door"
 )
 
@@ -43,3 +46,7 @@ func WithCatchUpRevisions(revisions int64) Option { return option(door.CatchUpRe
 func WithPrivateObjects(resources ...schema.GroupResource) Option {
 	return option(door.PrivateObjects(resources...))
 }
+
+// DebugHandler serves the report for "freshet inspect". Mount it at /debug/freshet,
+// behind authentication and authorization.
+func DebugHandler() http.Handler { return &report.Handler{} }

@@ -2,6 +2,7 @@ package view
 
 import (
 	"context"
+	"time"
 
 	"github.com/freshet-io/freshet/feature"
 	"github.com/freshet-io/freshet/internal/engine"
@@ -22,6 +23,13 @@ type origin struct {
 	ledger *ledger
 	// lookUp brings one key up to date. It is nil if the source cannot.
 	lookUp func(ctx context.Context, key string) error
+}
+
+func (o *origin) age() time.Duration {
+	if o.currency == nil {
+		return 0
+	}
+	return o.currency.age()
 }
 
 // stampsOfSnapshot is Stamps for a source that has no cheaper way.

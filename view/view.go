@@ -90,8 +90,8 @@ type View struct {
 	origin  *origin
 	cache   *engine.Engine
 	running *group.Group
-	// unpublish removes its metrics.
-	unpublish func()
+	// These two remove its gauges, and its counter.
+	unpublish, release func()
 }
 
 var _ interface {
@@ -110,10 +110,11 @@ func New[S any](config Config[S]) (*View, error) {
 	if err != nil {
 		return nil, err
 	}
-	v := &View{shape: m.shape, running: group.New()}
+	v := &View{shape: m.shape, running: group.New(), release: metrics.HoldView(m.resource)}
 	v.origin, err = config.Source.open(m, v.running)
 	if err != nil {
 		v.running.Close()
+		v.release()
 		return nil, fmt.Errorf("the view of %s: %w", v.resource, err)
 	}
 	v.cache = engine.New(engine.Config{
@@ -129,6 +130,7 @@ func New[S any](config Config[S]) (*View, error) {
 		ReadThrough:    v.origin.api != nil,
 		HideKeys:       config.Access != nil,
 		PrivateObjects: config.PrivateObjects,
+		SourceAge:      v.origin.age,
 		HistoryBytes:   config.HistoryBytes,
 	})
 	v.unpublish = metrics.PublishView(v.resource, v.sample)
@@ -137,9 +139,7 @@ func New[S any](config Config[S]) (*View, error) {
 
 func (v *View) sample() (s metrics.ViewSample) {
 	s.Objects, s.Age = v.cache.Extent()
-	if v.origin.currency != nil {
-		s.Age = max(s.Age, v.origin.currency.age())
-	}
+	s.Age = max(s.Age, v.origin.age())
 	return s
 }
 
@@ -148,6 +148,7 @@ func (v *View) Destroy() {
 	v.unpublish()
 	v.cache.Close()
 	v.running.Close()
+	v.release()
 }
 
 // ReadinessCheck fails until the source has been read once.

@@ -1,4 +1,4 @@
-// Command freshet serves custom resources from Freshet, and probes etcd clusters.
+// Command freshet serves custom resources from Freshet, probes etcd clusters, and looks into servers.
 package main
 
 import (
@@ -16,11 +16,14 @@ import (
 	"google.golang.org/grpc/grpclog"
 	"k8s.io/apiserver/pkg/storage/storagebackend"
 	"k8s.io/klog/v2"
+
+	"github.com/freshet-io/freshet/internal/command/inspect"
 )
 
 const usage = `Usage:
-  freshet serve [flags]   run an apiserver for custom resources
-  freshet probe [flags]   tell what an etcd cluster can do
+  freshet serve [flags]     run an apiserver for custom resources
+  freshet probe [flags]     tell what an etcd cluster can do
+  freshet inspect [flags]   show what a server's caches hold, and who is slow
 
 "freshet COMMAND --help" lists the flags.
 `
@@ -38,36 +41,61 @@ func main() {
 	if err == nil || errors.Is(err, pflag.ErrHelp) {
 		return
 	}
-	fmt.Fprintln(os.Stderr, "freshet:", strings.ReplaceAll(err.Error(), "\n", ": "))
+	complain(err)
 	if errors.As(err, new(usageError)) {
 		os.Exit(2)
 	}
 	os.Exit(1)
 }
 
+// complain prints one line. An error may quote a server.
+func complain(err error) {
+	fmt.Fprintln(os.Stderr, "freshet:", inspect.Printable(strings.ReplaceAll(err.Error(), "\n", ": ")))
+}
+
 func run(ctx context.Context, args []string) error {
 	if len(args) == 0 {
-		return usageError{errors.New(`no command given: use "serve" or "probe"`)}
+		return usageError{errors.New(`no command given: use "serve", "probe" or "inspect"`)}
 	}
 	switch args[0] {
 	case "serve":
 		return serve(ctx, args[1:])
 	case "probe":
 		return probeEtcd(ctx, args[1:])
+	case "inspect":
+		return inspectServer(ctx, args[1:])
 	case verifyCommand:
 		return verifyEtcd(args[1:])
 	case "help", "-h", "--help":
 		_, err := fmt.Print(usage)
 		return err
 	}
-	return usageError{fmt.Errorf(`unknown command %q: use "serve" or "probe"`, args[0])}
+	return usageError{fmt.Errorf(`unknown command %q: use "serve", "probe" or "inspect"`, args[0])}
+}
+
+func newFlagSet(command string) *pflag.FlagSet {
+	flags := pflag.NewFlagSet(command, pflag.ContinueOnError)
+	flags.SortFlags = false
+	flags.Usage = func() { fmt.Printf("Usage: freshet %s [flags]\n\n%s", command, flags.FlagUsages()) }
+	return flags
+}
+
+func parseFlags(flags *pflag.FlagSet, args []string) error {
+	err := flags.Parse(args)
+	switch {
+	case errors.Is(err, pflag.ErrHelp):
+		return err
+	case err != nil:
+		return usageError{err}
+	case flags.NArg() > 0:
+		return usageError{fmt.Errorf("unexpected argument %q", flags.Arg(0))}
+	}
+	return nil
 }
 
 // newFlags has kube-apiserver's flags for reaching etcd.
 func newFlags(command string, etcd *storagebackend.TransportConfig) *pflag.FlagSet {
-	flags := pflag.NewFlagSet(command, pflag.ContinueOnError)
-	flags.SortFlags = false
-	flags.Usage = func() { fmt.Printf("Usage: freshet %s [flags]\n\n%s", command, flags.FlagUsages()) }
+	flags := newFlagSet(command)
 	flags.StringSliceVar(&etcd.ServerList, "etcd-servers", nil, "etcd `URLs`, separated by commas")
 	flags.StringVar(&etcd.TrustedCAFile, "etcd-cafile", "", "`file` with the authority that signed etcd's certificate")
 	flags.StringVar(&etcd.CertFile, "etcd-certfile", "", "`file` with the client certificate for etcd")
@@ -76,13 +104,10 @@ func newFlags(command string, etcd *storagebackend.TransportConfig) *pflag.FlagS
 }
 
 func parse(flags *pflag.FlagSet, args []string, etcd *storagebackend.TransportConfig) error {
-	err := flags.Parse(args)
+	err := parseFlags(flags, args)
 	switch {
-	case errors.Is(err, pflag.ErrHelp):
-		return err
 	case err != nil:
-	case flags.NArg() > 0:
-		err = fmt.Errorf("unexpected argument %q", flags.Arg(0))
+		return err
 	case (etcd.CertFile == "") != (etcd.KeyFile == ""):
 		err = errors.New("--etcd-certfile and --etcd-keyfile go together")
 	case len(etcd.ServerList) == 0 && flags.Changed("etcd-servers"):

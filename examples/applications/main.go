@@ -17,6 +17,8 @@ import (
 	"k8s.io/apiserver/pkg/server"
 	"k8s.io/apiserver/pkg/util/compatibility"
 	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/freshet-io/freshet"
 )
 
 func main() {
@@ -60,6 +62,7 @@ func run(ctx context.Context, hostKubeconfig, dir string, port int) error {
 	if err := s.InstallAPIGroup(&group); err != nil {
 		return err
 	}
+	s.Handler.NonGoRestfulMux.Handle("/debug/freshet", freshet.DebugHandler())
 	s.AddPostStartHookOrDie("announce", func(hook server.PostStartHookContext) error {
 		if err := s.StorageReadinessHook.Hook(hook); err != nil {
 			return err

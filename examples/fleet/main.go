@@ -80,6 +80,7 @@ func run(ctx context.Context, dir string) error {
 	if err := s.InstallAPIGroup(&group); err != nil {
 		return err
 	}
+	s.Handler.NonGoRestfulMux.Handle("/debug/freshet", freshet.DebugHandler())
 	s.AddPostStartHookOrDie("announce", func(hook server.PostStartHookContext) error {
 		if err := s.StorageReadinessHook.Hook(hook); err != nil {
 			return err

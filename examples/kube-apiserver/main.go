@@ -23,7 +23,7 @@ import (
 	"github.com/freshet-io/freshet"
 )
 
-// useFreshet is all that differs from the stock server.
+// useFreshet is all that it takes.
 func useFreshet(config *app.Config) {
 	for _, getter := range []*generic.RESTOptionsGetter{
 		&config.KubeAPIs.ControlPlane.Generic.RESTOptionsGetter,
@@ -93,6 +93,7 @@ func serve(ctx context.Context, config *app.Config) error {
 	if err != nil {
 		return err
 	}
+	chain.GenericAPIServer.Handler.NonGoRestfulMux.Handle("/debug/freshet", freshet.DebugHandler())
 	runnable, err := chain.PrepareRun()
 	if err != nil {
 		return err

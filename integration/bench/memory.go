@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"math"
 
 	"github.com/freshet-io/freshet/integration/rig"
 )
@@ -46,6 +47,28 @@ func forEachRestSet(name, title string, target float64) (rows []figure) {
 		rows = append(rows, row)
 	}
 	return rows
+}
+
+// reportedTable sets the bytes of /debug/freshet beside the measured heap.
+func reportedTable(r results) {
+	const tolerance = 0.25
+	fmt.Print("\n| Reported bytes / measured heap | After a first list | At rest |\n|---|--:|--:|\n")
+	for _, set := range restSets {
+		fmt.Printf("| %s |", set.title)
+		for _, when := range []string{"Listed", "Rest"} {
+			of := func(figure string) float64 { return r.of(when+figure+"/"+set.data.String(), rig.New, freshet).median() }
+			ratio := of("Reported") / of("Heap")
+			switch {
+			case math.IsNaN(ratio):
+				fmt.Print(" - |")
+			case math.Abs(ratio-1) > tolerance:
+				fmt.Printf(" %.2f, missed |", ratio)
+			default:
+				fmt.Printf(" %.2f |", ratio)
+			}
+		}
+		fmt.Println()
+	}
 }
 
 // unlistedTable compares a million pods with a few.

@@ -125,6 +125,7 @@ func summarize(path, chart string) error {
 	bars := compare(r, figures, []string{v037, v038})
 	bars = append(bars, compare(r, memoryFigures(), []string{v037, v038})...)
 	bars = append(bars, compare(r, encodingFigures(), []string{v037})...)
+	reportedTable(r)
 	unlistedTable(r)
 	grid("Pods", []string{"2600", "52000", "400000"}, []string{"FirstPage", "LabelList", "NameWatchList", "Start", "Heap"},
 		func(row, size string) string { return r.of(row+"/pods="+size, rig.New, freshet).String() })

@@ -30,6 +30,7 @@ import (
 	"github.com/freshet-io/freshet/feature"
 	"github.com/freshet-io/freshet/internal/base/gates"
 	"github.com/freshet-io/freshet/internal/base/group"
+	"github.com/freshet-io/freshet/internal/base/report"
 	"github.com/freshet-io/freshet/internal/base/request"
 	"github.com/freshet-io/freshet/internal/engine/index"
 	"github.com/freshet-io/freshet/internal/engine/memory"
@@ -68,6 +69,8 @@ type Config struct {
 	Upserts bool
 	// HideKeys keeps the keys and causes of bad objects out of errors, as some readers may not see them.
 	HideKeys bool
+	// SourceAge is set for a view, and tells how old its source's state may be.
+	SourceAge func() time.Duration
 
 	Features       *feature.Checker
 	ResourcePrefix string
@@ -86,7 +89,7 @@ type Config struct {
 
 // Engine is a read-only cache of one resource. It is safe for concurrent use.
 //
-// Invariant: only gets and privacy change after New.
+// Invariant: only the fields from gets on change after New.
 type Engine struct {
 	config   Config
 	gates    gates.Gates
@@ -102,11 +105,18 @@ type Engine struct {
 	declared  []index.Attribute
 	wishes    wishes
 	fallbacks *rate.Limiter
+	notices   notices
+	// unpublish takes the engine out of the report.
+	unpublish func()
 	// served is the type of the objects.
 	served reflect.Type
 	// gets counts the consistent gets that are under way.
 	gets    atomic.Int64
 	privacy privacy
+	// These are for the operator.
+	watchers    group.Set[*watcher]
+	scans       scans
+	lastRebuild atomic.Pointer[report.Rebuild]
 }
 
 // New returns an engine that fills in the background. The caller must Close it.
@@ -122,6 +132,7 @@ func New(config Config) *Engine {
 		metrics:   metrics.New(config.GroupResource),
 		running:   group.New(),
 		shelf:     newShelf(),
+		notices:   newNotices(config.GroupResource),
 		wishes:    newWishes(),
 		fallbacks: rate.NewLimiter(fallbacksPerSecond, fallbackBurst),
 	}
@@ -152,12 +163,14 @@ func New(config Config) *Engine {
 		}
 	}
 	e.metrics.Publish(e.sample)
+	e.unpublish = report.Add(e.describe)
 	e.running.Go(e.run)
 	return e
 }
 
 // Close ends the engine's watches and frees its memory. It is safe twice.
 func (e *Engine) Close() {
+	e.unpublish()
 	e.running.Close()
 	e.metrics.Close()
 }
@@ -218,10 +231,7 @@ func (e *Engine) Extent() (objects int, lag time.Duration) {
 
 func (e *Engine) sample() metrics.Sample {
 	ed := e.shelf.load()
-	sample := metrics.Sample{Capability: e.fresh.status().State, Lag: e.fresh.lag.of(ed)}
-	if e.through != nil {
-		sample.Capability = feature.Supported // It serves all that progress requests would allow.
-	}
+	sample := metrics.Sample{Capability: e.capability().State, Lag: e.fresh.lag.of(ed), HistoryLimit: e.config.HistoryBytes, FreeIndexPlaces: maxIndexes}
 	if !ed.filled() {
 		return sample
 	}
@@ -231,5 +241,6 @@ func (e *Engine) sample() metrics.Sample {
 	sample.Behind = log.Behind
 	sample.BadObjects = ed.state.BadLen()
 	sample.Indexes = len(ed.state.Indexes())
+	sample.FreeIndexPlaces -= sample.Indexes - len(e.declared)
 	return sample
 }

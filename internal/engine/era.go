@@ -8,6 +8,7 @@ import (
 
 	"k8s.io/klog/v2"
 
+	"github.com/freshet-io/freshet/internal/base/report"
 	"github.com/freshet-io/freshet/internal/engine/eventlog"
 )
 
@@ -80,5 +81,6 @@ func (e *Engine) reportEnd(err error) {
 		return
 	}
 	e.metrics.Rebuilt(d.cause)
+	e.lastRebuild.Store(&report.Rebuild{Time: time.Now(), Cause: d.cause, Detail: report.Clip(d.detail)})
 	klog.ErrorS(err, "Rebuilding the cache", "resource", e.resource.name, "cause", d.cause)
 }

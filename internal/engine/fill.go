@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
 
 	"github.com/freshet-io/freshet/internal/engine/index"
@@ -37,12 +38,19 @@ func (e *Engine) fill(ctx context.Context, rebuilding bool) (_ *writer, err erro
 		}
 	}()
 
+	var objects atomic.Int64
+	defer reportFill(e.resource.name, &objects)()
+	counted := func(item storage.Item) *index.Entry {
+		objects.Add(1)
+		return e.resource.entry(item)
+	}
+
 	feed, opened, err := e.resource.followFromNow(era.ctx)
 	if err != nil {
 		return nil, err
 	}
 	stopGathering := gather(feed)
-	tree, revision, err := e.resource.snapshot(era.ctx, scopeAt{Range: e.resource.root}, e.resource.entry)
+	tree, revision, err := e.resource.snapshot(era.ctx, scopeAt{Range: e.resource.root}, counted)
 	backlog := stopGathering()
 	if err != nil {
 		return nil, err

@@ -27,6 +27,7 @@ func (e *Engine) startWatcher(ctx context.Context, req request.Watch, pred apist
 		endBookmark: req.List,
 		patience:    e.config.HistoryWindow,
 		wishes:      e.wishes,
+		scans:       &e.scans,
 	}
 	var err error
 	// One key's events fit in the channel, so they need no goroutine to wait for them.
@@ -67,6 +68,7 @@ type initialEvents struct {
 	// window, the state that it holds on to is a second copy of the cache.
 	patience time.Duration
 	wishes   wishes
+	scans    *scans
 }
 
 func (i *initialEvents) send(w *watcher) error {
@@ -94,9 +96,12 @@ func (i *initialEvents) send(w *watcher) error {
 		return sendErr == nil
 	})
 	i.wishes.add(&query)
+	i.scans.add(w.ctx, &query)
 	w.metrics.Initial.Add(float64(sent))
 	if errors.Is(sendErr, stream.ErrStalled) {
-		return apierrors.NewResourceExpired("the client stopped reading the initial events")
+		expired := apierrors.NewResourceExpired("the client stopped reading the initial events")
+		w.notices.slow.log(w, expired)
+		return expired
 	}
 	if err := cmp.Or(err, sendErr); err != nil {
 		return err

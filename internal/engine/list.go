@@ -129,6 +129,7 @@ func (e *Engine) page(ctx context.Context, state *index.State, req request.List,
 		return looksAhead
 	})
 	e.wishes.add(&query)
+	e.scans.add(ctx, &query)
 	e.metrics.Listed(query.Index, query.Examined, listing.Len())
 	if err != nil {
 		return page, err

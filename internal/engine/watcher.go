@@ -35,6 +35,7 @@ type watcher struct {
 	cursor  *eventlog.Cursor
 	blank   func() runtime.Object
 	metrics *metrics.Cache
+	notices *notices
 	// opened tells live records from replayed ones, which say nothing of latency.
 	opened time.Time
 
@@ -52,6 +53,8 @@ type watcher struct {
 	bookmarkTimer *time.Timer
 	// caughtUp is the end of the history that the source has read for this watcher.
 	caughtUp int64
+	// served says that it has got past its start, so that a later gap is its own doing.
+	served bool
 }
 
 // newWatcher returns a watcher for which the caller is at work.
@@ -61,22 +64,26 @@ func (e *Engine) newWatcher(ctx context.Context, req request.Watch, pred apistor
 		era:     at.era,
 		blank:   e.config.New,
 		metrics: e.metrics,
+		notices: &e.notices,
 		opened:  time.Now(),
 	}
 	w.wakes.Store(1)
 	w.out, ctx = stream.OpenFor(ctx, e.running, e.shelf.load().meanSize())
 	ctx, cancel := context.WithCancel(ctx)
 	w.ctx = ctx
-	forgetEra := context.AfterFunc(at.era.ctx, cancel)
-	w.release = func() {
-		forgetEra()
-		cancel()
-	}
 	if pred.ShardSelector != nil && !pred.ShardSelector.Empty() {
 		w.lens.filtered = e.metrics.Filtered
 		context.AfterFunc(ctx, e.metrics.Sharded())
 	}
 	w.cursor = at.era.log.Open(at.revision, req.Range, w.lens.selector.Terms, w.wake)
+	w.served = at.state != nil
+	forgetEra := context.AfterFunc(at.era.ctx, cancel)
+	leave := e.watchers.Add(w)
+	w.release = func() {
+		leave()
+		forgetEra()
+		cancel()
+	}
 	context.AfterFunc(ctx, w.wake)
 	return w
 }
@@ -136,10 +143,12 @@ func (w *watcher) step() (more bool, err error) {
 	if read.Gone {
 		read, err = w.era.catchUp.read(w.ctx, room[:0], read.Position, &w.caughtUp)
 		if err != nil {
+			w.logExpiry(err)
 			return false, err
 		}
 		w.cursor.Skip(read.Position)
 	}
+	w.served = true
 	if err := w.sendRecords(read.Records); err != nil {
 		return false, err
 	}
@@ -148,6 +157,16 @@ func (w *watcher) step() (more bool, err error) {
 		return read.More, w.sendBookmark(read.Position, false)
 	}
 	return read.More, nil
+}
+
+func (w *watcher) logExpiry(err error) {
+	switch {
+	case !apierrors.IsResourceExpired(err) || w.ctx.Err() != nil:
+	case w.served:
+		w.notices.slow.log(w, err)
+	default:
+		w.notices.refused.log(w, err)
+	}
 }
 
 func (w *watcher) sendRecords(records []*eventlog.Record) error {

@@ -22,6 +22,7 @@ func rest(e *env) {
 	e.expectList(query{version: "0"}, e.size)
 	listed := time.Now()
 	heapSince("ListedHeap", before, e.size)
+	e.reportOwnFigure("ListedReported")
 	all := query{version: e.expectAll()}
 	e.sync(all, e.size)
 
@@ -30,9 +31,19 @@ func rest(e *env) {
 	awaitTurn(restTime - time.Since(listed))
 
 	heapSince("RestHeap", before, e.size)
+	e.reportOwnFigure("RestReported")
 	cpu("RestWatchList", 1, func() { e.sync(all, e.size) })
 	cpu("RestList", 1, func() { e.sendList(all) })
 	meanCPU("RepeatedList", func() { e.sendList(all) })
+}
+
+// reportedBytes is what /debug/freshet says that the caches take. It is nil in a build without that.
+var reportedBytes func() int64
+
+func (e *env) reportOwnFigure(name string) {
+	if e.layer == "freshet" && reportedBytes != nil {
+		report(name, reportedBytes()/int64(e.size), "B/object")
+	}
 }
 
 // awaitTurn lets other subjects work for at least a pause. The runner ends it by closing standard input.

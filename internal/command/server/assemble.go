@@ -27,6 +27,8 @@ import (
 	utilcompatibility "k8s.io/apiserver/pkg/util/compatibility"
 	"k8s.io/apiserver/pkg/util/webhook"
 	"k8s.io/component-base/compatibility"
+
+	"github.com/freshet-io/freshet/internal/base/report"
 )
 
 // assemble builds the server by hand: the recommended options look for a cluster.
@@ -36,7 +38,6 @@ func assemble(opts Options, listener net.Listener, creds credentials) (*generics
 	config.MergedResourceConfig = crdserver.DefaultAPIResourceConfigSource()
 	config.AdmissionControl = admission.NewChainHandler() // A nil one panics when a CRD is terminating.
 	config.ShutdownWatchTerminationGracePeriod = 2 * time.Second
-	config.EnableProfiling = false
 	namer := openapi.NewDefinitionNamer(crdserver.Scheme)
 	config.OpenAPIConfig = genericserver.DefaultOpenAPIConfig(crdopenapi.GetOpenAPIDefinitions, namer)
 	config.OpenAPIV3Config = genericserver.DefaultOpenAPIV3Config(crdopenapi.GetOpenAPIDefinitions, namer)
@@ -68,6 +69,7 @@ func assemble(opts Options, listener net.Listener, creds credentials) (*generics
 	}
 	installRoots(crds)
 	server := crds.GenericAPIServer
+	server.Handler.NonGoRestfulMux.Handle(report.Path, &report.Handler{})
 	server.ShutdownTimeout = 5 * time.Second
 	return server, server.AddPostStartHook("storage-readiness", server.StorageReadinessHook.Hook)
 }

@@ -2,6 +2,7 @@ package eventlog
 
 import (
 	"math"
+	"time"
 
 	"github.com/freshet-io/freshet/internal/engine/index"
 	"github.com/freshet-io/freshet/storage"
@@ -84,6 +85,18 @@ func (c *Cursor) ReadAtMost(into []*Record, changes int) Reading {
 	}
 	c.position = max(c.position, l.head)
 	return Reading{Records: batch.Records, Position: c.position}
+}
+
+// Backlog counts the records that the cursor has yet to look at, and tells when
+// the first was applied. Any goroutine may call it.
+func (c *Cursor) Backlog() (records int, since time.Time) {
+	c.log.mu.Lock()
+	defer c.log.mu.Unlock()
+	unread := c.log.after(c.position)
+	if c.idle() || len(unread) == 0 {
+		return 0, since
+	}
+	return len(unread), unread[0].Applied
 }
 
 // Skip moves the cursor over revisions that its reader got elsewhere.

@@ -84,16 +84,24 @@ func (e *Entry) Bytes() int64 {
 
 // Heap is the memory that e holds for good. e may be nil.
 func (e *Entry) Heap() int64 {
+	switch {
+	case e == nil:
+		return 0
+	case e.Fault != nil:
+		return e.ownHeap()
+	}
+	return e.ownHeap() + int64(e.Value.Heap())
+}
+
+// ownHeap is Heap without the object.
+func (e *Entry) ownHeap() int64 {
 	// roundedUp is about what Go adds to the entry and its three strings.
 	const roundedUp = 32
-	if e == nil {
-		return 0
-	}
 	own := int(unsafe.Sizeof(*e)) + roundedUp + len(e.Key) + len(e.labels.values) + len(e.fields.values)
 	if e.Fault != nil {
-		return int64(own + e.Size) // Its Retry has the stored bytes.
+		own += e.Size // Its Retry has the stored bytes.
 	}
-	return int64(own + e.Value.Heap())
+	return int64(own)
 }
 
 // shardMetadata returns as much of e's object as a shard selector looks at.

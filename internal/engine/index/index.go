@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sync/atomic"
 	"time"
+	"unsafe"
 
 	"github.com/google/btree"
 
@@ -33,8 +34,9 @@ type Index struct {
 
 type usage struct {
 	// last is in Unix seconds.
-	last  atomic.Int64
-	count atomic.Int64
+	last atomic.Int64
+	// count is of all uses, and taken is how many TakeUses has reported.
+	count, taken atomic.Int64
 }
 
 type indexed struct {
@@ -76,7 +78,16 @@ func (x *Index) Replace(old, e *Entry) {
 func (x *Index) LastUsed() time.Time { return time.Unix(x.usage.last.Load(), 0) }
 
 // TakeUses counts the reads that have chosen the index since the last call.
-func (x *Index) TakeUses() int64 { return x.usage.count.Swap(0) }
+func (x *Index) TakeUses() int64 {
+	count := x.Uses()
+	return count - x.usage.taken.Swap(count)
+}
+
+// Uses counts all that have.
+func (x *Index) Uses() int64 { return x.usage.count.Load() }
+
+// Heap is the index's memory.
+func (x *Index) Heap() int64 { return treeHeap(x.tree.Len(), unsafe.Sizeof(indexed{})) }
 
 // Indexes returns the state's indexes.
 func (s *State) Indexes() []*Index { return s.indexes }
@@ -170,12 +181,15 @@ func (q *Query) Run(s *State, visit func(*Entry) bool) error {
 		}
 	}
 	for _, term := range q.Selector.Terms {
-		if q.Passed >= worthIndexing && s.Index(term.Attribute) == nil {
+		if q.Wasteful() && s.Index(term.Attribute) == nil {
 			q.Wanted = append(q.Wanted, term.Attribute)
 		}
 	}
 	return nil
 }
+
+// Wasteful reports whether a query that has run has passed over many entries.
+func (q *Query) Wasteful() bool { return q.Passed >= worthIndexing }
 
 // candidates yields what the narrowest index finds or, without one, the whole range.
 func (q *Query) candidates(s *State) iter.Seq[*Entry] {

@@ -69,6 +69,17 @@ func NewSelector(pred apistorage.SelectionPredicate) Selector {
 	return s
 }
 
+// Texts returns the label and the field selector as a client would write them.
+func (s *Selector) Texts() (byLabel, byField string) {
+	if s.label != nil {
+		byLabel = s.label.String()
+	}
+	if s.field != nil {
+		byField = s.field.String()
+	}
+	return byLabel, byField
+}
+
 // Matches reports whether e, which may be nil but not bad, is selected.
 func (s *Selector) Matches(e *Entry) (bool, error) {
 	switch {

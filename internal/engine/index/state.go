@@ -3,9 +3,11 @@ package index
 import (
 	"iter"
 	"slices"
+	"unsafe"
 
 	"github.com/google/btree"
 
+	"github.com/freshet-io/freshet/internal/base/report"
 	"github.com/freshet-io/freshet/internal/engine/shared"
 	"github.com/freshet-io/freshet/storage"
 )
@@ -101,6 +103,22 @@ func (s *State) WriteHeap() int64 {
 		heap += inner
 	}
 	return heap
+}
+
+// treeHeap is the memory of a tree's nodes, which are about half full.
+func treeHeap(items int, size uintptr) int64 {
+	const nodePerItem = 5
+	return int64(items) * (2*int64(size) + nodePerItem)
+}
+
+// AddUsage adds the memory of the entries and their copies. It looks at each.
+func (s *State) AddUsage(to *report.Bytes) {
+	to.Packed += treeHeap(s.Len(), unsafe.Sizeof(&Entry{}))
+	s.entries.Ascend(func(e *Entry) bool {
+		to.Packed += e.ownHeap()
+		e.AddUsage(to)
+		return true
+	})
 }
 
 // Values yields the value of each entry that has one, by key.

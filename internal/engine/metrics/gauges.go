@@ -1,6 +1,7 @@
 package metrics
 
 import (
+	"math"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -14,7 +15,8 @@ import (
 type Sample struct {
 	Capability                            feature.State
 	Lag                                   time.Duration
-	HistoryBytes                          int64
+	FreeIndexPlaces                       int
+	HistoryBytes, HistoryLimit            int64
 	Watchers, Behind, BadObjects, Indexes int
 }
 
@@ -33,6 +35,8 @@ var (
 	capability   = gauge("freshet_watch_progress_capability", "Caches whose source is in this state as to RequestWatchProgress.", "state")
 	lag          = gauge("freshet_cache_lag_seconds", "How long the cache has been known to be behind its source, or cut off from it.")
 	historyBytes = gauge("freshet_history_bytes", "Memory that the cache's history holds.")
+	historyLimit = gauge("freshet_history_limit_bytes", "The bound on that.")
+	freePlaces   = gauge("freshet_index_places_free", "Indexes that the cache can still build on demand without dropping one.")
 	watchers     = gauge("freshet_watchers", "Open watches.")
 	behind       = gauge("freshet_watcher_lag_revisions", "Revisions in the history that the slowest watcher has yet to read.")
 	badObjects   = gauge("freshet_bad_objects", "Stored values that cannot be read.")
@@ -44,7 +48,7 @@ var (
 type gauges struct{ metrics.BaseStableCollector }
 
 func (*gauges) DescribeWithStability(out chan<- *metrics.Desc) {
-	for _, desc := range []*metrics.Desc{capability, lag, historyBytes, watchers, behind, badObjects, indexes, viewObjects, viewAge} {
+	for _, desc := range []*metrics.Desc{capability, lag, historyBytes, historyLimit, freePlaces, watchers, behind, badObjects, indexes, viewObjects, viewAge} {
 		out <- desc
 	}
 }
@@ -57,7 +61,7 @@ func (*gauges) CollectWithStability(out chan<- metrics.Metric) {
 		emit := func(desc *metrics.Desc, value float64, labels ...string) {
 			out <- metrics.NewLazyConstMetric(desc, metrics.GaugeValue, value, append([]string{name.Group, name.Resource}, labels...)...)
 		}
-		var all Sample
+		all := Sample{FreeIndexPlaces: math.MaxInt}
 		states := map[feature.State]int{feature.Unknown: 0, feature.Supported: 0, feature.Unsupported: 0}
 		for _, s := range caches {
 			states[s.Capability]++
@@ -65,6 +69,8 @@ func (*gauges) CollectWithStability(out chan<- metrics.Metric) {
 			all.Behind = max(all.Behind, s.Behind)
 			all.BadObjects = max(all.BadObjects, s.BadObjects)
 			all.HistoryBytes += s.HistoryBytes
+			all.HistoryLimit += s.HistoryLimit
+			all.FreeIndexPlaces = min(all.FreeIndexPlaces, s.FreeIndexPlaces)
 			all.Watchers += s.Watchers
 			all.Indexes += s.Indexes
 		}
@@ -73,6 +79,8 @@ func (*gauges) CollectWithStability(out chan<- metrics.Metric) {
 		}
 		emit(lag, all.Lag.Seconds())
 		emit(historyBytes, float64(all.HistoryBytes))
+		emit(historyLimit, float64(all.HistoryLimit))
+		emit(freePlaces, float64(all.FreeIndexPlaces))
 		emit(watchers, float64(all.Watchers))
 		emit(behind, float64(all.Behind))
 		emit(badObjects, float64(all.BadObjects))

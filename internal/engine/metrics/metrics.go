@@ -3,41 +3,12 @@
 package metrics
 
 import (
-	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	upstream "k8s.io/apiserver/pkg/storage/cacher/metrics"
 	"k8s.io/component-base/metrics"
-	"k8s.io/component-base/metrics/legacyregistry"
-	"k8s.io/klog/v2"
 )
-
-func counter(name, help string, labels ...string) *metrics.CounterVec {
-	return metrics.NewCounterVec(&metrics.CounterOpts{Name: name, Help: help, StabilityLevel: metrics.ALPHA},
-		append([]string{"group", "resource"}, labels...))
-}
-
-var (
-	refused  = counter("freshet_watch_lists_refused_total", "Watch-lists refused because the source cannot answer progress requests.")
-	rebuilds = counter("freshet_cache_rebuilds_total", "Times that a cache was dropped and filled anew, by cause.", "cause")
-	catchUps = counter("freshet_catch_ups_total", "Reads of the source's history for watches older than the cache's own.")
-	refusals = counter("freshet_catch_ups_refused_total", "Watches that got 410 because reading the source's history would cost too much.", "bound")
-	failures = counter("freshet_view_source_errors_total", "Failed calls to a view's source.")
-
-	register = sync.OnceFunc(func() {
-		upstream.Register()
-		legacyregistry.MustRegister(refused, rebuilds, catchUps, refusals, failures)
-		legacyregistry.CustomMustRegister(&gauges{})
-	})
-)
-
-// SourceFailed logs and counts a failed call to a view's source.
-func SourceFailed(view schema.GroupResource, err error) {
-	register()
-	failures.WithLabelValues(view.Group, view.Resource).Inc()
-	klog.ErrorS(err, "Reading a view's source failed", "resource", view)
-}
 
 // Cache records for one cache.
 type Cache struct {
@@ -46,14 +17,21 @@ type Cache struct {
 	Initial, Terminated, Refused, CatchUps metrics.CounterMetric
 	received, dispatched                   metrics.CounterMetric
 	toCache, toWatcher, total              metrics.ObserverMetric
-	unpublish                              func()
+	unpublish, release                     func()
 }
 
 // New returns a cache's recorder.
 func New(name schema.GroupResource) *Cache {
-	register()
+	release := hold(name)
+	for _, cause := range []string{"restore", "mismatch", "order", "compacted"} {
+		count(rebuilds, name, 0, cause)
+	}
+	for _, bound := range []string{"distance", "bytes", "time", "slow"} {
+		count(refusals, name, 0, bound)
+	}
 	g, r := name.Group, name.Resource
 	return &Cache{
+		release:    release,
 		name:       name,
 		received:   upstream.EventsReceivedCounter.WithLabelValues(g, r),
 		dispatched: upstream.EventsCounter.WithLabelValues(g, r),
@@ -70,8 +48,11 @@ func New(name schema.GroupResource) *Cache {
 // Publish has sample called for each scrape, until Close.
 func (c *Cache) Publish(sample func() Sample) { c.unpublish = sources.Add(&source{c.name, sample}) }
 
-// Close undoes Publish.
-func (c *Cache) Close() { c.unpublish() }
+// Close removes the cache's own series. It is safe twice.
+func (c *Cache) Close() {
+	c.unpublish()
+	c.release()
+}
 
 // Filled records an attempt to fill the cache.
 func (c *Cache) Filled(began time.Time, err error) {
@@ -85,12 +66,12 @@ func (c *Cache) Filled(began time.Time, err error) {
 
 // Rebuilt records why the cache was dropped.
 func (c *Cache) Rebuilt(cause string) {
-	rebuilds.WithLabelValues(c.name.Group, c.name.Resource, cause).Inc()
+	count(rebuilds, c.name, 1, cause)
 }
 
 // CatchUpRefused records the bound that a watch has met.
 func (c *Cache) CatchUpRefused(bound string) {
-	refusals.WithLabelValues(c.name.Group, c.name.Resource, bound).Inc()
+	count(refusals, c.name, 1, bound)
 }
 
 // Holds records the cache's revision, and the length of its history.

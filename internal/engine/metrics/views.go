@@ -5,6 +5,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/component-base/metrics"
+	"k8s.io/klog/v2"
 
 	"github.com/freshet-io/freshet/internal/base/group"
 )
@@ -31,6 +32,19 @@ var (
 // PublishView has sample called for each scrape, until remove is called.
 func PublishView(name schema.GroupResource, sample func() ViewSample) (remove func()) {
 	return views.Add(&viewSource{name, sample})
+}
+
+// HoldView keeps a view's counter of errors until release is called.
+func HoldView(name schema.GroupResource) (release func()) {
+	release = hold(name)
+	count(failures, name, 0)
+	return release
+}
+
+// SourceFailed logs and counts a failed call to a view's source.
+func SourceFailed(name schema.GroupResource, err error) {
+	count(failures, name, 1)
+	klog.ErrorS(err, "Reading a view's source failed", "resource", name)
 }
 
 // collectViews combines the views of one name, which are versions of one resource.

@@ -62,8 +62,13 @@ type Compressor struct {
 	output, failures int
 	candidate        *dictionary
 	// made has the decoders of earlier dictionaries, for as long as Bytes refer to them.
-	made  []weak.Pointer[s2.Dict]
+	made  []madeDictionary
 	trial struct{ inputs, without, with int }
+}
+
+type madeDictionary struct {
+	decoder weak.Pointer[s2.Dict]
+	bytes   int
 }
 
 // dictionary has the same samples twice. The encoder grows a table, which the results need not keep alive.
@@ -92,6 +97,26 @@ func (c *Compressor) Compress(input []byte) Bytes {
 	return result
 }
 
+// Heap is the memory of the dictionaries that are alive.
+func (c *Compressor) Heap() (bytes int64) {
+	// An encoder has a table beside its samples.
+	const encoderTable = 32 << 10
+	c.reviewing.Lock()
+	defer c.reviewing.Unlock()
+	for _, made := range c.made {
+		if made.decoder.Value() != nil {
+			bytes += int64(made.bytes)
+		}
+	}
+	if c.current.Load() != nil {
+		bytes += encoderTable
+	}
+	if c.candidate != nil {
+		bytes += encoderTable + int64(cap(c.candidate.samples))
+	}
+	return bytes
+}
+
 // encode works without a dictionary too.
 func (d *dictionary) encode(buffer, input []byte) []byte {
 	if d == nil {
@@ -113,7 +138,7 @@ func (c *Compressor) review(input []byte, size int, buffer []byte) {
 		return
 	}
 	if c.trial.with < c.trial.without*9/10 {
-		c.made = append(c.made, weak.Make(c.candidate.decoder))
+		c.made = append(c.made, madeDictionary{weak.Make(c.candidate.decoder), cap(c.candidate.samples)})
 		c.current.Store(c.candidate)
 		c.failures = 0
 	} else {
@@ -135,7 +160,7 @@ func (c *Compressor) propose(input []byte, size int) {
 		return
 	}
 	c.output = 0
-	c.made = slices.DeleteFunc(c.made, func(d weak.Pointer[s2.Dict]) bool { return d.Value() == nil })
+	c.made = slices.DeleteFunc(c.made, func(d madeDictionary) bool { return d.decoder.Value() == nil })
 	if len(c.made) == maxDictionaries {
 		return
 	}

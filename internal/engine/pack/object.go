@@ -1,6 +1,7 @@
 package pack
 
 import (
+	"cmp"
 	"fmt"
 	"sync"
 	"unsafe"
@@ -35,11 +36,14 @@ func (c *Compressor) Object(obj runtime.Object) (packed Bytes, heap int) {
 }
 
 // Object returns an object that equals the packed one, and is the caller's own.
-func (b Bytes) Object() runtime.Object { return mustRebuild(b.Expand(nil), nil) }
+func (b Bytes) Object() runtime.Object {
+	obj, _ := mustRebuild(b.Expand(nil), nil)
+	return obj
+}
 
 // SharedObject is Object for a caller who will never change it. It shares equal
-// parts with other such objects.
-func (b Bytes) SharedObject() runtime.Object {
+// parts with other such objects, and heap is the memory of the rest.
+func (b Bytes) SharedObject() (_ runtime.Object, heap int) {
 	table := partTables.Get().(*parts)
 	defer partTables.Put(table)
 	size, _ := s2.DecodedLen(b.data) // Expand reports a fault.
@@ -48,7 +52,8 @@ func (b Bytes) SharedObject() runtime.Object {
 
 // Compact returns an object to keep decoded in place of obj, and its estimated
 // memory, which is zero if unknown. It leaves obj as it is, and returns it if keep is set.
-func Compact(obj runtime.Object, keep bool) (_ runtime.Object, heap int) {
+// own is the part of heap that it shares with no earlier object.
+func Compact(obj runtime.Object, keep bool) (_ runtime.Object, heap, own int) {
 	heap = flatten(obj, func(flat []byte) {
 		if keep {
 			return
@@ -57,22 +62,23 @@ func Compact(obj runtime.Object, keep bool) (_ runtime.Object, heap int) {
 		defer partTables.Put(table)
 		room := table.admit(len(flat))
 		copy(room, flat)
-		obj = mustRebuild(room, table)
+		obj, own = mustRebuild(room, table)
 	})
-	return obj, heap
+	return obj, heap, cmp.Or(own, heap)
 }
 
-func mustRebuild(flat []byte, table *parts) runtime.Object {
-	obj, err := rebuild(flat, table)
+func mustRebuild(flat []byte, table *parts) (_ runtime.Object, heap int) {
+	obj, heap, err := rebuild(flat, table)
 	if err != nil {
 		panic(fmt.Sprintf("freshet: unpacking an object: %v", err)) // These bytes never left the process.
 	}
-	return obj
+	return obj, heap
 }
 
 // rebuild takes flat over. With a table, flat must come from its admit.
-func rebuild(flat []byte, table *parts) (runtime.Object, error) {
+func rebuild(flat []byte, table *parts) (_ runtime.Object, heap int, _ error) {
 	r := rebuilder{in: unsafe.String(unsafe.SliceData(flat), len(flat)), parts: table}
 	r.borrow = table == nil && len(flat) <= maxBorrowed
-	return r.object()
+	obj, err := r.object()
+	return obj, r.heap, err
 }

@@ -78,10 +78,15 @@ func drawDocument(t *rapid.T, depth int) document {
 	return rapid.MapOfN(rapid.SampledFrom([]string{"", "a", "b", "ü"}), inner, 0, 4).Draw(t, "map")
 }
 
+func sharedObject(packed Bytes) runtime.Object {
+	obj, _ := packed.SharedObject()
+	return obj
+}
+
 func requireRoundTrip(t require.TestingT, c *Compressor, obj runtime.Object) {
 	packed, heap := c.Object(obj)
 	require.Positive(t, heap, "a %T was not packed", obj)
-	for _, unpacked := range []runtime.Object{packed.Object(), packed.SharedObject()} {
+	for _, unpacked := range []runtime.Object{packed.Object(), sharedObject(packed)} {
 		require.True(t, reflect.DeepEqual(obj, unpacked), "got %#v, want %#v", unpacked, obj)
 	}
 }
@@ -161,7 +166,7 @@ func TestOnlySharedObjectsShareTheirParts(t *testing.T) {
 		return reflect.ValueOf(content["a"]).UnsafePointer() == reflect.ValueOf(content["b"]).UnsafePointer()
 	}
 	require.False(t, shares(packed.Object()))
-	require.True(t, shares(packed.SharedObject()))
+	require.True(t, shares(sharedObject(packed)))
 }
 
 func TestTypedObjectsShareOnlyPartsOfOneType(t *testing.T) {
@@ -174,7 +179,7 @@ func TestTypedObjectsShareOnlyPartsOfOneType(t *testing.T) {
 	requireRoundTrip(t, &c, &corev1.Pod{Spec: spec})
 	packed, _ := c.Object(&corev1.Pod{Spec: spec})
 	own := packed.Object().(*corev1.Pod).Spec
-	listed := packed.SharedObject().(*corev1.Pod).Spec
+	listed := sharedObject(packed).(*corev1.Pod).Spec
 	require.NotSame(t, &own.Containers[0], &own.InitContainers[0])
 	require.Same(t, &listed.Containers[0], &listed.InitContainers[0])
 	require.NotEqual(t, reflect.ValueOf(listed.Tolerations).Pointer(), reflect.ValueOf(listed.HostAliases).Pointer())
@@ -196,7 +201,7 @@ func TestSharedObjectsOutlastTheBufferTheyCameFrom(t *testing.T) {
 	unpacked := make([]runtime.Object, 1000)
 	for i := range unpacked {
 		packed, _ := c.Object(numbered(i))
-		unpacked[i] = packed.SharedObject()
+		unpacked[i] = sharedObject(packed)
 	}
 	for i, obj := range unpacked {
 		require.True(t, reflect.DeepEqual(numbered(i), obj), i)
@@ -242,7 +247,7 @@ func FuzzRebuild(f *testing.F) {
 		if share {
 			table = new(parts)
 		}
-		obj, err := rebuild(bytes.Clone(flat), table)
+		obj, _, err := rebuild(bytes.Clone(flat), table)
 		if err != nil {
 			return
 		}
@@ -252,7 +257,7 @@ func FuzzRebuild(f *testing.F) {
 		if first == nil {
 			return // Shared parts can nest deeper than their bytes do.
 		}
-		again, err := rebuild(bytes.Clone(first), nil)
+		again, _, err := rebuild(bytes.Clone(first), nil)
 		require.NoError(t, err)
 		flatten(again, func(flat []byte) { second = bytes.Clone(flat) })
 		require.Equal(t, first, second)

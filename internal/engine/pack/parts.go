@@ -4,7 +4,6 @@ import (
 	"hash/maphash"
 	"reflect"
 	"slices"
-	"strings"
 	"sync"
 )
 
@@ -47,13 +46,6 @@ type sharedText struct {
 	boxed document
 }
 
-func (t *sharedText) document() document {
-	if t.boxed == nil {
-		t.boxed = t.plain
-	}
-	return t.boxed
-}
-
 var (
 	seed = maphash.MakeSeed()
 	// The garbage collector frees a table that has fallen out of use.
@@ -82,11 +74,4 @@ func (p *parts) typedSlot(flat string) *typedPart {
 	return &p.typed[maphash.String(seed, flat)%partSlots]
 }
 
-// text returns a string that equals s, and shares no memory with it.
-func (p *parts) text(s string) *sharedText {
-	slot := &p.texts[maphash.String(seed, s)%partSlots]
-	if slot.plain != s {
-		*slot = sharedText{plain: strings.Clone(s)}
-	}
-	return slot
-}
+func (p *parts) textSlot(s string) *sharedText { return &p.texts[maphash.String(seed, s)%partSlots] }

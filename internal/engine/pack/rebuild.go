@@ -28,6 +28,8 @@ type rebuilder struct {
 	borrow bool
 	// parts, unless nil, has what the objects may share.
 	parts *parts
+	// heap is the memory that has been allocated, if there are parts.
+	heap int
 }
 
 func (r *rebuilder) object() (runtime.Object, error) {
@@ -81,12 +83,47 @@ func (r *rebuilder) text() string {
 	s := r.take(r.count())
 	switch {
 	case r.parts != nil:
-		return r.parts.text(s).plain
+		return r.shareText(s).plain
 	case r.borrow:
 		return s
 	}
 	return strings.Clone(s)
 }
+
+// shareText returns a string that equals s, and shares no memory with it.
+func (r *rebuilder) shareText(s string) *sharedText {
+	slot := r.parts.textSlot(s)
+	if slot.plain != s {
+		*slot = sharedText{plain: strings.Clone(s)}
+		r.heap += allocation(len(s))
+	}
+	return slot
+}
+
+func (r *rebuilder) shareDocument(s string) document {
+	slot := r.shareText(s)
+	if slot.boxed == nil {
+		slot.boxed = slot.plain
+		r.heap += boxed
+	}
+	return slot.boxed
+}
+
+// handle counts a text only if it has not been seen lately, as the runtime shares those itself.
+func (r *rebuilder) handle() unique.Handle[string] {
+	h := unique.Make(r.take(r.count()))
+	if r.parts == nil {
+		return h
+	}
+	if slot := r.parts.textSlot(h.Value()); slot.plain != h.Value() {
+		*slot = sharedText{plain: h.Value()}
+		r.heap += handleBytes + allocation(len(slot.plain))
+	}
+	return h
+}
+
+// handleBytes is what the runtime keeps for each distinct handle.
+const handleBytes = 128
 
 // bytes may borrow too. No string overlaps the result, so its owner may change it.
 func (r *rebuilder) bytes() []byte {
@@ -94,6 +131,7 @@ func (r *rebuilder) bytes() []byte {
 	if r.borrow && s != "" {
 		return unsafe.Slice(unsafe.StringData(s), len(s))
 	}
+	r.heap += allocation(len(s))
 	return slices.Clip([]byte(s))
 }
 
@@ -155,7 +193,7 @@ func (r *rebuilder) leaf(l *leaf, p unsafe.Pointer) {
 	case timeZone:
 		*(**time.Location)(p) = r.timeZone()
 	case uniqueText:
-		*(*unique.Handle[string])(p) = unique.Make(r.take(r.count()))
+		*(*unique.Handle[string])(p) = r.handle()
 	case opaque:
 		r.fail()
 	}
@@ -197,6 +235,7 @@ func (r *rebuilder) newReference(l *leaf) sliceHeader {
 	case otherMap:
 		return sliceHeader{data: r.otherMap(l).UnsafePointer()}
 	}
+	r.heap += allocation(int(l.elem.size))
 	target := reflect.New(l.elem.typ).UnsafePointer()
 	r.value(l.elem, target)
 	return sliceHeader{data: target}
@@ -204,6 +243,7 @@ func (r *rebuilder) newReference(l *leaf) sliceHeader {
 
 func (r *rebuilder) slice(l *leaf) sliceHeader {
 	n := r.count()
+	r.heap += allocation(n * int(l.elem.size))
 	data := reflect.MakeSlice(l.typ, n, n).UnsafePointer()
 	for i := range uintptr(n) {
 		r.value(l.elem, unsafe.Add(data, i*l.elem.size))
@@ -232,6 +272,7 @@ func (r *rebuilder) dynamic(into reflect.Value) {
 
 func readMap[V string | document](r *rebuilder, read func() V) map[string]V {
 	n := r.count()
+	r.heap += mapAllocation(n, 32)
 	m := make(map[string]V, n)
 	for range n {
 		key := r.text()
@@ -242,6 +283,7 @@ func readMap[V string | document](r *rebuilder, read func() V) map[string]V {
 
 func (r *rebuilder) otherMap(l *leaf) reflect.Value {
 	n := r.count()
+	r.heap += mapAllocation(n, int(l.key.size+l.elem.size))
 	m := reflect.MakeMapWithSize(l.typ, n)
 	key, elem := reflect.New(l.key.typ).Elem(), reflect.New(l.elem.typ)
 	for range n {
@@ -262,7 +304,7 @@ func (r *rebuilder) document() document {
 		return tag == tagTrue
 	case tagString:
 		if r.parts != nil {
-			return r.parts.text(r.take(r.count())).document()
+			return r.shareDocument(r.take(r.count()))
 		}
 		return r.text()
 	case tagInt:
@@ -303,6 +345,7 @@ func (r *rebuilder) newPart(tag uint64) document {
 		return readMap(r, r.document)
 	}
 	items := make([]document, r.count())
+	r.heap += int(unsafe.Sizeof(items)) + allocation(len(items)*boxed)
 	for i := range items {
 		items[i] = r.document()
 	}

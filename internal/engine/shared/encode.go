@@ -93,7 +93,7 @@ func (p *Pool) read(v *Value) runtime.Object {
 	}
 	e := v.encoding(encodingKey{decoded: true})
 	e.once.Do(func() {
-		e.object = v.packed.SharedObject()
+		e.object, _ = v.packed.SharedObject()
 		p.recent.hold(v, int(v.heap))
 	})
 	return e.object

@@ -64,11 +64,11 @@ func NewPool(config Config) *Pool {
 
 // Hold makes v, which is new, the value of an item's object.
 func (p *Pool) Hold(v *Value, item storage.Item) {
-	obj, heap := item.Object, 0
+	obj, heap, own := item.Object, 0, 0
 	if p.config.KeepDecoded {
 		// Decoded JSON gains most from sharing, so only that is worth a copy.
 		_, isJSON := obj.(runtime.Unstructured)
-		obj, heap = pack.Compact(obj, item.Shared || !isJSON)
+		obj, heap, own = pack.Compact(obj, item.Shared || !isJSON)
 	} else {
 		v.packed, heap = p.objects.Object(obj)
 	}
@@ -79,7 +79,7 @@ func (p *Pool) Hold(v *Value, item storage.Item) {
 	}
 	v.packed = pack.Bytes{}
 	d := &decoded{}
-	d.get(func() runtime.Object { return obj })
+	d.get(func() (runtime.Object, int) { return obj, cmp.Or(own, int(v.heap)) })
 	v.decoded.Store(d)
 }
 

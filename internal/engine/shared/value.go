@@ -9,6 +9,7 @@
 package shared
 
 import (
+	"math"
 	"sync"
 	"sync/atomic"
 
@@ -40,14 +41,17 @@ type decoded struct {
 	used atomic.Int64
 	// ready says that object is set.
 	ready atomic.Bool
+	// heap is the memory of object, without what it shares with earlier ones.
+	heap uint32
 }
 
 // decodedBytes is the memory of a decoded itself.
 const decodedBytes = 48
 
-func (d *decoded) get(unpack func() runtime.Object) runtime.Object {
+func (d *decoded) get(unpack func() (runtime.Object, int)) runtime.Object {
 	d.once.Do(func() {
-		d.object = unpack()
+		obj, heap := unpack()
+		d.object, d.heap = obj, uint32(min(heap, math.MaxUint32))
 		d.guard.arm(d.object)
 		d.ready.Store(true)
 	})

@@ -11,6 +11,7 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"golang.org/x/time/rate"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -31,6 +32,9 @@ const (
 	// probeTimeout bounds a question on a new connection, and sharedTimeout one on an open connection.
 	probeTimeout  = connectTimeout + 3*time.Second
 	sharedTimeout = time.Second
+	// Changes of the verdict are logged logBurst at once, and then one each logEvery.
+	logEvery = 30 * time.Second
+	logBurst = 5
 	// probeGrace is how long a silent endpoint delays the verdict on the others.
 	probeGrace = 500 * time.Millisecond
 )
@@ -93,6 +97,9 @@ type Probe struct {
 	pending map[string]bool
 	// deaf is the last verdict of the hearing.
 	deaf bool
+	// logged is the last status that the log has.
+	logged feature.Status
+	logs   *rate.Limiter
 }
 
 // answer is what a member said, and in which round.
@@ -102,7 +109,10 @@ type answer struct {
 }
 
 func newProbe(client *clientv3.Client) *Probe {
-	return &Probe{client: client, kick: make(chan struct{}, 1), answers: map[string]answer{}, members: map[uint64]answer{}, pending: map[string]bool{}}
+	return &Probe{
+		client: client, kick: make(chan struct{}, 1), answers: map[string]answer{}, members: map[uint64]answer{}, pending: map[string]bool{},
+		logged: feature.ForEtcd(nil), logs: rate.NewLimiter(rate.Every(logEvery), logBurst),
+	}
 }
 
 // Gate is called when a stream has opened on a member. The function that it
@@ -354,8 +364,10 @@ func (p *Probe) publishLocked() {
 	if verdict.State == feature.Supported && p.deaf {
 		verdict = feature.Status{State: feature.Unsupported, Reason: ErrDeaf.Error()}
 	}
-	changed := p.Features.SetRequestWatchProgress(verdict)
-	if changed {
+	p.Features.SetRequestWatchProgress(verdict)
+	// A change that comes too soon is logged by a later round, if it lasts.
+	if verdict != p.logged && p.logs.Allow() {
+		p.logged = verdict
 		klog.InfoS("Checked etcd for RequestWatchProgress", "state", verdict.State, "reason", verdict.Reason, "versions", versions)
 	}
 }

@@ -1,0 +1,83 @@
+// Package inspect shows a server's report to a person.
+package inspect
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf16"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/rest"
+
+	"github.com/freshet-io/freshet/internal/base/report"
+)
+
+// maxBytes is above the largest report.
+const maxBytes = 64 << 20
+
+// Fetch asks a server for its report, and returns that as it was sent too.
+func Fetch(ctx context.Context, config *rest.Config) (r report.Report, sent []byte, _ error) {
+	client, err := rest.UnversionedRESTClientFor(dynamic.ConfigFor(config))
+	if err != nil {
+		return r, nil, err
+	}
+	body, err := client.Get().AbsPath(report.Path).Stream(ctx)
+	switch {
+	case apierrors.IsNotFound(err):
+		return r, nil, fmt.Errorf("%s has no %s: its program must mount freshet.DebugHandler", config.Host, report.Path)
+	case apierrors.IsUnauthorized(err) || apierrors.IsForbidden(err):
+		return r, nil, fmt.Errorf("these credentials may not get %s: %w", report.Path, err)
+	case err != nil:
+		return r, nil, err
+	}
+	defer func() { _ = body.Close() }()
+	sent, err = io.ReadAll(io.LimitReader(body, maxBytes))
+	if err != nil {
+		return r, nil, err
+	}
+	if json.Unmarshal(sent, &r) != nil || r.Resources == nil {
+		return r, nil, fmt.Errorf("what %s serves at %s is no report of Freshet", config.Host, report.Path)
+	}
+	return r, sent, nil
+}
+
+// WriteJSON indents a report. It keeps the fields of later releases.
+func WriteJSON(out io.Writer, sent []byte) error {
+	var indented bytes.Buffer
+	if err := json.Indent(&indented, sent, "", "  "); err != nil {
+		return err
+	}
+	var text strings.Builder
+	for _, r := range strings.TrimSpace(indented.String()) {
+		// JSON allows some control characters in strings. None is outside one, but the line's end.
+		if r == '\n' || unicode.IsPrint(r) {
+			text.WriteRune(r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			fmt.Fprintf(&text, `\u%04x`, unit)
+		}
+	}
+	_, err := fmt.Fprintln(out, text.String())
+	return err
+}
+
+// Printable escapes what could move a terminal's cursor, or start a line or a column.
+func Printable(text string) string {
+	var safe strings.Builder
+	for _, r := range text {
+		if unicode.IsPrint(r) {
+			safe.WriteRune(r)
+		} else {
+			safe.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
+		}
+	}
+	return safe.String()
+}
