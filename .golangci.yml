@@ -5,6 +5,9 @@ linters:
   default: standard
   enable: [bodyclose, copyloopvar, depguard, errorlint, gocritic, misspell, nilerr, nolintlint, revive, unconvert, unparam, usestdlibvars]
   settings:
+    misspell:
+      # This is how k8s.io/apiserver spells its interface.
+      ignore-rules: [creater]
     revive:
       rules:
         - name: exported
