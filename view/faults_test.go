@@ -94,8 +94,9 @@ func TestAHangingLookUpDelaysOnlyItsObject(t *testing.T) {
 			i.exported[id] = fixture.Pod(id, "")
 		}
 		lookUp := func(ctx context.Context, namespace, _ string) (pod, bool, error) {
-			i.lookUps.Add(1)
+			// The other key may be looked up again, by a poll that read it just before its deletion.
 			if namespace == "stuck" {
+				i.lookUps.Add(1)
 				<-ctx.Done()
 			}
 			return nil, false, ctx.Err()
@@ -106,7 +107,7 @@ func TestAHangingLookUpDelaysOnlyItsObject(t *testing.T) {
 		synctest.Wait()
 		require.EqualValues(t, 41, i.polls.Load())
 		require.Equal(t, stuck, c.ids(options{}))
-		require.EqualValues(t, 21, i.lookUps.Load(), "no key is looked up twice at once")
+		require.EqualValues(t, 20, i.lookUps.Load(), "no key is looked up twice at once")
 	})
 }
 
