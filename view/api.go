@@ -31,6 +31,8 @@ const (
 	apiPrefix = "/api"
 	// maxReads bounds the reads that a view has under way at its API.
 	maxReads = 16
+	// maxRangeReads is lower, so that slow lists leave room for gets and writes.
+	maxRangeReads = 12
 	// callTimeout bounds each call to a source that has no setting for that.
 	callTimeout = time.Minute
 )
@@ -46,7 +48,8 @@ type API struct {
 	// Namespace limits the view to one namespace of the source. By default it has all.
 	Namespace string
 	// LabelSelector and FieldSelector are passed down, so the view never receives
-	// what they exclude. They are in the source's terms.
+	// what they exclude. They are in the source's terms. To refuse a write that would
+	// leave the view, a field's name is read as its path, and an omitted field as empty.
 	LabelSelector, FieldSelector string
 }
 
@@ -81,8 +84,8 @@ type apiSource struct {
 	fields    fields.Selector
 	currency  *currency
 
-	reads   *semaphore.Weighted
-	replays *rate.Limiter
+	reads, rangeReads *semaphore.Weighted
+	replays           *rate.Limiter
 	// noWatchListUntil is when that may be tried again, in Unix seconds.
 	noWatchListUntil atomic.Int64
 }
@@ -102,7 +105,8 @@ func newAPISource(api API, m *mapper[*unstructured.Unstructured]) (*apiSource, e
 	}
 	return &apiSource{
 		mapper: m, client: client.Resource(api.Resource), namespace: api.Namespace, labels: byLabel, fields: byField,
-		currency: newCurrency(), reads: semaphore.NewWeighted(maxReads), replays: rate.NewLimiter(rate.Every(replayEvery), replayBurst),
+		currency: newCurrency(), reads: semaphore.NewWeighted(maxReads), rangeReads: semaphore.NewWeighted(maxRangeReads),
+		replays: rate.NewLimiter(rate.Every(replayEvery), replayBurst),
 	}, nil
 }
 

@@ -57,11 +57,24 @@ func (s *apiSource) follow(ctx context.Context, w *apiWatch, out chan<- []storag
 		if err != nil || !group.Sleep(ctx, reopenEvery-time.Since(began)) {
 			return cmp.Or(err, ctx.Err())
 		}
-		w, err = s.watch(ctx, w.position, watchLifetime)
+		w, err = s.resume(ctx, w.position)
 		if err != nil {
 			return err
 		}
 	}
+}
+
+// resume fails if the source is away or has gone back, so that the cache compares itself with it. The watch
+// alone would not show that: client-go ends one without an error when its connection breaks, or is never made.
+func (s *apiSource) resume(ctx context.Context, position int64) (*apiWatch, error) {
+	current, err := s.GetCurrentResourceVersion(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if int64(current) < position {
+		return nil, storage.ErrFutureRevision
+	}
+	return s.watch(ctx, position, watchLifetime)
 }
 
 // apiWatch is one watch of the source. One goroutine owns it, and must call each once.

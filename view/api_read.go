@@ -58,6 +58,12 @@ func (s *apiSource) Snapshot(ctx context.Context, r storage.Range, at int64, vis
 		current, err := s.GetCurrentResourceVersion(ctx)
 		return cmp.Or(at, int64(current)), err
 	}
+	if r.Recursive {
+		if err := s.rangeReads.Acquire(ctx, 1); err != nil {
+			return 0, err
+		}
+		defer s.rangeReads.Release(1)
+	}
 	var items []storage.Item
 	collect := func(source *unstructured.Unstructured) {
 		if item, ok := s.item(source); ok && present(item) {
@@ -78,6 +84,9 @@ func (s *apiSource) Snapshot(ctx context.Context, r storage.Range, at int64, vis
 	revision, err := parseRevision(resourceVersion)
 	if err != nil {
 		return 0, err
+	}
+	if at != 0 && revision != at {
+		return 0, storage.ErrCompacted // This source ignores resourceVersionMatch, so it has no past to read.
 	}
 	return revision, visitSorted(items, r, visit)
 }

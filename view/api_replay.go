@@ -26,10 +26,14 @@ func (s *apiSource) replay(ctx context.Context, opts storage.FeedOptions) (stora
 		return nil, storage.OverBudgetError{Revision: opts.Until, Bound: "time"}
 	}
 	revisions, err := s.history(ctx, opts.After, opts.Until)
-	if err != nil {
-		return nil, err
+	if err == nil {
+		err = s.addPrevious(ctx, revisions, opts.After)
 	}
-	if err := s.addPrevious(ctx, revisions, opts.After); err != nil {
+	if errors.Is(err, storage.ErrCompacted) {
+		// Watchers at later revisions share this replay, and the source may still serve them.
+		return nil, storage.CompactedError{Revision: opts.After + 1}
+	}
+	if err != nil {
 		return nil, err
 	}
 	f := &apiFeed{out: make(chan []storage.Revision, 1), err: io.EOF, cancel: func() {}}
@@ -65,7 +69,7 @@ func (s *apiSource) history(ctx context.Context, after, until int64) (revisions 
 	case err != nil:
 		return nil, err
 	case bytes > replayBytes:
-		return nil, storage.OverBudgetError{Revision: until, Bound: "bytes"}
+		return nil, storage.OverBudgetError{Revision: after + 1, Bound: "bytes"}
 	case w.position < until:
 		return nil, errors.New("the source has not shown that its history is complete")
 	}

@@ -60,8 +60,12 @@ func (f *finder[S]) forRequest(ctx context.Context, key string) error {
 		return errNotFilled()
 	}
 	err := f.mapper.report(ctx, f.lookUp(ctx, key))
+	// Whatever the error says, it must not pass for NotFound.
+	if err != nil && f.mapper.access != nil {
+		// It may quote an object that is not the user's.
+		return apierrors.NewServiceUnavailable("the look-up has failed; the server's log has the cause")
+	}
 	if err != nil {
-		// Whatever the error says, it must not pass for NotFound.
 		return apierrors.NewServiceUnavailable(err.Error())
 	}
 	return nil

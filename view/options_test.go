@@ -2,11 +2,13 @@ package view_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -108,4 +110,15 @@ func TestFromRegistryWorksOnEitherStorage(t *testing.T) {
 		written := fixture.Put(t, store.Storage.Storage, "ns/b", "")
 		require.Equal(t, keepsRevisions, fixture.Expect(t, w, "ADDED ns/b").Object.(*served).ResourceVersion == written)
 	}
+}
+
+func TestWithAccessAFailedLookUpQuotesNothing(t *testing.T) {
+	outside := newInventory()
+	outside.lookUpErr = errors.New("the secret of blue")
+	c := readyWith(t, outside.source(time.Hour), func(c *view.Config[pod]) {
+		c.Access = func(context.Context) (view.Visible, error) { return nil, nil }
+	})
+	_, err := c.get("ns/a")
+	require.True(t, apierrors.IsServiceUnavailable(err))
+	require.NotContains(t, err.Error(), "secret")
 }

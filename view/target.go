@@ -14,10 +14,10 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	selectionop "k8s.io/apimachinery/pkg/selection"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	apirequest "k8s.io/apiserver/pkg/endpoints/request"
@@ -27,11 +27,15 @@ import (
 	"github.com/freshet-io/freshet/storage"
 )
 
-// lastRetryPause bounds the random pause before a write starts again.
-const lastRetryPause = 100 * time.Millisecond
+const (
+	// lastRetryPause bounds the random pause before a write starts again.
+	lastRetryPause = 100 * time.Millisecond
+	// maxRefusals bounds the tries on an object that has not changed. A conflict on a quota passes within a few.
+	maxRefusals = 8
+)
 
-// errMoved says that the source's object has changed since it was read.
-var errMoved = errors.New("the source's object has changed")
+// movedError is a Conflict or NotFound of the source. It mostly means that the object has changed since it was read.
+type movedError struct{ error }
 
 // target is the object that one request writes. It never changes.
 type target struct {
@@ -68,18 +72,26 @@ func (t target) kind() schema.GroupKind {
 
 // retry gives attempt the current object, or nil, until the source has held still for it.
 func (t target) retry(ctx context.Context, attempt func(*standing) error) error {
+	refusals := 0
 	current, err := t.read(ctx)
 	for pause := time.Millisecond; err == nil; pause = min(2*pause, lastRetryPause) {
 		err = attempt(current)
 		raced := current == nil && apierrors.IsAlreadyExists(err)
-		if !raced && !errors.Is(err, errMoved) {
+		_, moved := errors.AsType[movedError](err)
+		if !raced && !moved {
 			return err
 		}
-		taken := err
+		refusal, tried := err, current
 		group.Sleep(ctx, rand.N(pause))
 		current, err = t.read(ctx)
 		if raced && current == nil {
-			return cmp.Or(err, taken) // The name is that of a hidden object.
+			return cmp.Or(err, refusal) // The name is that of a hidden object.
+		}
+		if moved && current != nil && current.source.GetResourceVersion() == tried.source.GetResourceVersion() {
+			refusals++
+		}
+		if refusals == maxRefusals {
+			return apierrors.NewForbidden(t.resource, t.id.Name, refusal)
 		}
 	}
 	return err
@@ -166,10 +178,10 @@ func (t target) back(ctx context.Context, served runtime.Object, current *standi
 	if !ok || !t.api.reaches(id.Namespace) {
 		return nil, outside
 	}
-	var given *unstructured.Unstructured
+	var given, selected *unstructured.Unstructured
 	before := &unstructured.Unstructured{}
 	if current != nil {
-		before = current.source
+		before, selected = current.source, current.source
 		given = before.DeepCopy()
 		takeManagedFields(given, t.resource)
 	}
@@ -190,22 +202,32 @@ func (t target) back(ctx context.Context, served runtime.Object, current *standi
 	}
 
 	result, err := t.serve(ctx, next)
-	if err == nil && (result == nil || !t.api.selects(next)) {
+	if err == nil && (result == nil || !t.api.selects(next, selected)) {
 		err = outside
 	}
 	return next, err
 }
 
-// selects foresees whether the source's selectors will match an object. It reads a field's name as its path.
-func (s *apiSource) selects(source *unstructured.Unstructured) bool {
-	values := fields.Set{}
+// selects foresees whether the source's selectors will match next. They do match before, unless that is nil.
+func (s *apiSource) selects(next, before *unstructured.Unstructured) bool {
 	for _, wanted := range s.fields.Requirements() {
-		value, found, _ := unstructured.NestedFieldNoCopy(source.Object, strings.Split(wanted.Field, ".")...)
-		if found && value != nil {
-			values[wanted.Field] = fmt.Sprint(value)
+		value := fieldOf(next, wanted.Field)
+		unchanged := before != nil && value == fieldOf(before, wanted.Field)
+		met := (value == wanted.Value) != (wanted.Operator == selectionop.NotEquals)
+		if !unchanged && !met {
+			return false
 		}
 	}
-	return s.labels.Matches(labels.Set(source.GetLabels())) && s.fields.Matches(values)
+	return s.labels.Matches(labels.Set(next.GetLabels()))
+}
+
+// fieldOf reads a field's name as its path.
+func fieldOf(source *unstructured.Unstructured, name string) string {
+	value, _, _ := unstructured.NestedFieldNoCopy(source.Object, strings.Split(name, ".")...)
+	if value == nil {
+		return ""
+	}
+	return fmt.Sprint(value)
 }
 
 // remove deletes exactly the version that was checked. It returns the object if that lingers, and else a status.
@@ -218,18 +240,23 @@ func (t target) remove(ctx context.Context, current *standing, asked metav1.Dele
 	if err := t.api.client.Namespace(source.GetNamespace()).Delete(call, source.GetName(), asked); err != nil {
 		return nil, false, t.writeError(ctx, err, current)
 	}
-	if len(asked.DryRun) > 0 && len(source.GetFinalizers()) > 0 {
-		return current.served, false, nil
-	}
-	if len(asked.DryRun) == 0 {
-		// The deletion has succeeded, whether or not this read does.
-		after, _ := t.read(ctx)
-		if after != nil && after.source.GetUID() == source.GetUID() {
-			return after.served, false, nil
+	// The deletion has succeeded, whether or not this read does.
+	after, err := t.read(ctx)
+	if len(asked.DryRun) > 0 || err != nil {
+		if mayLinger(source, asked) {
+			return current.served, false, nil
 		}
+	} else if after != nil && after.source.GetUID() == source.GetUID() {
+		return after.served, false, nil
 	}
 	details := &metav1.StatusDetails{Name: t.id.Name, Group: t.resource.Group, Kind: t.resource.Resource, UID: metadataOf(current.served).GetUID()}
 	return &metav1.Status{Status: metav1.StatusSuccess, Details: details}, true, nil
+}
+
+// mayLinger reports whether an object has a finalizer, or gets one by its deletion.
+func mayLinger(source *unstructured.Unstructured, asked metav1.DeleteOptions) bool {
+	policy := asked.PropagationPolicy
+	return len(source.GetFinalizers()) > 0 || policy != nil && *policy != metav1.DeletePropagationBackground
 }
 
 // writeError puts an error of the source in the view's terms. current is nil for a create.
@@ -237,7 +264,7 @@ func (t target) writeError(ctx context.Context, err error, current *standing) er
 	status, _ := errors.AsType[*apierrors.StatusError](err)
 	switch {
 	case current != nil && (apierrors.IsConflict(err) || apierrors.IsNotFound(err)):
-		return errMoved
+		return movedError{err}
 	case apierrors.IsAlreadyExists(err):
 		return apierrors.NewAlreadyExists(t.resource, t.id.Name)
 	case apierrors.IsNotFound(err) && status.ErrStatus.Details != nil && status.ErrStatus.Details.Kind == "namespaces":

@@ -150,6 +150,7 @@ func (w *Writable) Update(ctx context.Context, name string, change rest.UpdatedO
 		if err != nil {
 			return err
 		}
+		rest.WipeObjectMetaSystemFields(metadataOf(obj))
 		metadataOf(obj).SetResourceVersion("")
 		result, err = w.create(ctx, obj, admitCreate, options.DryRun)
 		return err

@@ -59,6 +59,8 @@ type host struct {
 	widgets dynamic.ResourceInterface
 	// before, unless nil, sees each request of a view, and returns what to do after it.
 	before atomic.Pointer[func(*http.Request) func()]
+	// between, unless nil, stands between the views and the source.
+	between atomic.Pointer[middle]
 }
 
 func startHost(t *testing.T, opts ...freshettest.Option) *host {
@@ -68,6 +70,9 @@ func startHost(t *testing.T, opts ...freshettest.Option) *host {
 	return h
 }
 
+// middle answers a request, with or without the source.
+type middle func(req *http.Request, source http.RoundTripper) (*http.Response, error)
+
 type spy struct {
 	next http.RoundTripper
 	host *host
@@ -76,6 +81,9 @@ type spy struct {
 func (s spy) RoundTrip(req *http.Request) (*http.Response, error) {
 	if before := s.host.before.Load(); before != nil {
 		defer (*before)(req)()
+	}
+	if between := s.host.between.Load(); between != nil {
+		return (*between)(req, s.next)
 	}
 	return s.next.RoundTrip(req)
 }

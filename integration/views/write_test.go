@@ -140,3 +140,18 @@ func TestAnObjectLingersForItsFinalizers(t *testing.T) {
 	_, err = r.get(name)
 	requireReason(t, metav1.StatusReasonNotFound, err)
 }
+
+func TestACreateByUpdateLosesItsSystemFields(t *testing.T) {
+	r := startHost(t).open("")
+	asked := gadget("a", "")
+	asked.SetDeletionTimestamp(new(metav1.Now()))
+	var admitted *object
+	admit := func(_ context.Context, obj runtime.Object) error {
+		admitted = obj.(*object)
+		return nil
+	}
+	_, created, err := r.Update(r.ctx, "a", rest.DefaultUpdatedObjectInfo(asked), admit, nil, true, nil)
+	require.NoError(t, err)
+	require.True(t, created)
+	require.Nil(t, admitted.GetDeletionTimestamp())
+}

@@ -213,7 +213,8 @@ func (w *watcher) end(err error) {
 	}
 	switch {
 	case w.era.ctx.Err() != nil:
-		err = apierrors.NewResourceExpired("the cache had to be rebuilt: " + context.Cause(w.era.ctx).Error())
+		// The cause is only logged, because it can name an object that the watcher may not see.
+		err = apierrors.NewResourceExpired("the cache had to be rebuilt; the server's log has the cause")
 	case apierrors.IsResourceExpired(err):
 		w.metrics.Terminated.Inc()
 	}
