@@ -194,7 +194,7 @@ func TestAWatchWithoutPreviousValuesReadsNone(t *testing.T) {
 	with := fixture.Watch(t, store, opts)
 	opts.WatchWithoutPrevKV = true
 	without := fixture.Watch(t, store, opts)
-	_, err = client.KV.Delete(t.Context(), "/registry/pods/ns/a")
+	_, err = client.Delete(t.Context(), "/registry/pods/ns/a")
 	require.NoError(t, err)
 	fixture.Put(t, store, "ns/a", "")
 	fixture.Put(t, store, "ns/a", "a=b")
