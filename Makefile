@@ -37,7 +37,7 @@ $(APIDIFF):
 # Needs npm, and kubectl on PATH or named in KUBECTL.
 e2e:
 	cd integration/e2e && npm ci --ignore-scripts --no-audit --no-fund --loglevel=error
-	cd integration && go test -race -count=1 -timeout 30m -tags e2e ./e2e
+	cd integration && go test -race -count=1 -timeout 30m -tags e2e ./e2e ./views
 	cd examples/reconciler && go test -race ./...
 	scripts/check-install
 

@@ -1,3 +1,5 @@
+//go:build e2e
+
 package views
 
 // This file puts a faulty balancer, webhook or server between a view and its source.

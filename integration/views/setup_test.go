@@ -1,3 +1,5 @@
+//go:build e2e
+
 // Package views tests views of a real API, which is in the test's process.
 package views
 
