@@ -11,10 +11,17 @@ import (
 
 	"github.com/stretchr/testify/require"
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apiserver/pkg/registry/generic"
+	"k8s.io/apiserver/pkg/storage"
+	"k8s.io/apiserver/pkg/storage/storagebackend"
+	"k8s.io/apiserver/pkg/storage/storagebackend/factory"
+	"k8s.io/client-go/tools/cache"
 
 	"github.com/freshet-io/freshet"
 	"github.com/freshet-io/freshet/integration/harm"
 	"github.com/freshet-io/freshet/integration/rig"
+	"github.com/freshet-io/freshet/internal/engine/metrics"
 	"github.com/freshet-io/freshet/internal/testkit/fixture"
 )
 
@@ -58,7 +65,7 @@ func (s site) run(t *testing.T, watchers int, opts ...freshet.Option) result {
 	refusals := counter(t, "freshet_catch_ups_refused_total")
 	tooFar := counter(t, "freshet_catch_ups_refused_total", "bound=distance")
 	tooLarge := counter(t, "freshet_catch_ups_refused_total", "bound=bytes")
-	measured, err := s.loaded.Run(ctx, freshet.Decorator(opts...))
+	measured, err := s.loaded.Run(ctx, keepingCounters(t, freshet.Decorator(opts...)))
 	require.NoError(t, err)
 	r := result{Result: measured, reads: reads(), refusals: refusals(), tooFar: tooFar(), tooLarge: tooLarge()}
 	t.Logf("%+v", r)
@@ -66,6 +73,16 @@ func (s site) run(t *testing.T, watchers int, opts ...freshet.Option) result {
 	require.Zero(t, r.Reopened, "watches that were closed without a word")
 	require.Equal(t, r.Expired, r.refusals, "nothing is compacted, so each 410 is a counted refusal")
 	return r
+}
+
+// keepingCounters lets a test read a store's counters after the run has closed it.
+func keepingCounters(t *testing.T, open generic.StorageDecorator) generic.StorageDecorator {
+	return func(config *storagebackend.ConfigForResource, prefix string, key func(runtime.Object) (string, error), newObject, newList func() runtime.Object,
+		attrs storage.AttrFunc, triggers storage.IndexerFuncs, indexers *cache.Indexers,
+	) (storage.Interface, factory.DestroyFunc, error) {
+		t.Cleanup(metrics.Hold(config.GroupResource))
+		return open(config, prefix, key, newObject, newList, attrs, triggers, indexers)
+	}
 }
 
 // counter returns the function that tells by how much a metric has grown.

@@ -18,11 +18,13 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/client/v3/kubernetes"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	apistorage "k8s.io/apiserver/pkg/storage"
 
 	"github.com/freshet-io/freshet"
 	"github.com/freshet-io/freshet/integration/rig"
 	"github.com/freshet-io/freshet/internal/base/group"
+	"github.com/freshet-io/freshet/internal/engine/metrics"
 	"github.com/freshet-io/freshet/internal/testkit/fixture"
 )
 
@@ -63,6 +65,8 @@ func newWorld(t *testing.T) *world {
 		for _, url := range append(rig.URLs(w.members), w.learner.URL) {
 			w.proxies[i] = append(w.proxies[i], fixture.NewProxy(t, url))
 		}
+		// A restart must not reset the counters, or it could hide a rebuild.
+		t.Cleanup(metrics.Hold(schema.GroupResource{Group: fixture.Config().GroupResource.Group, Resource: resource(i)}))
 		t.Cleanup(func() { w.instances[i].Load().destroy() })
 		w.start(i)
 	}

@@ -37,8 +37,8 @@ var holders = struct {
 	count map[schema.GroupResource]int
 }{count: map[schema.GroupResource]int{}}
 
-// hold keeps a name's series until release is called, which is safe twice.
-func hold(name schema.GroupResource) (release func()) {
+// Hold keeps a name's series until release is called, which is safe twice.
+func Hold(name schema.GroupResource) (release func()) {
 	register()
 	holders.Lock()
 	defer holders.Unlock()

@@ -22,7 +22,7 @@ type Cache struct {
 
 // New returns a cache's recorder.
 func New(name schema.GroupResource) *Cache {
-	release := hold(name)
+	release := Hold(name)
 	for _, cause := range []string{"restore", "mismatch", "order", "compacted"} {
 		count(rebuilds, name, 0, cause)
 	}

@@ -36,7 +36,7 @@ func PublishView(name schema.GroupResource, sample func() ViewSample) (remove fu
 
 // HoldView keeps a view's counter of errors until release is called.
 func HoldView(name schema.GroupResource) (release func()) {
-	release = hold(name)
+	release = Hold(name)
 	count(failures, name, 0)
 	return release
 }
