@@ -240,17 +240,28 @@ func (t target) remove(ctx context.Context, current *standing, asked metav1.Dele
 	if err := t.api.client.Namespace(source.GetNamespace()).Delete(call, source.GetName(), asked); err != nil {
 		return nil, false, t.writeError(ctx, err, current)
 	}
-	// The deletion has succeeded, whether or not this read does.
-	after, err := t.read(ctx)
-	if len(asked.DryRun) > 0 || err != nil {
-		if mayLinger(source, asked) {
-			return current.served, false, nil
-		}
-	} else if after != nil && after.source.GetUID() == source.GetUID() {
-		return after.served, false, nil
+	if lingering := t.lingering(ctx, current, asked); lingering != nil {
+		return lingering, false, nil
 	}
 	details := &metav1.StatusDetails{Name: t.id.Name, Group: t.resource.Group, Kind: t.resource.Resource, UID: metadataOf(current.served).GetUID()}
 	return &metav1.Status{Status: metav1.StatusSuccess, Details: details}, true, nil
+}
+
+// lingering returns what is left of a deleted object, or nil. After a dry run or a failed read, it can only foresee that.
+func (t target) lingering(ctx context.Context, deleted *standing, asked metav1.DeleteOptions) runtime.Object {
+	if len(asked.DryRun) == 0 {
+		after, err := t.read(ctx)
+		if after != nil && after.source.GetUID() == deleted.source.GetUID() {
+			return after.served
+		}
+		if err == nil {
+			return nil
+		}
+	}
+	if mayLinger(deleted.source, asked) {
+		return deleted.served
+	}
+	return nil
 }
 
 // mayLinger reports whether an object has a finalizer, or gets one by its deletion.
