@@ -115,8 +115,10 @@ func (k *Keeper) prevent(ctx context.Context) error {
 	}
 	used := k.server.Backend().SizeInUse()
 	k.floor = min(k.floor, used)
-	// Half of the room is left for the writes that come in the meantime.
-	if used > k.floor+(k.quota-k.floor)/2 {
+	// The floor holds the history that the last compaction spared. With a third on top of it,
+	// history settles at half of the room that the objects leave. The other half is for
+	// the writes that come in the meantime, and for free pages too scattered to be used.
+	if used > k.floor+(k.quota-k.floor)/3 {
 		revision := k.server.KV().Rev()
 		if k.floor < k.quota/2 {
 			// There is room for the newer half of the history, which clients may still need.

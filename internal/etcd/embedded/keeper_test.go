@@ -12,16 +12,26 @@ import (
 	"go.etcd.io/etcd/server/v3/etcdserver"
 )
 
-// crowded returns a member whose file is over nine tenths of its quota, without an alarm.
-func crowded(t *testing.T, key func(i int) string) *etcdserver.EtcdServer {
+// small returns a member with the least quota.
+func small(t *testing.T) *etcdserver.EtcdServer {
 	member, err := Start(Config{Dir: t.TempDir(), Listen: url.URL{Scheme: "http", Host: "127.0.0.1:0"}, Quota: MinQuota, Volatile: true})
 	require.NoError(t, err)
 	t.Cleanup(member.Close)
-	server := member.Server
+	return member.Server
+}
+
+// rewrite commits at once, because only a commit changes the member's sizes.
+func rewrite(t *testing.T, server *etcdserver.EtcdServer, key string, size int) {
+	_, err := server.Put(t.Context(), &pb.PutRequest{Key: []byte(key), Value: make([]byte, size)})
+	require.NoError(t, err)
+	server.Backend().ForceCommit()
+}
+
+// crowded returns a member whose file is over nine tenths of its quota, without an alarm.
+func crowded(t *testing.T, key func(i int) string) *etcdserver.EtcdServer {
+	server := small(t)
 	for i := 0; server.Backend().Size() <= MinQuota-MinQuota/10; i++ {
-		_, err := server.Put(t.Context(), &pb.PutRequest{Key: []byte(key(i)), Value: make([]byte, 128<<10)})
-		require.NoError(t, err)
-		server.Backend().ForceCommit()
+		rewrite(t, server, key(i), 128<<10)
 	}
 	return server
 }
@@ -54,4 +64,17 @@ func TestACompactionSparesTheNewerHalfAndAwaitsItsReaders(t *testing.T) {
 	require.True(t, keeper.Turn(t.Context()))
 	require.Equal(t, []int64{revision - revision/2}, awaited)
 	require.Equal(t, awaited[0], server.KV().FirstRev())
+}
+
+func TestSteadyRewritesUseHalfOfTheQuota(t *testing.T) {
+	const size = 64 << 10
+	server := small(t)
+	keeper := NewKeeper(server, KeeperConfig{AwaitReaders: func(context.Context, int64) {}})
+	var peak int64
+	for range 3 * MinQuota / size {
+		rewrite(t, server, "key", size)
+		peak = max(peak, server.Backend().SizeInUse())
+		require.True(t, keeper.Turn(t.Context()))
+	}
+	require.InDelta(t, 0.5, float64(peak)/MinQuota, 0.06)
 }
