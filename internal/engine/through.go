@@ -36,7 +36,8 @@ type keptSnapshot struct {
 	snapshot
 	scope storage.Range
 	// era tells a snapshot from before a restore, which ends the era.
-	era *era
+	era     *era
+	expires time.Time
 }
 
 // GetList implements Lister.
@@ -95,7 +96,7 @@ func (t *through) state(ctx context.Context, scope storage.Range, age request.Ag
 		return snapshot{}, request.TooLarge(age.Revision, max(read.revision, ed.revision))
 	}
 	if err == nil && scope.Recursive {
-		t.keep(&keptSnapshot{read, scope, ed.era})
+		t.keep(&keptSnapshot{snapshot: read, scope: scope, era: ed.era, expires: time.Now().Add(snapshotLifetime)})
 	}
 	return read, err
 }
@@ -122,13 +123,12 @@ func (t *through) keep(k *keptSnapshot) {
 		t.kept = slices.Delete(t.kept, 0, 1)
 	}
 	t.kept = append(t.kept, k)
-	// The timer must not keep the snapshot alive.
-	revision, scope := k.revision, k.scope
-	time.AfterFunc(snapshotLifetime, func() { t.forget(scope, revision) })
+	time.AfterFunc(snapshotLifetime, t.forgetExpired)
 }
 
-func (t *through) forget(scope storage.Range, revision int64) {
+func (t *through) forgetExpired() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.kept = slices.DeleteFunc(t.kept, func(k *keptSnapshot) bool { return k.scope == scope && k.revision == revision })
+	now := time.Now()
+	t.kept = slices.DeleteFunc(t.kept, func(k *keptSnapshot) bool { return !k.expires.After(now) })
 }
