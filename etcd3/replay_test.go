@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/freshet-io/freshet/etcd3"
+	"github.com/freshet-io/freshet/internal/base/limits"
 	"github.com/freshet-io/freshet/internal/etcd/etcdconn"
 	"github.com/freshet-io/freshet/internal/testkit/fixture"
 	"github.com/freshet-io/freshet/storage"
@@ -116,7 +117,7 @@ func TestReplaysShareTheirBytes(t *testing.T) {
 	conn, err := etcdconn.Acquire(fixture.Config(server).Transport, 0)
 	require.NoError(t, err)
 	defer conn.Release()
-	require.True(t, conn.Budget.Hold(etcdconn.ReplayBytes-1_500_000))
+	require.True(t, conn.Budget.Hold(limits.ReplayBytes-1_500_000))
 
 	store, decoded := countingDecodings(t, server)
 	first, _, err := replay(t, store, before, last)

@@ -1,9 +1,11 @@
 package eventlog
 
+import "github.com/freshet-io/freshet/internal/base/limits"
+
 const (
 	markBytes = 1 << 20
 	// farBytes is how much stored data is too much to read again from the source.
-	farBytes = 64 << 20
+	farBytes = limits.ReplayBytes
 )
 
 // dropped remembers roughly how much data has left a log. The log's lock guards it.

@@ -3,6 +3,8 @@ package etcdconn
 import (
 	"sync"
 	"time"
+
+	"github.com/freshet-io/freshet/internal/base/limits"
 )
 
 const (
@@ -10,14 +12,12 @@ const (
 	TimeBurst = 250 * time.Millisecond
 	// timeShare is the part of etcd's time that they may take in the long run.
 	timeShare = 0.05
-	// ReplayBytes bounds the stored bytes that replays hold at once.
-	ReplayBytes = 64 << 20
 )
 
 // Budget is what the replays of etcd's history on one transport may cost
 // together. The zero value is full. Any goroutine may use it.
 //
-// Invariant: held is within ReplayBytes, and spent only grows.
+// Invariant: held is within limits.ReplayBytes, and spent only grows.
 type Budget struct {
 	mu sync.Mutex
 	// paidOff is when the time spent so far will have been earned back.
@@ -60,7 +60,7 @@ func (b *Budget) Charge(work, spentBefore time.Duration) {
 func (b *Budget) Hold(bytes int64) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.held+bytes > ReplayBytes {
+	if b.held+bytes > limits.ReplayBytes {
 		return false
 	}
 	b.held += bytes
