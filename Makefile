@@ -2,6 +2,8 @@ GOLANGCI_LINT := v2.15.0
 X_EXP := v0.0.0-20260410095643-746e56fc9e2f
 # kube138 needs this toolchain, and so does a linter that reads it. Go fetches it.
 GO127 := GOTOOLCHAIN=go1.27.3
+# Without the race detector, a test's own vet sees only what lint does, and goes through every dependency again.
+NO_VET := -vet=off
 TOOLS := $(CURDIR)/.tools
 LINTER := $(TOOLS)/golangci-lint-$(GOLANGCI_LINT)-go1.27/golangci-lint
 APIDIFF := $(TOOLS)/apidiff-$(X_EXP)/apidiff
@@ -13,7 +15,7 @@ APIDIFF := $(TOOLS)/apidiff-$(X_EXP)/apidiff
 test:
 	go test -race -timeout 30m ./...
 	cd integration && go test -race -timeout 30m ./...
-	cd integration && go test -timeout 30m ./harm
+	cd integration && go test $(NO_VET) -timeout 30m ./harm
 
 lint: $(LINTER)
 	go vet ./...
@@ -29,7 +31,7 @@ $(LINTER):
 # Needs git, and the commit that testdata/released-commit names.
 compat: $(APIDIFF)
 	scripts/check-api $(APIDIFF)
-	go test -run '^TestReleased' . ./cmd/freshet
+	go test $(NO_VET) -run '^TestReleased' . ./cmd/freshet
 
 $(APIDIFF):
 	GOBIN=$(@D) go install golang.org/x/exp/cmd/apidiff@$(X_EXP)
@@ -43,15 +45,15 @@ e2e:
 
 kube138:
 	go build -o $(TOOLS)/peer ./internal/testkit/kube137/peer
-	cd kube138 && FRESHET_PEER=$(TOOLS)/peer $(GO127) go test -count=1 -timeout 30m ./...
+	cd kube138 && FRESHET_PEER=$(TOOLS)/peer $(GO127) go test $(NO_VET) -count=1 -timeout 30m ./...
 
 # Needs kubectl. The first run builds kube-apiserver.
 kube:
-	cd integration && go test -count=1 -timeout 60m -tags kube ./kube
+	cd integration && go test $(NO_VET) -count=1 -timeout 60m -tags kube ./kube
 
 # Needs a C compiler. The first run builds kine.
 kine:
-	cd integration && go test -count=1 -timeout 30m -tags kine -run Kine ./matrix
+	cd integration && go test $(NO_VET) -count=1 -timeout 30m -tags kine -run Kine ./matrix
 
 # Needs promtool on PATH or named in PROMTOOL.
 alerts:
