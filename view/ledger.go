@@ -49,8 +49,8 @@ type record struct {
 	storage.Item
 	// digest covers what clients see, less the revision.
 	digest [sha256.Size]byte
-	// lookedUp is when a look-up found this. It is zero once a poll has agreed that
-	// cannot be from before. Only with it can a record be of an object that does not exist.
+	// lookedUp is when a look-up found this. A poll that agrees, and is surely newer than
+	// the look-up, sets it to zero. A missing object has a record only while it is set.
 	lookedUp time.Time
 }
 
