@@ -17,18 +17,123 @@ linters:
         - name: indent-error-flow
         - name: receiver-naming
     depguard:
+      # Each layer may import, of this module, only what its rule allows. docs/architecture.md has the order.
       rules:
-        the-cache-knows-no-etcd:
-          files: ["**/cacher/*.go", "**/view/*.go", "**/storage/*.go", "**/feature/*.go", "**/internal/engine/**", "**/internal/base/**", "!$test"]
+        contract:
+          files: ["**/storage/*.go", "**/feature/*.go", "!$test"]
+          list-mode: lax
+          deny: [{pkg: github.com/freshet-io/freshet}]
+          allow:
+            - github.com/freshet-io/freshet/storage
+        base:
+          files: ["**/internal/base/**", "**/internal/kube/**", "**/internal/monitor/**", "!$test"]
+          list-mode: lax
+          deny: [{pkg: github.com/freshet-io/freshet}]
+          allow:
+            - github.com/freshet-io/freshet/storage
+            - github.com/freshet-io/freshet/feature
+            - github.com/freshet-io/freshet/internal/base
+        object:
+          files: ["**/internal/object/**", "!$test"]
+          list-mode: lax
+          deny: [{pkg: github.com/freshet-io/freshet}]
+          allow:
+            - github.com/freshet-io/freshet/internal/object
+        object-needs-only-apimachinery:
+          files: ["**/internal/object/**", "!$test"]
+          deny:
+            - pkg: k8s.io/apiserver
+            - pkg: k8s.io/client-go
+            - pkg: k8s.io/component-base
+        informer:
+          files: ["**/informer/*.go", "!$test"]
+          list-mode: lax
+          deny: [{pkg: github.com/freshet-io/freshet}]
+          allow:
+            - github.com/freshet-io/freshet/internal/object
+            - github.com/freshet-io/freshet/internal/kube/generated
+        cache-and-serve:
+          files: ["**/internal/cache/**", "**/internal/serve/**", "!$test"]
+          list-mode: lax
+          deny: [{pkg: github.com/freshet-io/freshet}]
+          allow:
+            - github.com/freshet-io/freshet/storage
+            - github.com/freshet-io/freshet/feature
+            - github.com/freshet-io/freshet/internal/base
+            - github.com/freshet-io/freshet/internal/kube$
+            - github.com/freshet-io/freshet/internal/monitor
+            - github.com/freshet-io/freshet/internal/object
+            - github.com/freshet-io/freshet/internal/cache
+        cacher-and-shadow:
+          files: ["**/cacher/*.go", "**/internal/shadow/**", "!$test"]
+          list-mode: lax
+          deny: [{pkg: github.com/freshet-io/freshet}]
+          allow:
+            - github.com/freshet-io/freshet/storage
+            - github.com/freshet-io/freshet/feature
+            - github.com/freshet-io/freshet/internal/base
+            - github.com/freshet-io/freshet/internal/kube$
+            - github.com/freshet-io/freshet/internal/monitor
+            - github.com/freshet-io/freshet/internal/object
+            - github.com/freshet-io/freshet/internal/cache
+            - github.com/freshet-io/freshet/internal/serve
+        view-sources:
+          files: ["**/view/internal/**", "!$test"]
+          list-mode: lax
+          deny: [{pkg: github.com/freshet-io/freshet}]
+          allow:
+            - github.com/freshet-io/freshet/storage
+            - github.com/freshet-io/freshet/feature
+            - github.com/freshet-io/freshet/internal/base
+            - github.com/freshet-io/freshet/internal/kube$
+            - github.com/freshet-io/freshet/internal/monitor
+            - github.com/freshet-io/freshet/internal/object
+            - github.com/freshet-io/freshet/internal/cache
+            - github.com/freshet-io/freshet/internal/serve
+            - github.com/freshet-io/freshet/view/internal/source
+            - github.com/freshet-io/freshet/view/internal/memstore
+            - github.com/freshet-io/freshet/view/internal/managed
+        view:
+          files: ["**/view/*.go", "!$test"]
+          list-mode: lax
+          deny: [{pkg: github.com/freshet-io/freshet}]
+          allow:
+            - github.com/freshet-io/freshet/storage
+            - github.com/freshet-io/freshet/feature
+            - github.com/freshet-io/freshet/internal/base
+            - github.com/freshet-io/freshet/internal/kube$
+            - github.com/freshet-io/freshet/internal/monitor
+            - github.com/freshet-io/freshet/internal/object
+            - github.com/freshet-io/freshet/internal/cache
+            - github.com/freshet-io/freshet/internal/serve
+            - github.com/freshet-io/freshet/view/internal
+        etcd:
+          files: ["**/etcd3/*.go", "**/internal/etcd/**", "!$test"]
+          list-mode: lax
+          deny: [{pkg: github.com/freshet-io/freshet}]
+          allow:
+            - github.com/freshet-io/freshet/storage
+            - github.com/freshet-io/freshet/feature
+            - github.com/freshet-io/freshet/internal/base
+            - github.com/freshet-io/freshet/internal/kube
+            - github.com/freshet-io/freshet/internal/etcd
+        wrap:
+          files: ["**/internal/wrap/**", "!$test"]
+          list-mode: lax
+          deny: [{pkg: github.com/freshet-io/freshet}]
+          allow:
+            - github.com/freshet-io/freshet/cacher
+            - github.com/freshet-io/freshet/etcd3
+            - github.com/freshet-io/freshet/internal/base
+            - github.com/freshet-io/freshet/internal/kube
+            - github.com/freshet-io/freshet/internal/monitor
+            - github.com/freshet-io/freshet/internal/object
+            - github.com/freshet-io/freshet/internal/cache
+            - github.com/freshet-io/freshet/internal/shadow
+        only-the-store-knows-etcd:
+          files: ["**/cacher/*.go", "**/view/**", "**/storage/*.go", "**/feature/*.go", "**/internal/base/**", "**/internal/kube/*.go", "**/internal/monitor/**", "**/internal/object/**", "**/internal/cache/**", "**/internal/serve/**", "**/internal/shadow/**", "!$test"]
           deny:
             - pkg: go.etcd.io
-            - pkg: github.com/freshet-io/freshet/etcd3
-            - pkg: github.com/freshet-io/freshet/internal/etcd
-        the-store-knows-no-cache:
-          files: ["**/etcd3/*.go", "**/internal/etcd/**", "**/internal/base/**", "!$test"]
-          deny:
-            - pkg: github.com/freshet-io/freshet/cacher
-            - pkg: github.com/freshet-io/freshet/internal/engine
         commands-and-test-support-stand-above:
           files: ["$all", "!$test", "!**/cmd/**", "!**/freshettest/**", "!**/integration/**", "!**/internal/command/**", "!**/internal/testkit/**"]
           deny:

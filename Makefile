@@ -2,20 +2,25 @@ GOLANGCI_LINT := v2.15.0
 X_EXP := v0.0.0-20260410095643-746e56fc9e2f
 # kube138 needs this toolchain, and so does a linter that reads it. Go fetches it.
 GO127 := GOTOOLCHAIN=go1.27.3
-# Without the race detector, a test's own vet sees only what lint does, and goes through every dependency again.
-NO_VET := -vet=off
+# A test's own vet finds only what lint does, and goes through every dependency again.
+GO_TEST := go test -vet=off -timeout 30m
+# Tests mostly wait for servers, so more of them run at once than there are cores.
+OVERLAP := -p 3 -parallel 8
 TOOLS := $(CURDIR)/.tools
 LINTER := $(TOOLS)/golangci-lint-$(GOLANGCI_LINT)-go1.27/golangci-lint
-APIDIFF := $(TOOLS)/apidiff-$(X_EXP)/apidiff
+APIDIFF := $(TOOLS)/apidiff-$(X_EXP)-go1.27/apidiff
 
-.PHONY: test lint compat e2e kube138 kube kine alerts bench soak
+.PHONY: test race lint compat e2e kube138 kube kine alerts bench soak
 
 # Needs only Go. The first run also builds four etcd servers.
-# The race detector changes the heap, so the tests that measure it run without.
+# The slowest packages of integration start first.
 test:
-	go test -race -timeout 30m ./...
-	cd integration && go test -race -timeout 30m ./...
-	cd integration && go test $(NO_VET) -timeout 30m ./harm
+	$(GO_TEST) $(OVERLAP) -race ./...
+	cd integration && $(GO_TEST) $(OVERLAP) ./harm/... ./matrix ./...
+
+# The race detector triples the CPU of these tests. It changes the heap, so those that measure that are left out.
+race:
+	cd integration && $(GO_TEST) $(OVERLAP) -race ./matrix ./views ./...
 
 lint: $(LINTER)
 	go vet ./...
@@ -31,29 +36,29 @@ $(LINTER):
 # Needs git, and the commit that testdata/released-commit names.
 compat: $(APIDIFF)
 	scripts/check-api $(APIDIFF)
-	go test $(NO_VET) -run '^TestReleased' . ./cmd/freshet
+	$(GO_TEST) -run '^TestReleased' . ./cmd/freshet
 
 $(APIDIFF):
-	GOBIN=$(@D) go install golang.org/x/exp/cmd/apidiff@$(X_EXP)
+	$(GO127) GOBIN=$(@D) go install golang.org/x/exp/cmd/apidiff@$(X_EXP)
 
 # Needs npm, and kubectl on PATH or named in KUBECTL.
 e2e:
 	cd integration/e2e && npm ci --ignore-scripts --no-audit --no-fund --loglevel=error
-	cd integration && go test -race -count=1 -timeout 30m -tags e2e ./e2e ./views
-	cd examples/reconciler && go test -race ./...
+	cd integration && $(GO_TEST) -race -count=1 -tags e2e ./e2e
+	cd examples/reconciler && $(GO_TEST) -race ./...
 	scripts/check-install
 
 kube138:
 	go build -o $(TOOLS)/peer ./internal/testkit/kube137/peer
-	cd kube138 && FRESHET_PEER=$(TOOLS)/peer $(GO127) go test $(NO_VET) -count=1 -timeout 30m ./...
+	cd kube138 && FRESHET_PEER=$(TOOLS)/peer $(GO127) $(GO_TEST) $(OVERLAP) -count=1 ./... github.com/freshet-io/freshet/informer
 
-# Needs kubectl. The first run builds kube-apiserver.
+# Needs kubectl. The first run builds kube-apiserver and kube-controller-manager.
 kube:
-	cd integration && go test $(NO_VET) -count=1 -timeout 60m -tags kube ./kube
+	cd integration && $(GO_TEST) -count=1 -tags kube ./kube
 
-# Needs a C compiler. The first run builds kine.
+# Needs a C compiler, and PostgreSQL on PATH or in the directory that POSTGRES_BIN names. The first run builds kine.
 kine:
-	cd integration && go test $(NO_VET) -count=1 -timeout 30m -tags kine -run Kine ./matrix
+	cd integration && $(GO_TEST) -count=1 -tags kine -run Kine ./matrix
 
 # Needs promtool on PATH or named in PROMTOOL.
 alerts:
@@ -65,4 +70,5 @@ bench:
 
 # To repeat a run's choices: make soak SOAK='-seed N'
 soak:
-	cd integration && go test -race -v -count=1 -timeout 30m -run TestRobustness ./robustness -duration 10m $(SOAK)
+	cd integration && $(GO_TEST) -race -v -count=1 -run TestRobustness ./robustness -duration 10m $(SOAK)
+	cd integration && $(GO_TEST) -race -v -count=1 -run TestAShadowOfASoundCache ./upstream -duration 10m

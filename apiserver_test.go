@@ -83,6 +83,7 @@ func TestShardsSplitListsAndWatches(t *testing.T) {
 }
 
 func TestRequestsAreTraced(t *testing.T) {
+	t.Parallel()
 	spans := tracetest.NewSpanRecorder()
 	provider := sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(spans))
 	config := fixture.Config(fixture.Etcd(t, 0))
@@ -102,6 +103,7 @@ func TestRequestsAreTraced(t *testing.T) {
 }
 
 func TestARegistryHookMayEditPrivateObjects(t *testing.T) {
+	t.Parallel()
 	config := fixture.Config(fixture.Etcd(t, 0))
 	store, _ := kube137.Decorate(t, freshet.Decorator(freshet.WithPrivateObjects(fixture.Pods)), config)
 	fixture.Put(t, store, "ns/a", "hooks=x")

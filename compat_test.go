@@ -30,6 +30,11 @@ var releasedMetrics = map[string]metricShape{
 	"freshet_cache_lag_seconds":         {"GAUGE", []string{"group", "resource"}},
 	"freshet_cache_rebuilds_total":      {"COUNTER", []string{"group", "resource", "cause"}},
 	"freshet_catch_ups_total":           {"COUNTER", []string{"group", "resource"}},
+	"freshet_catch_ups_refused_total":   {"COUNTER", []string{"group", "resource", "bound"}},
+	"freshet_history_limit_bytes":       {"GAUGE", []string{"group", "resource"}},
+	"freshet_index_places_free":         {"GAUGE", []string{"group", "resource"}},
+	"freshet_view_objects":              {"GAUGE", []string{"group", "resource"}},
+	"freshet_view_age_seconds":          {"GAUGE", []string{"group", "resource"}},
 	"freshet_history_bytes":             {"GAUGE", []string{"group", "resource"}},
 	"freshet_indexes":                   {"GAUGE", []string{"group", "resource"}},
 	"freshet_view_source_errors_total":  {"COUNTER", []string{"group", "resource"}},
@@ -40,7 +45,6 @@ var releasedMetrics = map[string]metricShape{
 }
 
 func TestReleasedMetrics(t *testing.T) {
-	// Two of the counters have no series until their fault has happened.
 	startCacheThatMustRebuild(t)
 	startViewWhoseSourceFails(t)
 
@@ -54,7 +58,7 @@ func TestReleasedMetrics(t *testing.T) {
 			assert.Equal(t, want.kind, got.kind, "the type of %s", name)
 			assert.Subset(t, got.labels, want.labels, "the labels of %s", name)
 		}
-	}, fixture.Patience, 20*time.Millisecond)
+	}, fixture.Timeout, 20*time.Millisecond)
 }
 
 // startCacheThatMustRebuild fills a cache, and then replaces its etcd with an empty one.

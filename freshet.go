@@ -6,6 +6,8 @@
 // What is stored in etcd stays as it is, so a server can switch to Freshet, run
 // beside one that has not, and switch back.
 //
+// With Options in its place, flags choose Freshet, upstream, or upstream with Freshet as a shadow.
+//
 // This package is for k8s.io/apiserver v0.37. For v0.38, import
 // github.com/freshet-io/freshet/kube138 in its place.
 //
@@ -13,14 +15,16 @@
 //
 // For each resource it reads every key under the resource's prefix, keeps one
 // etcd watch on it, and holds the objects, packed, and 75 seconds of their
-// history. It reads the keys again every four to five minutes and after each
-// compaction, and their values too after a reconnect, to compare them with its own.
+// history. To compare them with its own, it reads the keys again soon after the
+// first read, every four to five minutes, and after each compaction and reconnect.
+// After an outage of all endpoints, or a member's loss of its leader, it reads the values too.
 //
 // For each etcd transport it opens three connections to each endpoint, and a short
 // fourth one every five seconds to ask for the version. One of the three carries
 // only watches, and more are added while etcd limits a connection's streams. When
-// progress requests go unanswered, it tries them on a scratch watch. It watches
-// "compact_rev_key", and writes it and compacts if CompactionInterval is set.
+// progress requests go unanswered, it tries them on a scratch watch. If
+// CompactionInterval is set, it compacts, and watches and writes "compact_rev_key".
+// Otherwise it watches that key only if it has no client certificate or user name.
 //
 // It registers its metrics with component-base's legacy registry, and tells
 // upstream's global feature checker once an etcd can answer progress requests,
@@ -32,16 +36,24 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/freshet-io/freshet/internal/base/report"
-	"github.com/freshet-io/freshet/internal/door"
+	"github.com/freshet-io/freshet/internal/monitor"
+	"github.com/freshet-io/freshet/internal/wrap"
 )
 
 // Option changes a default of Decorator and Wrap.
 type Option func(*options)
 
-type options struct{ door door.Options }
+type options struct{ given []wrap.Option }
 
-func option(apply door.Option) Option { return func(o *options) { apply(&o.door) } }
+func option(apply wrap.Option) Option { return func(o *options) { o.given = append(o.given, apply) } }
+
+func unwrap(opts []Option) []wrap.Option {
+	var o options
+	for _, apply := range opts {
+		apply(&o)
+	}
+	return o.given
+}
 
 // WithHistoryBytes bounds the memory of each resource's history. The
 // default is 128 MiB, which is about 40,000 updates of 1 KB objects.
@@ -49,24 +61,24 @@ func option(apply door.Option) Option { return func(o *options) { apply(&o.door)
 // History also ends after the storage config's EventsHistoryWindow. What falls
 // out of it is read from etcd: by the later pages of a list and, within
 // WithCatchUpRevisions, by a watch that resumes from there.
-func WithHistoryBytes(bytes int64) Option { return option(door.HistoryBytes(bytes)) }
+func WithHistoryBytes(bytes int64) Option { return option(wrap.HistoryBytes(bytes)) }
 
 // WithMemoryBytes bounds decoded objects, encodings and history, for all
-// resources together. The packed objects and their indexes come on top. By
-// default only each resource's history has a bound.
+// resources together. The packed objects, their indexes and the encodings of live
+// events come on top. By default only each resource's history has a bound.
 //
-// At the bound, lists unpack their objects each time, watchers encode for
-// themselves, and the history gets shorter. Reads get slower, never wrong. To
-// share one bound between two calls of Wrap, pass both the same Option.
-func WithMemoryBytes(bytes int64) Option { return option(door.MemoryBytes(bytes)) }
+// At the bound, only lists that run together share their decoded objects, each
+// watch-list encodes anew, and the history gets shorter. Reads get slower, never
+// wrong. To share one bound between two calls of Wrap, pass both the same Option.
+func WithMemoryBytes(bytes int64) Option { return option(wrap.MemoryBytes(bytes)) }
 
 // WithDecodedObjects keeps these resources decoded, outside WithMemoryBytes. By
 // default objects are packed, and stay decoded for a minute after a list.
 //
-// It spares the first list after a pause its unpacking, and takes five to ten
-// times the memory.
+// It spares the first list after a pause its unpacking, and takes about as much
+// memory as upstream's cache.
 func WithDecodedObjects(resources ...schema.GroupResource) Option {
-	return option(door.DecodedObjects(resources...))
+	return option(wrap.DecodedObjects(resources...))
 }
 
 // WithCatchUpRevisions bounds how far back in etcd's history a watch may resume,
@@ -76,25 +88,24 @@ func WithDecodedObjects(resources ...schema.GroupResource) Option {
 // Catch-up costs etcd a read of every key's history, during which it takes no
 // write. So it also has bounds on bytes and on etcd's time, for all stores on a
 // transport together. Past any bound the watch gets 410, as it would upstream.
-func WithCatchUpRevisions(revisions int64) Option { return option(door.CatchUpRevisions(revisions)) }
+func WithCatchUpRevisions(revisions int64) Option { return option(wrap.CatchUpRevisions(revisions)) }
 
 // WithPrivateObjects gives each list and watch of these resources plain objects
-// of its own. By default, list items share their maps and slices with the
-// cache, and the object of a watch event is a wrapper that shares its encodings.
+// of its own. By default, as upstream, a list item shares its maps and slices with
+// the cached copy of that object, and an event's object may be a wrapper that
+// shares its encodings.
 //
-// A resource needs it if its registry has a Decorator hook, or if other code
-// edits list items in place or switches on the type of an event's object. The
-// price is a deep copy of each item, and an encoding of each event for each watcher.
-//
-// Services and PersistentVolumeClaims have such hooks, and are private by default.
-// Any other hook is noticed at the resource's first watch, and logged as an error.
+// Use it for code that edits list items in place while others read them, or that
+// switches on the type of every event's object. A registry's Decorator hook does
+// not need it to see what it sees upstream. The price is a deep copy of each item,
+// and an encoding of each event for each watcher.
 func WithPrivateObjects(resources ...schema.GroupResource) Option {
-	return option(door.PrivateObjects(resources...))
+	return option(wrap.PrivateObjects(resources...))
 }
 
 // DebugHandler serves what each cache and view of the process holds and costs,
 // as JSON, for "freshet inspect". It shows no object's content, but it does show
-// keys, users and selectors, so mount it behind authentication and authorization:
+// keys, users, addresses and selectors, so mount it behind authentication and authorization:
 //
 //	server.Handler.NonGoRestfulMux.Handle("/debug/freshet", freshet.DebugHandler())
-func DebugHandler() http.Handler { return &report.Handler{} }
+func DebugHandler() http.Handler { return &monitor.Handler{} }

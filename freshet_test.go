@@ -62,6 +62,7 @@ func TestWrapFollowsTheWatchCacheFlags(t *testing.T) {
 }
 
 func TestMistakesAreNamed(t *testing.T) {
+	t.Parallel()
 	_, err := freshet.Wrap(nil).GetRESTOptions(fixture.Pods, nil)
 	require.ErrorContains(t, err, "no getter")
 
@@ -76,6 +77,7 @@ func TestMistakesAreNamed(t *testing.T) {
 }
 
 func TestPrivateObjectsArePerResource(t *testing.T) {
+	t.Parallel()
 	config := fixture.Config(fixture.Etcd(t, 0))
 	first := func(private schema.GroupResource) runtime.Object {
 		store, _ := kube137.Decorate(t, freshet.Decorator(freshet.WithPrivateObjects(private)), config)
@@ -89,6 +91,7 @@ func TestPrivateObjectsArePerResource(t *testing.T) {
 }
 
 func TestTheDecoratorDoesNotWaitForEtcd(t *testing.T) {
+	t.Parallel()
 	proxy := fixture.NewProxy(t, fixture.Etcd(t, 0))
 	proxy.Cut()
 	store, destroy, err := freshet.Decorator()(fixture.Config(proxy.URL), "/pods", fixture.Key, fixture.NewPod, fixture.NewPodList, fixture.Attrs, nil, nil)
@@ -106,6 +109,7 @@ func TestTheDecoratorDoesNotWaitForEtcd(t *testing.T) {
 }
 
 func TestTheStorageConfigIsHonoured(t *testing.T) {
+	t.Parallel()
 	server := fixture.Etcd(t, 0)
 	client := fixture.Client(t, server)
 	var dials atomic.Int64

@@ -17,6 +17,7 @@ import (
 	"k8s.io/component-base/metrics/legacyregistry"
 
 	"github.com/freshet-io/freshet"
+	"github.com/freshet-io/freshet/internal/monitor"
 	"github.com/freshet-io/freshet/internal/testkit/fixture"
 	"github.com/freshet-io/freshet/internal/testkit/kube137"
 	"github.com/freshet-io/freshet/view"
@@ -35,6 +36,7 @@ func matches(t *testing.T, file, pattern string) (all []string) {
 func TestEachMetricOfAnAlertIsServed(t *testing.T) {
 	name := schema.GroupResource{Resource: fixture.Unique(t)}
 	defer openView(t, name).Destroy()
+	defer monitor.OpenShadow(name).Close()
 	named := matches(t, "monitoring/alerts.yaml", `\b((?:freshet|process)_\w+)`)
 	require.Subset(t, slices.Collect(maps.Keys(scrape(t))), named)
 	require.Subset(t, named, matches(t, "docs/metrics.md", "(?m)^\\| `(freshet_\\w+)[^|]*\\|[^|]+\\| \\w"), "each metric to look closer at has an alert")
@@ -91,7 +93,7 @@ func TestTheDebugHandlerShowsNoContent(t *testing.T) {
 
 	answer := httptest.NewRecorder()
 	freshet.DebugHandler().ServeHTTP(answer, httptest.NewRequest(http.MethodGet, "/debug/freshet", nil))
-	require.Contains(t, answer.Body.String(), `"badKeys":["/pods/ns/bad"]`)
+	require.Contains(t, answer.Body.String(), `"bad":[{"key":"/registry/pods/ns/bad","cause":"its kind or version is missing, or unknown to the server"}]`)
 	require.NotContains(t, answer.Body.String(), "confidential")
 	answer = httptest.NewRecorder()
 	freshet.DebugHandler().ServeHTTP(answer, httptest.NewRequest(http.MethodPost, "/debug/freshet", nil))

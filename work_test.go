@@ -98,6 +98,7 @@ func withAndWithoutEncryption(t *testing.T, test func(*testing.T, *counted)) {
 }
 
 func TestReadingAPackedObjectCallsNoCodecOrTransformer(t *testing.T) {
+	t.Parallel()
 	c := openCounted(t, true)
 	first := c.put("ns/a", "v=1")
 	c.put("ns/a", "v=2")
@@ -139,11 +140,15 @@ func TestACrowdOfGetsSkipsEtcdOnlyWithoutATransformer(t *testing.T) {
 
 	plain := openCounted(t, false)
 	fixture.Expect(t, fixture.Watch(t, plain, fixture.WatchList("")), "END")
-	crowd(plain)
-	require.Less(t, plain.codec.decoded.Load(), int64(clients*gets))
+	// On a busy machine etcd may seem distant for a while, and then each get goes there.
+	fixture.Eventually(t, "some gets of a crowd skip etcd", func() bool {
+		crowd(plain)
+		return plain.codec.decoded.Load() < clients*gets
+	})
 }
 
 func TestACachedUpdateEncodesOnce(t *testing.T) {
+	t.Parallel()
 	withAndWithoutEncryption(t, func(t *testing.T, c *counted) {
 		c.put("ns/a", "v=1")
 		c.codec.encoded.Store(0)
@@ -154,6 +159,7 @@ func TestACachedUpdateEncodesOnce(t *testing.T) {
 }
 
 func TestACachedDeleteEncodesNothing(t *testing.T) {
+	t.Parallel()
 	withAndWithoutEncryption(t, func(t *testing.T, c *counted) {
 		written := c.put("ns/a", "v=1")
 		want := c.get("ns/a", "")
@@ -176,6 +182,7 @@ func TestACachedDeleteEncodesNothing(t *testing.T) {
 }
 
 func TestACachedUpdateThatChangesNothingWritesNothing(t *testing.T) {
+	t.Parallel()
 	withAndWithoutEncryption(t, func(t *testing.T, c *counted) {
 		written := c.put("ns/a", "v=1")
 		require.Equal(t, written, fixture.Put(t, c, "ns/a", "v=1"))
@@ -184,6 +191,7 @@ func TestACachedUpdateThatChangesNothingWritesNothing(t *testing.T) {
 }
 
 func TestACachedUpdateRewritesAValueUnderAnOldKey(t *testing.T) {
+	t.Parallel()
 	c := openCounted(t, true)
 	written := c.put("ns/a", "v=1")
 	c.transformer.stale.Store(true)

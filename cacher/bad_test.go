@@ -24,6 +24,7 @@ import (
 )
 
 func TestABadValueFailsOnlyWhatCoversIt(t *testing.T) {
+	t.Parallel()
 	const key = "/pods/bad/x"
 	for name, value := range map[string]string{"undecodable": "{not json", "undecryptable": "k8s:enc:aesgcm:v1:lost:..."} {
 		for _, when := range []string{"at start", "later"} {
@@ -125,6 +126,7 @@ func TestAConversionThatFailsForAWhile(t *testing.T) {
 }
 
 func TestAFillThatOutlastsACompaction(t *testing.T) {
+	t.Parallel()
 	writer := start(t)
 	ids := fixture.Names("ns", 2500)
 	fixture.Load(t, writer.client, ids, "when=before")
@@ -183,6 +185,7 @@ func TestAPanicInTheAttrFunctionIsABadObject(t *testing.T) {
 }
 
 func TestAFaultThatWasOverwrittenIs410(t *testing.T) {
+	t.Parallel()
 	writer := start(t)
 	before := writer.sync()
 	cache := fixture.Cache(t, behindWebhook(t, writer.server, func(data []byte) error {
@@ -202,7 +205,6 @@ func TestAFaultThatWasOverwrittenIs410(t *testing.T) {
 func TestAPassingFaultHealsAmongLastingOnes(t *testing.T) {
 	t.Parallel()
 	writer := start(t)
-	fixture.Load(t, writer.client, fixture.Names("ns", 120), "v=lasting")
 	var lasting, passing atomic.Int64
 	var retriesBetween int64
 	config := behindWebhook(t, writer.server, func(data []byte) error {
@@ -218,10 +220,12 @@ func TestAPassingFaultHealsAmongLastingOnes(t *testing.T) {
 		return nil
 	})
 	cache := fixture.Cache(t, config)
+	fixture.Load(t, writer.client, fixture.Names("ns", 120), "v=lasting")
+	fixture.Eventually(t, "most objects are unreadable", func() bool { return cache.ReadinessCheck() != nil && lasting.Load() >= 120 })
 	fixture.Put(t, writer, "z/passing", "")
 	fixture.Eventually(t, "it has healed", func() bool {
 		return cache.GetList(t.Context(), "/pods/z", fixture.At("", ""), &example.PodList{}) == nil
 	})
 	require.EqualValues(t, 2, passing.Load())
-	require.LessOrEqual(t, retriesBetween, int64(32), "it waited for more than one round")
+	require.LessOrEqual(t, retriesBetween, int64(32), "it waited for more than one heal pass")
 }

@@ -19,8 +19,11 @@ import (
 
 	"github.com/freshet-io/freshet/feature"
 	"github.com/freshet-io/freshet/internal/base/request"
-	"github.com/freshet-io/freshet/internal/engine"
-	"github.com/freshet-io/freshet/internal/engine/memory"
+	"github.com/freshet-io/freshet/internal/cache"
+	"github.com/freshet-io/freshet/internal/kube"
+	"github.com/freshet-io/freshet/internal/monitor"
+	"github.com/freshet-io/freshet/internal/object/memory"
+	"github.com/freshet-io/freshet/internal/serve"
 	"github.com/freshet-io/freshet/storage"
 )
 
@@ -73,9 +76,9 @@ func NewMemoryBound(bytes int64) MemoryBound { return MemoryBound{memory.New(byt
 
 // Cacher is a watch cache for one resource. It is safe for concurrent use.
 type Cacher struct {
-	engine  *engine.Engine
+	server  *serve.Server
+	cache   *cache.Cache
 	backend storage.Backend
-	prefix  string
 }
 
 var _ storage.Store = (*Cacher)(nil)
@@ -90,34 +93,44 @@ func New(config Config) (*Cacher, error) {
 	case config.HistoryWindow < 0 || config.HistoryBytes < 0 || config.HistoryEvents < 0:
 		return nil, errors.New("a cache's HistoryWindow, HistoryBytes and HistoryEvents must not be negative")
 	}
-	reads := engine.New(engine.Config{
-		Source:         config.Backend,
-		Fallback:       config.Backend,
-		Features:       config.Features,
-		ResourcePrefix: config.ResourcePrefix,
+	server := serve.New(serve.Config{
+		Cache: cache.Config{
+			Source:         config.Backend,
+			Features:       config.Features,
+			ResourcePrefix: config.ResourcePrefix,
+			GetAttrs:       config.GetAttrs,
+			Metrics:        monitor.Open(config.GroupResource),
+			Gates:          kube.ReadGates(),
+			HistoryWindow:  config.HistoryWindow,
+			HistoryBytes:   config.HistoryBytes,
+			HistoryEvents:  config.HistoryEvents,
+			Indexes:        config.Indexes,
+			DecodedObjects: config.DecodedObjects,
+			Memory:         config.Memory.bound,
+		},
 		New:            config.New,
-		GetAttrs:       config.GetAttrs,
-		GroupResource:  config.GroupResource,
-		HistoryWindow:  config.HistoryWindow,
-		HistoryBytes:   config.HistoryBytes,
-		HistoryEvents:  config.HistoryEvents,
-		PrivateObjects: config.PrivateObjects,
-		Indexes:        config.Indexes,
-		DecodedObjects: config.DecodedObjects,
+		ListFromSource: config.Backend.GetList,
+		PrivateItems:   config.PrivateObjects,
+		PlainEvents:    config.PrivateObjects,
 		ConsistentGets: config.ConsistentGets,
-		Memory:         config.Memory.bound,
 	})
-	return &Cacher{engine: reads, backend: config.Backend, prefix: config.ResourcePrefix}, nil
+	return &Cacher{server: server, cache: server.Cache(), backend: config.Backend}, nil
 }
 
 // Close ends the cache's watches and frees its memory. It is safe twice.
-func (c *Cacher) Close() { c.engine.Close() }
+func (c *Cacher) Close() { c.server.Close() }
 
 // ReadinessCheck fails while the cache is filling.
-func (c *Cacher) ReadinessCheck() error { return c.engine.ReadinessCheck() }
+func (c *Cacher) ReadinessCheck() error { return c.server.ReadinessCheck() }
 
-// Backend returns the one that the cache was given.
-func (c *Cacher) Backend() storage.Backend { return c.backend }
+// Source lets a view follow the cache, at no cost to the backend.
+func (c *Cacher) Source() storage.Source { return c.cache.AsSource() }
+
+// Features returns the config's.
+func (c *Cacher) Features() *feature.Checker { return c.cache.Features }
+
+// ResourcePrefix returns the config's.
+func (c *Cacher) ResourcePrefix() string { return c.cache.ResourcePrefix }
 
 // Versioner returns the mapping between revisions and resource versions.
 func (c *Cacher) Versioner() apistorage.Versioner { return request.Versioner }
@@ -138,11 +151,17 @@ func (c *Cacher) EnableResourceSizeEstimation(keys apistorage.KeysFunc) error {
 
 // RequestWatchProgress asks the backend to report its progress to the cache. It
 // fails where the backend cannot.
-func (c *Cacher) RequestWatchProgress(context.Context) error { return c.engine.RequestProgress() }
+func (c *Cacher) RequestWatchProgress(context.Context) error {
+	if status := c.cache.Capability(); status.State != feature.Supported {
+		return errors.New(status.Reason)
+	}
+	c.cache.Current().RequestProgress()
+	return nil
+}
 
 // Stats counts the objects, and gives the mean of their stored sizes.
 func (c *Cacher) Stats(ctx context.Context) (apistorage.Stats, error) {
-	if stats, ok := c.engine.Stats(ctx); ok {
+	if stats, ok := c.server.Stats(ctx); ok {
 		return stats, nil
 	}
 	return c.backend.Stats(ctx)

@@ -30,6 +30,7 @@ func dropDeletions(revision storage.Revision) []storage.Revision {
 }
 
 func TestALostDeletionIsFound(t *testing.T) {
+	t.Parallel()
 	tooOld := func(c *cacher.Config) {
 		c.Features = &feature.Checker{}
 		c.Features.SetRequestWatchProgress(feature.ForEtcd(map[string]string{"": "3.5.12"}))
@@ -78,6 +79,7 @@ func TestAHealthyEtcdCausesNoRebuild(t *testing.T) {
 }
 
 func TestAnEventBelowAnnouncedProgressForcesARebuild(t *testing.T) {
+	t.Parallel()
 	for _, ahead := range []int64{0, 1} {
 		in := start(t)
 		w := fixture.Watch(t, in, fixture.At(in.sync(), ""))
@@ -89,6 +91,7 @@ func TestAnEventBelowAnnouncedProgressForcesARebuild(t *testing.T) {
 }
 
 func TestProgressThatFallsIsIgnored(t *testing.T) {
+	t.Parallel()
 	in := start(t)
 	w := fixture.Watch(t, in, fixture.At(in.sync(), ""))
 	in.tap.Alter(func(r storage.Revision) []storage.Revision {

@@ -20,6 +20,7 @@ func (in *instance) examined(opts apistorage.ListOptions, want ...string) int {
 }
 
 func TestIndexesAreBuiltOnDemandAndBounded(t *testing.T) {
+	t.Parallel()
 	in := start(t)
 	fixture.Load(t, in.client, fixture.Names("ns", 300), "app=common")
 	fixture.Put(t, in, "ns/a", "app=x")

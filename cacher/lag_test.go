@@ -61,7 +61,7 @@ func TestTheFallbackCanBeSwitchedOff(t *testing.T) {
 func TestAWatchListDoesNotChaseAMovingTarget(t *testing.T) {
 	t.Parallel()
 	in := start(t)
-	ctx, cancel := context.WithTimeout(t.Context(), fixture.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), fixture.Timeout)
 	var writing sync.WaitGroup
 	defer writing.Wait()
 	defer cancel()

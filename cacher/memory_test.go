@@ -11,6 +11,7 @@ import (
 )
 
 func TestHistoryStaysWithinItsBytes(t *testing.T) {
+	t.Parallel()
 	const budget = 100_000
 	tracking, freed := track("p00000")
 	in := start(t, tracking, func(c *cacher.Config) { c.HistoryBytes = budget })
@@ -33,6 +34,7 @@ func TestHistoryStaysWithinItsBytes(t *testing.T) {
 }
 
 func TestAWatchListThatIsNotReadIsDropped(t *testing.T) {
+	t.Parallel()
 	tracking, freed := track("p00099")
 	in := start(t, tracking, func(c *cacher.Config) { c.HistoryWindow = 300 * time.Millisecond })
 	ids := fixture.Names("ns", 100)

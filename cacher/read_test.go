@@ -15,6 +15,7 @@ import (
 
 // This etcd sends no progress unasked, so a cache that only waited would fail.
 func TestReadAtAnotherInstancesRevision(t *testing.T) {
+	t.Parallel()
 	a := start(t)
 	b := startOn(t, a.server)
 	fixture.Put(t, a, "ns/a", "")
@@ -49,6 +50,7 @@ func TestAFutureRevisionIsTooLarge(t *testing.T) {
 }
 
 func TestPagesStayAtTheirRevision(t *testing.T) {
+	t.Parallel()
 	in := start(t)
 	ids := fixture.Names("ns", 10)
 	fixture.Load(t, in.client, ids, "")
@@ -72,6 +74,7 @@ func TestPagesStayAtTheirRevision(t *testing.T) {
 }
 
 func TestCallersCannotChangeTheCache(t *testing.T) {
+	t.Parallel()
 	in := start(t, func(c *cacher.Config) { c.PrivateObjects = true })
 	fixture.Put(t, in, "ns/a", "app=x")
 	spoil := func(obj runtime.Object) { obj.(*example.Pod).Labels["app"] = "spoiled" }

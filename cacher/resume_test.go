@@ -11,6 +11,7 @@ import (
 )
 
 func TestWatchersThatResumeTogetherShareTheirReads(t *testing.T) {
+	t.Parallel()
 	before := start(t)
 	ids := fixture.Names("ns", 10)
 	var versions []string
@@ -31,6 +32,7 @@ func TestWatchersThatResumeTogetherShareTheirReads(t *testing.T) {
 }
 
 func TestAWatchHandsOverToTheLogUnderWrites(t *testing.T) {
+	t.Parallel()
 	in := start(t, func(c *cacher.Config) { c.HistoryBytes = 20_000 })
 	from, ids := in.sync(), fixture.Names("ns", 400)
 	var watchers []watch.Interface

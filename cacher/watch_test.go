@@ -13,6 +13,7 @@ import (
 )
 
 func TestAStalledWatcher(t *testing.T) {
+	t.Parallel()
 	for name, test := range map[string]struct {
 		historyBytes int64
 		compact      bool
@@ -51,6 +52,7 @@ func TestAStalledWatcher(t *testing.T) {
 }
 
 func TestAWatcherThatNothingMatchesNeverExpires(t *testing.T) {
+	t.Parallel()
 	in := start(t, func(c *cacher.Config) { c.HistoryBytes = 1 })
 	w := fixture.Watch(t, in, fixture.At(in.sync(), "app=rare"))
 	for _, id := range fixture.Names("ns", 20) {
@@ -63,6 +65,7 @@ func TestAWatcherThatNothingMatchesNeverExpires(t *testing.T) {
 }
 
 func TestLeavingASelector(t *testing.T) {
+	t.Parallel()
 	in := start(t)
 	from := fixture.At(fixture.Put(t, in, "ns/a", "app=x,v=old"), "app=x")
 	live := fixture.Watch(t, in, from)
@@ -82,6 +85,7 @@ func TestLeavingASelector(t *testing.T) {
 }
 
 func TestWatchFromAListOfAQuietCompactedResource(t *testing.T) {
+	t.Parallel()
 	for _, resourceVersion := range []string{"", "0"} {
 		in := start(t)
 		fixture.Put(t, in, "ns/a", "")
@@ -96,6 +100,7 @@ func TestWatchFromAListOfAQuietCompactedResource(t *testing.T) {
 }
 
 func TestInitialLiveAndReplayedEventsShareAnEncoding(t *testing.T) {
+	t.Parallel()
 	in := start(t)
 	from := fixture.At(in.sync(), "")
 	live := fixture.Watch(t, in, from)
@@ -116,6 +121,7 @@ func TestInitialLiveAndReplayedEventsShareAnEncoding(t *testing.T) {
 }
 
 func TestCloseEndsWatches(t *testing.T) {
+	t.Parallel()
 	in := start(t)
 	ids := fixture.Names("ns", 50)
 	fixture.Load(t, in.client, ids, "")

@@ -21,6 +21,7 @@ import (
 )
 
 func TestWatchListStraightAfterConstruction(t *testing.T) {
+	t.Parallel()
 	server := fixture.Etcd(t, 0)
 	fixture.Load(t, fixture.Client(t, server), []string{"ns/a"}, "")
 	for range 10 {
@@ -35,6 +36,7 @@ func TestWatchListStraightAfterConstruction(t *testing.T) {
 }
 
 func TestWatchListEndsWithOneFreshBookmark(t *testing.T) {
+	t.Parallel()
 	in := start(t)
 	check := func(selector string, want ...string) watch.Interface {
 		current := fixture.Touch(t, in.client)
@@ -54,6 +56,7 @@ func TestWatchListEndsWithOneFreshBookmark(t *testing.T) {
 }
 
 func TestWatchListWaitsUntilTheCacheIsFresh(t *testing.T) {
+	t.Parallel()
 	in := start(t)
 	release := in.hold()
 	fixture.Put(t, in, "ns/a", "")
@@ -67,6 +70,7 @@ func TestWatchListWaitsUntilTheCacheIsFresh(t *testing.T) {
 }
 
 func TestALeaseExpiresAsOneRevision(t *testing.T) {
+	t.Parallel()
 	// A history of one byte is overrun by every revision.
 	in := start(t, func(c *cacher.Config) { c.HistoryBytes = 1 })
 	lease, err := in.client.Grant(t.Context(), 4)
@@ -120,6 +124,7 @@ func track(name string) (tweak func(*cacher.Config), freed func() bool) {
 }
 
 func TestACancelledWatchListLetsGo(t *testing.T) {
+	t.Parallel()
 	tracking, freed := track("p00099")
 	in := start(t, tracking, func(c *cacher.Config) { c.HistoryBytes = 1 })
 	ids := fixture.Names("ns", 100)

@@ -25,12 +25,14 @@ func behind(t *testing.T) (*instance, string) {
 }
 
 func TestAnUpdateToTheCachedContentIsStored(t *testing.T) {
+	t.Parallel()
 	in, revision := behind(t)
 	require.NotEqual(t, revision, fixture.Put(t, in, "ns/a", "v=A"))
 	require.Equal(t, "A", fixture.List(t, in.store, fixture.At("", "")).Items[0].Labels["v"])
 }
 
 func TestARefusalOfTheCachedContentIsNotFinal(t *testing.T) {
+	t.Parallel()
 	onlyB := func(_ context.Context, obj runtime.Object) error {
 		if obj.(*example.Pod).Labels["v"] != "B" {
 			return errRefused

@@ -11,6 +11,7 @@ import (
 
 	"github.com/freshet-io/freshet/internal/base/corrupt"
 	"github.com/freshet-io/freshet/internal/base/request"
+	"github.com/freshet-io/freshet/storage"
 )
 
 // base is the value that a compare-and-swap starts from. One request owns it.
@@ -39,10 +40,11 @@ type base struct {
 }
 
 // start takes the seed if it is of use, and otherwise reads etcd.
-func (b *base) start(ctx context.Context, seed runtime.Object) error {
+func (b *base) start(ctx context.Context, guess storage.Seed) error {
 	if _, err := request.Blank(b.like); err != nil {
 		return err
 	}
+	seed := guess.Object
 	if seed == nil || b.mustBeCorrupt {
 		return b.read(ctx)
 	}
@@ -50,7 +52,7 @@ func (b *base) start(ctx context.Context, seed runtime.Object) error {
 	if err != nil || revision == 0 {
 		return b.read(ctx)
 	}
-	b.digest = request.SeedDigest(ctx, seed)
+	b.digest = guess.Digest
 	if b.digest == 0 {
 		b.data, err = b.store.encode(seed)
 	}

@@ -98,6 +98,7 @@ func TestAStalledConsumerHoldsFewDecodedBytes(t *testing.T) {
 }
 
 func TestALargeRevisionIsDeliveredWhole(t *testing.T) {
+	t.Parallel()
 	server := fixture.Etcd(t, 0)
 	client := fixture.Client(t, server)
 	lease, err := client.Grant(t.Context(), 3600)
@@ -121,10 +122,11 @@ func TestALargeRevisionIsDeliveredWhole(t *testing.T) {
 }
 
 func TestEveryReadOfAHungEtcdEnds(t *testing.T) {
+	t.Parallel()
 	proxy := fixture.NewProxy(t, fixture.Etcd(t, 0))
 	store := fixture.Store(t, fixture.Config(proxy.URL))
 	fixture.Put(t, store, "ns/a", "")
-	store.SetPatience(50 * time.Millisecond)
+	store.SetTimeout(50 * time.Millisecond)
 	proxy.Stall()
 	defer proxy.Mend()
 	ctx := context.Background()
@@ -147,6 +149,7 @@ func TestEveryReadOfAHungEtcdEnds(t *testing.T) {
 }
 
 func TestFewComparisonsRunAtOnce(t *testing.T) {
+	t.Parallel()
 	server := fixture.Etcd(t, 0)
 	fixture.Put(t, fixture.Store(t, fixture.Config(server)), "ns/a", "")
 	var visits atomic.Int64

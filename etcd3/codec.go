@@ -3,10 +3,7 @@ package etcd3
 import (
 	"bytes"
 	"context"
-	"errors"
 	"hash/crc32"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
@@ -15,6 +12,7 @@ import (
 	apirequest "k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/apiserver/pkg/storage/etcd3/metrics"
 	"k8s.io/apiserver/pkg/storage/value"
+	"k8s.io/client-go/util/workqueue"
 
 	"github.com/freshet-io/freshet/internal/base/corrupt"
 	"github.com/freshet-io/freshet/internal/base/request"
@@ -29,17 +27,15 @@ const decoders = 10
 // compressed. On those releases, the transformer has expanded it by now.
 var compressedMagic = []byte("\x00k8s")
 
-var errCompressed = corrupt.Excuse(errors.New("the value is compressed, which needs k8s.io/apiserver v0.38 or later to read; it is not corrupt"))
-
 // unseal undoes the transformer. stale says that the value should be rewritten.
 func (s *Store) unseal(ctx context.Context, kv *mvccpb.KeyValue) (data []byte, stale bool, err error) {
 	etcdKey := string(kv.Key)
-	err = guard(etcdKey, func() (err error) {
+	data, err = corrupt.Guard(etcdKey, func() (data []byte, err error) {
 		data, stale, err = s.transformer.TransformFromStorage(ctx, kv.Value, value.DefaultContext(kv.Key))
-		return err
+		return data, err
 	})
 	if err == nil && bytes.HasPrefix(data, compressedMagic) {
-		err = errCompressed
+		err = corrupt.ErrCompressed
 	}
 	if err != nil {
 		return nil, false, &corrupt.ReadError{Step: corrupt.Transform, Key: etcdKey, Err: err}
@@ -50,10 +46,9 @@ func (s *Store) unseal(ctx context.Context, kv *mvccpb.KeyValue) (data []byte, s
 // decode returns the object in data. That is into, if the codec can use it.
 func (s *Store) decode(ctx context.Context, etcdKey string, data []byte, revision int64, into runtime.Object) (runtime.Object, error) {
 	began := time.Now()
-	var obj runtime.Object
-	err := guard(etcdKey, func() (err error) {
-		obj, _, err = s.codec.Decode(data, nil, into)
-		return err
+	obj, err := corrupt.Guard(etcdKey, func() (runtime.Object, error) {
+		obj, _, err := s.codec.Decode(data, nil, into)
+		return obj, err
 	})
 	apirequest.TrackDecodeLatency(ctx, time.Since(began))
 	if err == nil {
@@ -127,25 +122,38 @@ func (s *Store) newDecodeSlots() decodeSlots {
 
 // each calls do for 0 to n-1, on as many goroutines as there are free slots.
 func (slots decodeSlots) each(ctx context.Context, n int, do func(int)) error {
-	var next atomic.Int64
-	work := func() {
+	inSlot := func(i int) {
 		slots <- struct{}{}
 		defer func() { <-slots }()
-		for {
-			i := int(next.Add(1)) - 1
-			if i >= n || ctx.Err() != nil {
-				return
-			}
-			do(i)
+		do(i)
+	}
+	if n == 1 {
+		inSlot(0) // Growing a new goroutine's stack would take as long as the decoding.
+	} else {
+		workqueue.ParallelizeUntil(ctx, cap(slots), n, inSlot)
+	}
+	return ctx.Err()
+}
+
+// decodeEvents turns the events of whole revisions into those revisions.
+func (s *Store) decodeEvents(ctx context.Context, slots decodeSlots, events []*mvccpb.Event, received time.Time) ([]storage.Revision, error) {
+	changes := make([]storage.Change, len(events))
+	err := slots.each(ctx, len(events), func(i int) {
+		event, change := events[i], &changes[i]
+		if event.Type == mvccpb.Event_PUT {
+			change.Item = new(s.item(ctx, event.Kv))
+		}
+		if event.PrevKv != nil {
+			change.Previous = new(s.item(ctx, event.PrevKv))
+		}
+		change.Key, change.Created = s.key(event.Kv), created(event)
+	})
+	var revisions []storage.Revision
+	for first, i := 0, 0; i < len(events); i++ {
+		if number := events[i].Kv.ModRevision; i+1 == len(events) || events[i+1].Kv.ModRevision != number {
+			revisions = append(revisions, storage.Revision{Number: number, Changes: changes[first : i+1], Received: received})
+			first = i + 1
 		}
 	}
-	var helpers sync.WaitGroup
-	for range min(n, cap(slots)) - 1 {
-		helpers.Go(work)
-	}
-	if n > 0 {
-		work()
-	}
-	helpers.Wait()
-	return ctx.Err()
+	return revisions, err
 }

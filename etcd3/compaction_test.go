@@ -26,6 +26,7 @@ func expectCompaction(t *testing.T, client *kubernetes.Client) {
 }
 
 func TestCompactionOutlastsAnyValueOfItsKey(t *testing.T) {
+	t.Parallel()
 	server := fixture.Etcd(t, 0)
 	client := fixture.Client(t, server)
 	config := fixture.Config(server)
@@ -40,6 +41,7 @@ func TestCompactionOutlastsAnyValueOfItsKey(t *testing.T) {
 }
 
 func TestCompactionForgetsWhatARestoreTookBack(t *testing.T) {
+	t.Parallel()
 	lost, restored := fixture.Etcd(t, 0), fixture.Etcd(t, 0)
 	lostClient, restoredClient := fixture.Client(t, lost), fixture.Client(t, restored)
 	for range 100 {
@@ -69,6 +71,7 @@ func TestCompactionForgetsWhatARestoreTookBack(t *testing.T) {
 }
 
 func TestAnImpossibleCompactionIsNotBelieved(t *testing.T) {
+	t.Parallel()
 	server := fixture.Etcd(t, 0)
 	client := fixture.Client(t, server)
 	store := fixture.Store(t, fixture.Config(server))

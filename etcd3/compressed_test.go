@@ -11,6 +11,7 @@ import (
 )
 
 func TestACompressedValueIsNamedAndCannotBeDeletedAsCorrupt(t *testing.T) {
+	t.Parallel()
 	etcd := fixture.Etcd(t, 0)
 	client := fixture.Client(t, etcd)
 	store := fixture.Store(t, fixture.Config(etcd))

@@ -2,5 +2,5 @@ package etcd3
 
 import "time"
 
-// SetPatience shortens the wait for etcd. Call it before the store is used.
-func (s *Store) SetPatience(d time.Duration) { s.patience = d }
+// SetTimeout shortens the wait for etcd. Call it before the store is used.
+func (s *Store) SetTimeout(d time.Duration) { s.timeout = d }

@@ -8,16 +8,16 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	apistorage "k8s.io/apiserver/pkg/storage"
 
-	"github.com/freshet-io/freshet/internal/base/extension"
 	"github.com/freshet-io/freshet/internal/base/request"
+	"github.com/freshet-io/freshet/internal/kube"
 )
 
-// Extension is for Freshet's own front doors to later Kubernetes releases.
-func (s *Store) Extension() extension.Store { return extended{s} }
+// Extension is for Freshet's own entry points for later Kubernetes releases.
+func (s *Store) Extension() kube.Store { return extended{s} }
 
 type extended struct{ store *Store }
 
-func (e extended) base(key string, from extension.State, like runtime.Object) (base, error) {
+func (e extended) base(key string, from kube.State, like runtime.Object) (base, error) {
 	etcdKey, err := e.store.etcdKey(key)
 	if err == nil {
 		_, err = request.Blank(like)
@@ -28,7 +28,7 @@ func (e extended) base(key string, from extension.State, like runtime.Object) (b
 	}, err
 }
 
-func (e extended) UpdateOnce(ctx context.Context, key string, update extension.Update, out runtime.Object) (read *extension.State, err error) {
+func (e extended) UpdateOnce(ctx context.Context, key string, update kube.Update, out runtime.Object) (read *kube.State, err error) {
 	base, err := e.base(key, update.From, out)
 	if err != nil {
 		return nil, err
@@ -43,7 +43,7 @@ func (e extended) UpdateOnce(ctx context.Context, key string, update extension.U
 		if err := base.read(ctx); err != nil {
 			return nil, err
 		}
-		read = &extension.State{Object: base.object, Revision: base.revision, Data: base.data, Stored: true, Stale: base.stale}
+		read = &kube.State{Object: base.object, Revision: base.revision, Data: base.data, Stored: true, Stale: base.stale}
 		if !bytes.Equal(data, base.data) {
 			return read, apistorage.NewResourceVersionConflictsError(base.etcdKey, base.revision)
 		}
@@ -62,7 +62,7 @@ func (e extended) UpdateOnce(ctx context.Context, key string, update extension.U
 	return read, e.store.decodeResult(ctx, base.etcdKey, data, resp.Revision, out)
 }
 
-func (e extended) DeleteOnce(ctx context.Context, key string, from extension.State, out runtime.Object) error {
+func (e extended) DeleteOnce(ctx context.Context, key string, from kube.State, out runtime.Object) error {
 	base, err := e.base(key, from, out)
 	if err != nil {
 		return err
@@ -77,6 +77,6 @@ func (e extended) DeleteOnce(ctx context.Context, key string, from extension.Sta
 	return e.store.decodeResult(ctx, base.etcdKey, base.data, resp.Revision, out)
 }
 
-func (e extended) WatchWithoutPrevious(ctx context.Context, key string, opts apistorage.ListOptions, tombstone extension.Tombstone) (watch.Interface, error) {
+func (e extended) WatchWithoutPrevious(ctx context.Context, key string, opts apistorage.ListOptions, tombstone kube.Tombstone) (watch.Interface, error) {
 	return e.store.watch(ctx, key, opts, tombstone)
 }

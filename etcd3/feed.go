@@ -28,21 +28,19 @@ const (
 
 // feed turns one etcd watch into whole revisions. etcd never splits a revision
 // across responses, and the feed cuts those into pieces of whole revisions. Each
-// piece is decoded by one worker, which then waits for its turn to deliver.
+// piece is decoded by one worker, which delivers it after the one before.
 //
 // Invariant: a piece holds its weight in room from before it is decoded until it is delivered.
 type feed struct {
+	*storage.Pipe
 	store *Store
 	watch *etcdconn.Watch
-	opts  storage.FeedOptions
-	slots decodeSlots
-	room  *semaphore.Weighted
-
-	out      chan []storage.Revision
-	err      error // written before out is closed
-	progress chan struct{}
-	cancel   context.CancelFunc
-	running  sync.WaitGroup
+	// read returns the watch's next response.
+	read    func() (*pb.WatchResponse, error)
+	opts    storage.FeedOptions
+	slots   decodeSlots
+	room    *semaphore.Weighted
+	running sync.WaitGroup
 }
 
 // Follow implements storage.Source.
@@ -50,19 +48,33 @@ func (s *Store) Follow(ctx context.Context, r storage.Range, opts storage.FeedOp
 	if opts.Until > 0 {
 		return s.replay(ctx, r, opts)
 	}
-	ctx, cancel := context.WithCancel(ctx)
-	w, err := s.openWatch(ctx, r, opts)
+	f, err := s.follow(ctx, r, opts, nil)
 	if err != nil {
-		cancel()
 		return nil, err
 	}
-	f := &feed{
-		store: s, watch: w, opts: opts, slots: s.newDecodeSlots(), cancel: cancel,
-		room: semaphore.NewWeighted(queueBytes),
-		out:  make(chan []storage.Revision), progress: make(chan struct{}, 1),
+	return f, nil
+}
+
+// follow takes a backlog if the consumer is a client, who may pause for any time.
+func (s *Store) follow(ctx context.Context, r storage.Range, opts storage.FeedOptions, backlog *queue[*pb.WatchResponse]) (*feed, error) {
+	w, err := s.openWatch(ctx, r, opts)
+	if err != nil {
+		return nil, err
 	}
-	f.running.Go(func() { f.receive(ctx) })
+	f := &feed{store: s, watch: w, read: w.Next, opts: opts, slots: s.newDecodeSlots(), room: semaphore.NewWeighted(queueBytes)}
+	f.Pipe, ctx = storage.NewPipe(ctx)
+	ctx, cancel := context.WithCancel(ctx)
+	context.AfterFunc(ctx, w.Close)
+	if backlog != nil {
+		f.read = backlog.next
+		f.running.Go(func() { fillBacklog(ctx, backlog, w) })
+	}
 	f.running.Go(func() { f.sendProgressRequests(ctx) })
+	f.Start(func() error {
+		defer f.running.Wait()
+		defer cancel()
+		return f.receive(ctx)
+	})
 	return f, nil
 }
 
@@ -77,9 +89,9 @@ func (s *Store) openWatch(ctx context.Context, r storage.Range, opts storage.Fee
 		return req
 	}
 	if opts.Until > 0 && opts.After > 0 {
-		return s.conn.OpenWatch(ctx, create(opts.After), s.patience) // See below: a replay has history.
+		return s.conn.OpenWatch(ctx, create(opts.After), s.timeout) // See below: a replay has history.
 	}
-	w, err := s.conn.OpenWatch(ctx, create(opts.After+1), s.patience)
+	w, err := s.conn.OpenWatch(ctx, create(opts.After+1), s.timeout)
 	if err != nil || w.Revision <= opts.After || opts.After == 0 {
 		return w, err
 	}
@@ -88,23 +100,16 @@ func (s *Store) openWatch(ctx context.Context, r storage.Range, opts storage.Fee
 	// From one revision earlier, it refuses. Starting there always would cost a
 	// watch that has nothing to replay 100 ms.
 	w.Close()
-	return s.conn.OpenWatch(ctx, create(opts.After), s.patience)
+	return s.conn.OpenWatch(ctx, create(opts.After), s.timeout)
 }
 
-func (f *feed) Revisions() <-chan []storage.Revision { return f.out }
+var _ storage.MonitoredFeed = (*feed)(nil)
 
-func (f *feed) Err() error { return f.err }
+func (f *feed) SilentSince() time.Time { return f.store.conn.SilentSince(f.watch) }
 
-func (f *feed) Close() {
-	f.cancel()
-	f.running.Wait()
-}
-
-func (f *feed) RequestProgress() {
-	select {
-	case f.progress <- struct{}{}:
-	default:
-	}
+func (f *feed) Continues(earlier storage.Feed) bool {
+	other, ok := earlier.(*feed)
+	return ok && f.store.conn.StayedUp(other.watch, f.watch)
 }
 
 // sendProgressRequests is the only code that sends one to a store's etcd.
@@ -117,7 +122,7 @@ func (f *feed) sendProgressRequests(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 			return
-		case <-f.progress:
+		case <-f.ProgressRequests():
 		}
 		if allowed() && f.watch.RequestProgress() != nil {
 			return // the receiver learns why
@@ -125,30 +130,41 @@ func (f *feed) sendProgressRequests(ctx context.Context) {
 	}
 }
 
-func (f *feed) receive(ctx context.Context) {
+// receive returns once every piece has been delivered or dropped.
+func (f *feed) receive(ctx context.Context) error {
 	workers := workers{jobs: make(chan func()), running: &f.running}
 	defer close(workers.jobs)
-	turn := make(chan struct{})
-	close(turn)
+	lastDelivered := make(chan struct{})
+	close(lastDelivered)
+	defer func() { <-lastDelivered }()
 	for p, err := range f.pieces {
 		if err == nil {
 			err = f.room.Acquire(ctx, p.weight)
 		}
 		if err != nil {
-			f.err = err
-			break
+			return err
 		}
-		mine, next := turn, make(chan struct{})
-		turn = next
+		previous, delivered := lastDelivered, make(chan struct{})
+		lastDelivered = delivered
 		workers.do(func() {
-			f.deliver(ctx, p, mine)
+			f.deliver(ctx, p, previous)
 			f.room.Release(p.weight)
-			close(next)
+			close(delivered)
 		})
 	}
-	<-turn
-	f.watch.Close()
-	close(f.out)
+	return nil
+}
+
+// deliver decodes a piece, and hands it over after the previous one. Each step fails only once the feed is closed.
+func (f *feed) deliver(ctx context.Context, p piece, previous <-chan struct{}) {
+	revisions, err := f.store.decodeEvents(ctx, f.slots, p.events, p.received)
+	if len(p.events) == 0 {
+		revisions = []storage.Revision{{Number: p.progress, Received: p.received}}
+	}
+	<-previous
+	if err == nil {
+		_ = f.Send(revisions...)
+	}
 }
 
 // piece is a run of whole revisions or, without events, a progress report.
@@ -191,25 +207,13 @@ func firstPiece(events []*mvccpb.Event) (count int, bytes int64) {
 		if bytes >= pieceBytes && event.Kv.ModRevision != events[i-1].Kv.ModRevision {
 			return i, bytes
 		}
-		bytes += int64(eventBytes + len(event.Kv.Key) + len(event.Kv.Value) + len(event.PrevKv.GetValue()))
+		bytes += eventWeight(event)
 	}
 	return len(events), bytes
 }
 
-// deliver decodes a piece, and hands it over once turn is closed.
-func (f *feed) deliver(ctx context.Context, p piece, turn <-chan struct{}) {
-	revisions := []storage.Revision{{Number: p.progress, Received: p.received}}
-	if len(p.events) > 0 {
-		revisions = f.decode(ctx, p.events, p.received)
-	}
-	// Once one piece is dropped, so is every later one.
-	<-turn
-	if ctx.Err() == nil {
-		select {
-		case f.out <- revisions:
-		case <-ctx.Done():
-		}
-	}
+func eventWeight(event *mvccpb.Event) int64 {
+	return int64(eventBytes + len(event.Kv.Key) + len(event.Kv.Value) + len(event.PrevKv.GetValue()))
 }
 
 // workers start as they are needed, and then stay: a new goroutine spends as
@@ -239,7 +243,7 @@ func (w *workers) do(job func()) {
 
 // next returns the wanted events of one response, or the progress that it reports.
 func (f *feed) next() (events []*mvccpb.Event, progress int64, err error) {
-	resp, err := f.watch.Next()
+	resp, err := f.read()
 	if err != nil {
 		return nil, 0, err
 	}
@@ -263,30 +267,4 @@ func (f *feed) next() (events []*mvccpb.Event, progress int64, err error) {
 
 func created(event *mvccpb.Event) bool {
 	return event.Type == mvccpb.Event_PUT && event.Kv.CreateRevision == event.Kv.ModRevision
-}
-
-// decode returns nil if ctx ends.
-func (f *feed) decode(ctx context.Context, events []*mvccpb.Event, received time.Time) []storage.Revision {
-	changes := make([]storage.Change, len(events))
-	err := f.slots.each(ctx, len(events), func(i int) {
-		event, change := events[i], &changes[i]
-		if event.Type == mvccpb.Event_PUT {
-			change.Item = new(f.store.item(ctx, event.Kv))
-		}
-		if event.PrevKv != nil {
-			change.Previous = new(f.store.item(ctx, event.PrevKv))
-		}
-		change.Key, change.Created = f.store.key(event.Kv), created(event)
-	})
-	if err != nil {
-		return nil
-	}
-	var revisions []storage.Revision
-	for first, i := 0, 0; i < len(events); i++ {
-		if number := events[i].Kv.ModRevision; i+1 == len(events) || events[i+1].Kv.ModRevision != number {
-			revisions = append(revisions, storage.Revision{Number: number, Changes: changes[first : i+1], Received: received})
-			first = i + 1
-		}
-	}
-	return revisions
 }

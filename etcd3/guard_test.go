@@ -70,6 +70,7 @@ func TestAPanicInReadingMakesABadItemButNoCorruptOne(t *testing.T) {
 }
 
 func TestAPanicInAnAttrFunctionEndsOnlyItsWatch(t *testing.T) {
+	t.Parallel()
 	store := fixture.Store(t, fixture.Config(fixture.Etcd(t, 0)))
 	fixture.Put(t, store, "ns/a", "")
 	opts := fixture.WatchList("a=b")
@@ -79,13 +80,14 @@ func TestAPanicInAnAttrFunctionEndsOnlyItsWatch(t *testing.T) {
 }
 
 func TestAPanicInAVisitReachesTheCaller(t *testing.T) {
+	t.Parallel()
 	store := fixture.Store(t, fixture.Config(fixture.Etcd(t, 0)))
 	fixture.Put(t, store, "ns/a", "")
 	require.PanicsWithValue(t, "ours", func() {
 		_, _ = store.Snapshot(t.Context(), allPods, 0, func(storage.Item) error { panic("ours") })
 	})
 	// More calls than may run at once show that each gave its turn back.
-	ctx, cancel := context.WithTimeout(t.Context(), fixture.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), fixture.Timeout)
 	defer cancel()
 	for range 5 {
 		require.PanicsWithValue(t, "ours", func() {

@@ -16,9 +16,9 @@ import (
 type leases struct {
 	config apietcd3.LeaseManagerConfig
 
-	// turn guards the fields below. It is a channel, so that a cancelled request
-	// can stop waiting for it.
-	turn    chan struct{}
+	// lock guards the fields below. It is a channel, so that a cancelled request
+	// can stop waiting.
+	lock    chan struct{}
 	id      clientv3.LeaseID
 	expires time.Time
 	// objects counts the writes that have been given id.
@@ -29,8 +29,8 @@ type leases struct {
 // which is a lease that the caller found to be gone.
 func (l *leases) get(ctx context.Context, client clientv3.Lease, ttl int64, lost clientv3.LeaseID) (clientv3.LeaseID, error) {
 	select {
-	case l.turn <- struct{}{}:
-		defer func() { <-l.turn }()
+	case l.lock <- struct{}{}:
+		defer func() { <-l.lock }()
 	case <-ctx.Done():
 		return 0, ctx.Err()
 	}

@@ -33,7 +33,7 @@ func (s *Store) Get(ctx context.Context, key string, opts apistorage.GetOptions,
 		return apierrors.NewBadRequest("invalid resource version: " + err.Error())
 	}
 	ctx, span := s.trace(ctx, "Get etcd3", key)
-	defer span.End(slowRequest)
+	defer span.End(request.Slow)
 
 	resp, err := s.get(ctx, "get", etcdKey)
 	markOutcome(ctx, "Get call", err)
@@ -59,7 +59,7 @@ func (s *Store) Get(ctx context.Context, key string, opts apistorage.GetOptions,
 }
 
 func (s *Store) get(ctx context.Context, verb, etcdKey string) (kubernetes.GetResponse, error) {
-	ctx, cancel := context.WithTimeout(ctx, s.patience)
+	ctx, cancel := context.WithTimeout(ctx, s.timeout)
 	defer cancel()
 	began := time.Now()
 	resp, err := s.client.Kubernetes.Get(ctx, etcdKey, kubernetes.GetOptions{})
@@ -84,7 +84,7 @@ func (s *Store) GetList(ctx context.Context, key string, opts apistorage.ListOpt
 		return err
 	}
 	ctx, span := s.trace(ctx, fmt.Sprintf("List(recursive=%v) etcd3", opts.Recursive), key, listAttributes(opts)...)
-	defer span.End(slowRequest)
+	defer span.End(request.Slow)
 
 	unreadable := corrupt.List{Resource: s.name, Gather: s.gates.CorruptDeletion}
 	page, err := s.list(ctx, req, opts.Predicate, &unreadable)
@@ -122,7 +122,7 @@ func (s *Store) list(ctx context.Context, req request.List, pred apistorage.Sele
 	// waited is the time that etcd took. The rest is decoding.
 	var waited time.Duration
 	defer func() {
-		mark(ctx, "Listed items from etcd", attribute.Int("count", fetched), attribute.Stringer("waited-for-etcd", waited))
+		request.Mark(ctx, "Listed items from etcd", attribute.Int("count", fetched), attribute.Stringer("waited-for-etcd", waited))
 		metrics.RecordStorageListMetrics(s.name, "", fetched, examined, len(page.Objects))
 		metrics.RecordListLatency(s.name, s.streams(q), began)
 	}()
@@ -170,7 +170,7 @@ func (s *Store) list(ctx context.Context, req request.List, pred apistorage.Sele
 
 // Stats counts the objects, and estimates their size from the first few.
 func (s *Store) Stats(ctx context.Context) (apistorage.Stats, error) {
-	ctx, cancel := context.WithTimeout(ctx, s.patience)
+	ctx, cancel := context.WithTimeout(ctx, s.timeout)
 	defer cancel()
 	all := s.prefix + strings.TrimSuffix(s.resource.Prefix, "/") + "/"
 	began := time.Now()
@@ -193,4 +193,13 @@ func (s *Store) Stats(ctx context.Context) (apistorage.Stats, error) {
 func (s *Store) EnableResourceSizeEstimation(apistorage.KeysFunc) error {
 	s.reportSizes.Store(true)
 	return nil
+}
+
+// match applies a selector, which calls the user's attr function.
+func match(pred apistorage.SelectionPredicate, etcdKey string, obj runtime.Object) (bool, error) {
+	matches, err := corrupt.Guard(etcdKey, func() (bool, error) { return pred.Matches(obj) })
+	if err != nil {
+		return false, &corrupt.ReadError{Step: corrupt.Match, Key: etcdKey, Err: err}
+	}
+	return matches, nil
 }

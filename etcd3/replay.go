@@ -4,12 +4,13 @@ import (
 	"cmp"
 	"context"
 	"io"
-	"sync"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
+	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/freshet-io/freshet/internal/base/group"
 	"github.com/freshet-io/freshet/internal/etcd/etcdconn"
 	"github.com/freshet-io/freshet/storage"
 )
@@ -30,22 +31,18 @@ const (
 //
 // Invariant: every event in (opts.After, through] is in pending or has been delivered.
 type replay struct {
+	*storage.Pipe
 	store *Store
 	watch *etcdconn.Watch
 	opts  storage.FeedOptions
 	meter *replayMeter
 
-	// These belong to run.
+	// These belong to the producer, until it has ended.
 	pending []*mvccpb.Event
 	through int64
-	values  replayValues
-	held    int64
-
-	out chan []storage.Revision
-	// err is written before out is closed.
-	err     error
-	cancel  context.CancelFunc
-	running sync.WaitGroup
+	// seen has the keys that have had an event.
+	seen sets.Set[string]
+	held int64
 }
 
 func (s *Store) replay(ctx context.Context, scope storage.Range, opts storage.FeedOptions) (storage.Feed, error) {
@@ -53,49 +50,35 @@ func (s *Store) replay(ctx context.Context, scope storage.Range, opts storage.Fe
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithCancel(ctx)
 	w, err := s.openWatch(ctx, scope, opts)
 	if err != nil {
-		cancel()
 		return nil, err
 	}
-	r := &replay{store: s, watch: w, opts: opts, meter: meter, through: opts.After, out: make(chan []storage.Revision), cancel: cancel}
-	r.values = newReplayValues(s)
-	r.running.Go(func() {
-		r.err = r.run(ctx)
-		r.pending, r.values = nil, replayValues{}
-		close(r.out)
+	r := &replay{store: s, watch: w, opts: opts, meter: meter, through: opts.After, seen: sets.New[string]()}
+	r.Pipe, ctx = storage.NewPipe(ctx)
+	r.Start(func() error {
+		defer func() { r.pending, r.seen = nil, nil }()
+		if err := r.read(ctx); err != nil {
+			return err
+		}
+		return cmp.Or(r.deliver(ctx), io.EOF)
 	})
 	return r, nil
 }
 
-func (r *replay) Revisions() <-chan []storage.Revision { return r.out }
-
-func (r *replay) Err() error { return r.err }
-
-// RequestProgress has nothing to add: a replay asks by itself.
-func (r *replay) RequestProgress() {}
-
 func (r *replay) Close() {
-	r.cancel()
-	r.running.Wait()
-	r.store.conn.Budget.Release(r.held)
+	r.Pipe.Close()
+	r.store.conn.Budget.Bytes.Release(r.held)
 	r.held = 0
-}
-
-func (r *replay) run(ctx context.Context) error {
-	err := r.read(ctx)
-	if err != nil {
-		return err
-	}
-	return cmp.Or(r.deliver(ctx), io.EOF)
 }
 
 // read returns nil once it has everything. It ends the watch, so that etcd sends no more.
 func (r *replay) read(ctx context.Context) error {
+	responses, failed := make(chan *pb.WatchResponse), make(chan error, 1)
+	receiver := group.New()
+	defer receiver.Close()
 	defer r.watch.Close()
-	responses, failed, stop := r.receive(ctx)
-	defer stop()
+	receiver.Go(func(ctx context.Context) { failed <- r.receive(ctx, responses) })
 	mayAsk := r.store.conn.Probe.Gate(r.watch.Member)
 	ticker := time.NewTicker(askEvery)
 	defer ticker.Stop()
@@ -104,11 +87,13 @@ func (r *replay) read(ctx context.Context) error {
 	for r.through < r.opts.Until {
 		var err error
 		select {
+		case <-ctx.Done():
+			err = ctx.Err()
 		case err = <-failed:
 		case resp := <-responses:
 			err = r.take(resp)
 		case <-ticker.C:
-			err = r.urge(ctx, mayAsk())
+			err = r.askAndFlush(ctx, mayAsk())
 		}
 		if err != nil {
 			return err
@@ -117,29 +102,23 @@ func (r *replay) read(ctx context.Context) error {
 	return nil
 }
 
-// receive passes etcd's responses on, and then the error that ended them.
-func (r *replay) receive(ctx context.Context) (_ <-chan *pb.WatchResponse, _ <-chan error, stop func()) {
-	ctx, stop = context.WithCancel(ctx)
-	responses, failed := make(chan *pb.WatchResponse), make(chan error, 1)
-	r.running.Go(func() {
-		for ctx.Err() == nil {
-			resp, err := r.watch.Next()
-			if err != nil {
-				failed <- err
-				return
-			}
-			select {
-			case responses <- resp:
-			case <-ctx.Done():
-			}
+// receive passes etcd's responses on.
+func (r *replay) receive(ctx context.Context, responses chan<- *pb.WatchResponse) error {
+	for {
+		resp, err := r.watch.Next()
+		if err != nil {
+			return err
 		}
-		failed <- ctx.Err()
-	})
-	return responses, failed, stop
+		select {
+		case responses <- resp:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
 }
 
-// urge asks for progress where that is allowed. What has been read does not wait for the answer.
-func (r *replay) urge(ctx context.Context, mayAsk bool) error {
+// askAndFlush asks for progress where that is allowed. If etcd stays quiet, it delivers what has been read.
+func (r *replay) askAndFlush(ctx context.Context, mayAsk bool) error {
 	if mayAsk {
 		_ = r.watch.RequestProgress() // The receiver learns of a failure.
 	}
@@ -191,9 +170,13 @@ func (r *replay) hold(event *mvccpb.Event) error {
 	if r.opts.Previous && !created(event) && event.PrevKv == nil {
 		return storage.CompactedError{Revision: event.Kv.ModRevision}
 	}
-	bytes := heldPerEvent + r.values.add(event)
-	fits := r.store.conn.Budget.Hold(bytes)
-	if !fits {
+	// The consumer has had the previous value already, as that of the key's last event.
+	if r.seen.Has(string(event.Kv.Key)) {
+		event.PrevKv = nil
+	}
+	r.seen.Insert(string(event.Kv.Key))
+	bytes := int64(heldPerEvent + len(event.Kv.Key) + len(event.Kv.Value) + len(event.PrevKv.GetValue()))
+	if !r.store.conn.Budget.Bytes.TryAcquire(bytes) {
 		// Those who need only the later half may still be served.
 		return storage.OverBudgetError{Revision: (r.through + r.opts.Until + 1) / 2, Bound: boundBytes}
 	}
@@ -204,26 +187,16 @@ func (r *replay) hold(event *mvccpb.Event) error {
 
 // deliver decodes and sends the revisions that are whole, a few at a time, and then the progress.
 func (r *replay) deliver(ctx context.Context) error {
-	for {
-		count := r.nextPiece()
-		revisions, err := r.values.decode(ctx, r.pending[:count])
-		if err != nil {
-			return err
-		}
+	slots := r.store.newDecodeSlots()
+	for count := r.nextPiece(); count > 0; count = r.nextPiece() {
+		revisions, err := r.store.decodeEvents(ctx, slots, r.pending[:count], time.Now())
 		clear(r.pending[:count])
 		r.pending = r.pending[count:]
-		if count == 0 {
-			revisions = []storage.Revision{{Number: r.through, Received: time.Now()}}
-		}
-		select {
-		case r.out <- revisions:
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-		if count == 0 {
-			return nil
+		if err := cmp.Or(err, r.Send(revisions...)); err != nil {
+			return err
 		}
 	}
+	return r.Send(storage.Revision{Number: r.through, Received: time.Now()})
 }
 
 // nextPiece counts the pending events to decode next. It ends with a revision.

@@ -13,7 +13,8 @@ import (
 )
 
 const (
-	defaultCatchUpRevisions = 10_000
+	// DefaultCatchUpRevisions holds unless a Resource has another bound.
+	DefaultCatchUpRevisions = 10_000
 	// maxReplayWork is how much of etcd's time a replay may take, once it has begun. That is
 	// generous, because a read that is given up has been paid for and serves no one.
 	maxReplayWork = 2 * time.Second
@@ -40,7 +41,7 @@ const (
 
 // admitReplay refuses what is sure to go over the budget, before etcd has worked for it.
 func (s *Store) admitReplay(ctx context.Context, opts storage.FeedOptions) (*replayMeter, error) {
-	distance := cmp.Or(s.resource.CatchUpRevisions, defaultCatchUpRevisions)
+	distance := cmp.Or(s.resource.CatchUpRevisions, DefaultCatchUpRevisions)
 	switch {
 	case distance < 0:
 		return nil, storage.OverBudgetError{Revision: opts.Until, Bound: boundDistance}
@@ -116,8 +117,8 @@ func (m *replayMeter) heard(history, fragment bool) (affordable bool) {
 }
 
 // quiet charges for a silence, and reports whether the replay may go on. An etcd
-// that is asked for progress is silent only while it works. Of any other, the
-// first silence alone is taken for work.
+// that is asked for progress is silent only while it works. If etcd cannot answer
+// progress requests, only the first wait is charged: later ones may be idle time.
 func (m *replayMeter) quiet(asked bool) (affordable bool) {
 	waited := m.waited()
 	if asked || m.silent == 0 {

@@ -12,7 +12,7 @@ import (
 
 // meterOn returns a meter of a replay on an etcd of a size.
 func meterOn(dataBytes int64) *replayMeter {
-	m := &replayMeter{budget: &etcdconn.Budget{}, dataBytes: func() int64 { return dataBytes }, revisions: 100}
+	m := &replayMeter{budget: etcdconn.NewBudget(), dataBytes: func() int64 { return dataBytes }, revisions: 100}
 	m.start()
 	return m
 }

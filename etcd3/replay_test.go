@@ -14,7 +14,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/freshet-io/freshet/etcd3"
-	"github.com/freshet-io/freshet/internal/base/limits"
 	"github.com/freshet-io/freshet/internal/etcd/etcdconn"
 	"github.com/freshet-io/freshet/internal/testkit/fixture"
 	"github.com/freshet-io/freshet/storage"
@@ -66,6 +65,7 @@ func countingDecodings(t *testing.T, server string) (*etcd3.Store, *atomic.Int64
 }
 
 func TestAReplayHasWholeRevisionsAndDecodesEachValueOnce(t *testing.T) {
+	t.Parallel()
 	server := fixture.Etcd(t, 0)
 	client, ids := fixture.Client(t, server), fixture.Names("ns", 7)
 	// With its previous values, each revision is larger than one of etcd's fragments.
@@ -81,13 +81,19 @@ func TestAReplayHasWholeRevisionsAndDecodesEachValueOnce(t *testing.T) {
 		require.Equal(t, written[i+1], revision.Number)
 		require.Len(t, revision.Changes, len(ids))
 		for _, change := range revision.Changes {
-			require.Equal(t, storage.Stamp{Key: change.Key, Revision: written[i], Checksum: change.Item.Checksum}, change.Previous.Stamp)
+			require.Equal(t, revision.Number, change.Item.Revision)
+			if i == 0 {
+				require.Equal(t, storage.Stamp{Key: change.Key, Revision: written[0], Checksum: change.Item.Checksum}, change.Previous.Stamp)
+			} else {
+				require.Nil(t, change.Previous, "the consumer has had that value")
+			}
 		}
 	}
 	require.EqualValues(t, 4*len(ids), decoded.Load())
 }
 
 func TestAReplayHasADistance(t *testing.T) {
+	t.Parallel()
 	server := fixture.Etcd(t, 0)
 	client := fixture.Client(t, server)
 	var last int64
@@ -109,15 +115,16 @@ func TestAReplayHasADistance(t *testing.T) {
 }
 
 func TestReplaysShareTheirBytes(t *testing.T) {
+	t.Parallel()
 	server := fixture.Etcd(t, 0)
 	client := fixture.Client(t, server)
 	before := fixture.Touch(t, client)
 	last := putLarge(t, client, 1_000_000, "ns/a")
 	// Another store on the transport holds all but 1.5 MB.
-	conn, err := etcdconn.Acquire(fixture.Config(server).Transport, 0)
+	conn, err := etcdconn.Acquire(fixture.Config(server).Transport, "", 0)
 	require.NoError(t, err)
 	defer conn.Release()
-	require.True(t, conn.Budget.Hold(limits.ReplayBytes-1_500_000))
+	require.True(t, conn.Budget.Bytes.TryAcquire(storage.ReplayBytes-1_500_000))
 
 	store, decoded := countingDecodings(t, server)
 	first, _, err := replay(t, store, before, last)

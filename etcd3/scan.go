@@ -79,7 +79,7 @@ func (s *Store) fetch(ctx context.Context, q scan) (c chunk, err error) {
 	_, bounded := ctx.Deadline()
 	if !bounded || q.page > 0 {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, s.patience)
+		ctx, cancel = context.WithTimeout(ctx, s.timeout)
 		defer cancel()
 	}
 	began := time.Now()
@@ -137,9 +137,9 @@ func (s *Store) streams(q scan) bool {
 // yielded nothing, if the scan should be paged instead. The client retries a
 // page on another member, but never a stream.
 func (s *Store) streamFromVoter(ctx context.Context, q scan, yield func(chunk, error) bool) bool {
-	// Other calls take their turns at the members too, so one round may meet only the learner.
-	const rounds = 4
-	for range rounds * len(s.client.Endpoints()) {
+	// Other calls also rotate through the members, so one pass over the endpoints may meet only the learner.
+	const passes = 4
+	for range passes * len(s.client.Endpoints()) {
 		refusal := s.stream(ctx, q, yield)
 		if errorCode(refusal) == codes.Unimplemented {
 			s.noStreamUntil.Store(time.Now().Add(streamRecheck).Unix())
@@ -157,7 +157,7 @@ func (s *Store) stream(ctx context.Context, q scan, yield func(chunk, error) boo
 	began := time.Now()
 	ctx, cancel := context.WithCancelCause(ctx)
 	// idle runs only while etcd is waited for.
-	idle := time.AfterFunc(s.patience, func() { cancel(errIdle) })
+	idle := time.AfterFunc(s.timeout, func() { cancel(errIdle) })
 	defer idle.Stop()
 	responses, err := s.client.GetStream(ctx, s.prefix+q.from, s.rangeOptions(q)...)
 	defer func() {
@@ -190,7 +190,7 @@ func (s *Store) stream(ctx context.Context, q scan, yield func(chunk, error) boo
 		if !yield(chunk{kvs: resp.GetKvs(), revision: revision}, nil) {
 			return nil
 		}
-		idle.Reset(s.patience)
+		idle.Reset(s.timeout)
 		busy += time.Since(handed)
 	}
 	if err != nil && errors.Is(context.Cause(ctx), errIdle) {

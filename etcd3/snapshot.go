@@ -3,6 +3,7 @@ package etcd3
 import (
 	"cmp"
 	"context"
+	"io"
 	"sync"
 	"time"
 
@@ -19,12 +20,10 @@ const (
 	decodeRunBytes = 4 << 20
 
 	// Reading runs ahead of decoding by aheadBytes. Once it has waited for
-	// aheadPatience in all, it runs to the end. Otherwise a slow webhook could hold
+	// aheadWait in all, it runs to the end. Otherwise a slow webhook could hold
 	// the read open until its revision is compacted, on every attempt.
-	aheadBytes    = 16 << 20
-	aheadPatience = 20 * time.Second
-	// chunksAhead is far more chunks than a snapshot has.
-	chunksAhead = 1 << 12
+	aheadBytes = 16 << 20
+	aheadWait  = 20 * time.Second
 )
 
 // Snapshot implements storage.Source.
@@ -37,15 +36,16 @@ func (s *Store) Snapshot(ctx context.Context, r storage.Range, at int64, visit f
 	ctx, cancel := context.WithCancel(ctx)
 	defer stages.Wait()
 	defer cancel()
-	ahead := newReadAhead()
+	ahead := newQueue(valueBytes)
 	stages.Go(func() {
-		defer close(ahead.chunks)
+		defer ahead.put(nil, io.EOF)
 		for c, err := range s.chunks(ctx, scan{Range: r, revision: at, page: firstPage, whole: true}) {
-			revision = c.revision
-			readErr = cmp.Or(err, ahead.put(ctx, c.kvs))
+			revision, readErr = c.revision, cmp.Or(err, ctx.Err())
 			if readErr != nil {
 				return
 			}
+			ahead.put(c.kvs, nil)
+			ahead.awaitRoom(ctx, aheadBytes, aheadWait)
 		}
 	})
 
@@ -68,12 +68,18 @@ func (s *Store) Snapshot(ctx context.Context, r storage.Range, at int64, visit f
 	return revision, readErr
 }
 
+func valueBytes(kvs []*mvccpb.KeyValue) (bytes int64) {
+	for _, kv := range kvs {
+		bytes += int64(len(kv.Key) + len(kv.Value))
+	}
+	return bytes
+}
+
 // decodeRuns decodes values a run at a time, and lets go of each run. It ends
-// with the chunks, or with ctx.
-func (s *Store) decodeRuns(ctx context.Context, ahead *readAhead, decoded chan<- []storage.Item) {
+// with the queue, or with ctx.
+func (s *Store) decodeRuns(ctx context.Context, ahead *queue[[]*mvccpb.KeyValue], decoded chan<- []storage.Item) {
 	slots := s.newDecodeSlots()
-	for kvs := range ahead.chunks {
-		ahead.taken(kvs)
+	for kvs, ended := ahead.next(); ended == nil; kvs, ended = ahead.next() {
 		for len(kvs) > 0 {
 			run := firstRun(kvs)
 			kvs = kvs[len(run):]
@@ -103,7 +109,7 @@ func firstRun(kvs []*mvccpb.KeyValue) []*mvccpb.KeyValue {
 }
 
 // Stamps implements storage.Source. Only a few calls on one transport run at a
-// time, and the others wait for their turn.
+// time, and the others wait.
 func (s *Store) Stamps(ctx context.Context, r storage.Range, revision int64, checksums bool, visit func(storage.Stamp) error) error {
 	err := s.conn.Comparisons.Acquire(ctx, 1)
 	if err != nil {

@@ -8,11 +8,13 @@
 // endpoint, of which one carries only watches, and more for watches while etcd
 // limits a connection's streams; a short one every five seconds and after each
 // reconnect, to ask for its version; a scratch watch when progress requests go
-// unanswered; and a watch on "compact_rev_key", which they also write if
-// CompactionInterval is set.
+// unanswered; and a watch on "compact_rev_key". They write that key if
+// CompactionInterval is set. If it is not, and they have a client certificate or a
+// user name, they leave the key alone: their user may have no right to it.
 package etcd3
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"path"
@@ -31,10 +33,10 @@ import (
 
 	"github.com/freshet-io/freshet/feature"
 	"github.com/freshet-io/freshet/internal/base/corrupt"
-	"github.com/freshet-io/freshet/internal/base/gates"
 	"github.com/freshet-io/freshet/internal/base/group"
 	"github.com/freshet-io/freshet/internal/base/request"
 	"github.com/freshet-io/freshet/internal/etcd/etcdconn"
+	"github.com/freshet-io/freshet/internal/kube"
 	"github.com/freshet-io/freshet/storage"
 )
 
@@ -47,6 +49,9 @@ type Resource struct {
 	// CatchUpRevisions bounds how far behind etcd's revision a replay may start.
 	// The default is 10,000, and a negative number refuses every replay.
 	CatchUpRevisions int64
+	// Egress names the network that the transport's EgressLookup leads to. Functions
+	// cannot be compared, so stores with such a lookup share connections only under one name.
+	Egress string
 }
 
 // Store holds one resource in etcd. It is safe for concurrent use.
@@ -62,11 +67,11 @@ type Store struct {
 	name        schema.GroupResource
 	codec       runtime.Codec
 	transformer value.Transformer
-	gates       gates.Gates
+	gates       kube.Gates
 	leases      leases
 	watches     *group.Group
-	// patience bounds the wait for one answer on a read's path.
-	patience time.Duration
+	// timeout bounds the wait for one answer on a read's path.
+	timeout time.Duration
 	// listeners has the feeds of the watches that want progress.
 	listeners group.Set[storage.Feed]
 
@@ -80,40 +85,6 @@ var _ storage.Backend = (*Store)(nil)
 // Open returns a store on the shared connections of config.Transport. It does
 // not wait for etcd. The caller must Close it.
 func Open(config *storagebackend.ConfigForResource, resource Resource) (*Store, error) {
-	s, err := configure(config, resource)
-	if err != nil {
-		return nil, err
-	}
-	conn, err := etcdconn.Acquire(config.Transport, config.CompactionInterval)
-	if err != nil {
-		return nil, err
-	}
-	s.conn, s.client = conn, conn.Client
-	s.transformer = corrupt.Transformer{Transformer: s.transformer}
-	return s, nil
-}
-
-// New returns a store on the caller's client, which Close leaves open. It
-// ignores config.Transport. Unlike Open, it does not take every error of the
-// transformer for a sign of a corrupt object.
-//
-// The client is used as it is, so watches share its connections with all other
-// calls. If etcd limits a connection's streams, enough watches block the writes.
-// And the client does not take a write on from a learner older than etcd 3.6.
-func New(client *kubernetes.Client, config *storagebackend.ConfigForResource, resource Resource) (*Store, error) {
-	s, err := configure(config, resource)
-	if err != nil {
-		return nil, err
-	}
-	if client == nil {
-		return nil, errors.New("an etcd store needs a client")
-	}
-	s.conn = etcdconn.Borrow(client, config.CompactionInterval)
-	s.client = client
-	return s, nil
-}
-
-func configure(config *storagebackend.ConfigForResource, resource Resource) (*Store, error) {
 	switch {
 	case config == nil || config.Codec == nil:
 		return nil, errors.New("an etcd store needs a config with a codec")
@@ -124,20 +95,23 @@ func configure(config *storagebackend.ConfigForResource, resource Resource) (*St
 	case len(resource.Prefix) < 2 || resource.Prefix[0] != '/':
 		return nil, fmt.Errorf("resource prefix %q must be a slash followed by a name", resource.Prefix)
 	}
+	conn, err := etcdconn.Acquire(config.Transport, resource.Egress, config.CompactionInterval)
+	if err != nil {
+		return nil, err
+	}
 	metrics.Register()
 	s := &Store{
+		conn:        conn,
+		client:      conn.Client,
 		prefix:      strings.TrimSuffix(path.Join("/", config.Prefix), "/"),
 		resource:    resource,
 		name:        config.GroupResource,
 		codec:       config.Codec,
-		transformer: config.Transformer,
-		gates:       gates.Read(),
-		leases:      leases{config: config.LeaseManagerConfig, turn: make(chan struct{}, 1)},
+		transformer: corrupt.Transformer{Transformer: cmp.Or(config.Transformer, identity.NewEncryptCheckTransformer())},
+		gates:       kube.ReadGates(),
+		leases:      leases{config: config.LeaseManagerConfig, lock: make(chan struct{}, 1)},
 		watches:     group.New(),
-		patience:    etcdconn.Patience,
-	}
-	if s.transformer == nil {
-		s.transformer = identity.NewEncryptCheckTransformer()
+		timeout:     etcdconn.Timeout,
 	}
 	s.reportSizes.Store(s.gates.Sizes)
 	return s, nil
@@ -149,8 +123,14 @@ func (s *Store) Close() {
 	s.conn.Release()
 }
 
+// Source lets a view follow the store.
+func (s *Store) Source() storage.Source { return s }
+
 // Features tells what this store's etcd can do. The store keeps it current.
 func (s *Store) Features() *feature.Checker { return &s.conn.Probe.Features }
+
+// Unreachable implements storage.MonitoredSource.
+func (s *Store) Unreachable() error { return s.conn.Probe.Unreachable() }
 
 // ResourcePrefix returns the one that the store was given.
 func (s *Store) ResourcePrefix() string { return s.resource.Prefix }

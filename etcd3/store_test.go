@@ -15,6 +15,7 @@ import (
 )
 
 func TestRequestsCarryTheirLatencies(t *testing.T) {
+	t.Parallel()
 	store := fixture.Store(t, fixture.Config(fixture.Etcd(t, 0)))
 	fixture.Put(t, store, "ns/a", "")
 	ctx := apirequest.WithLatencyTrackers(t.Context())
@@ -25,6 +26,7 @@ func TestRequestsCarryTheirLatencies(t *testing.T) {
 }
 
 func TestARevokedLeaseIsReplaced(t *testing.T) {
+	t.Parallel()
 	server := fixture.Etcd(t, 0)
 	client := fixture.Client(t, server)
 	store := fixture.Store(t, fixture.Config(server))
@@ -40,6 +42,7 @@ func TestARevokedLeaseIsReplaced(t *testing.T) {
 }
 
 func TestAnUncachedWatchOutlastsACutConnection(t *testing.T) {
+	t.Parallel()
 	server := fixture.Etcd(t, 0)
 	proxy := fixture.NewProxy(t, server)
 	direct := fixture.Store(t, fixture.Config(server))

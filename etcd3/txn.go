@@ -29,7 +29,7 @@ func (s *Store) encode(obj runtime.Object) ([]byte, error) {
 
 // encodeForWrite is encode, as a step of the request's trace.
 func (s *Store) encodeForWrite(ctx context.Context, obj runtime.Object) ([]byte, error) {
-	mark(ctx, "About to Encode")
+	request.Mark(ctx, "About to Encode")
 	data, err := s.encode(obj)
 	markOutcome(ctx, "Encode", err, attribute.Int("len", len(data)))
 	return data, err
@@ -51,14 +51,14 @@ func (s *Store) update(ctx context.Context, base *base, data []byte, ttl uint64,
 	if err != nil {
 		return kubernetes.PutResponse{}, err
 	}
-	mark(ctx, "Transaction prepared")
+	request.Mark(ctx, "Transaction prepared")
 	resp, err := s.put(ctx, "update", put{etcdKey: base.etcdKey, value: sealed, over: base.revision, ttl: ttl, reread: reread})
 	if err != nil {
 		markOutcome(ctx, "Txn call", err)
 		return resp, err
 	}
-	mark(ctx, "Txn call completed")
-	mark(ctx, "Transaction committed")
+	request.Mark(ctx, "Txn call completed")
+	request.Mark(ctx, "Transaction committed")
 	return resp, nil
 }
 

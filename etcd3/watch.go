@@ -1,33 +1,38 @@
 package etcd3
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
 
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 	apistorage "k8s.io/apiserver/pkg/storage"
 	utilflowcontrol "k8s.io/apiserver/pkg/util/flowcontrol"
 
 	"github.com/freshet-io/freshet/feature"
 	"github.com/freshet-io/freshet/internal/base/corrupt"
-	"github.com/freshet-io/freshet/internal/base/extension"
 	"github.com/freshet-io/freshet/internal/base/group"
 	"github.com/freshet-io/freshet/internal/base/request"
 	"github.com/freshet-io/freshet/internal/base/stream"
 	"github.com/freshet-io/freshet/internal/etcd/etcdconn"
+	"github.com/freshet-io/freshet/internal/kube"
 	"github.com/freshet-io/freshet/storage"
 )
 
-// A watch pauses before it resumes, twice as long each time that its feed did not
-// last. So many watches cost little while etcd has no leader.
 const (
-	firstResumePause = 200 * time.Millisecond
-	lastResumePause  = 5 * time.Second
-	resumeJitter     = 0.25
+	// backlogBytes bounds the responses that wait for one client. The last may go past it.
+	backlogBytes = 32 << 20
+	// backlogWait is how long etcd may be kept waiting in all, until the backlog is empty again.
+	backlogWait = 500 * time.Millisecond
 )
+
+var errOverflow = errors.New("the client has fallen too far behind")
+
+// resumes spaces out a watch's feeds, so that many watches cost little while etcd has no leader.
+var resumes = group.Backoff{First: 200 * time.Millisecond, Last: 5 * time.Second, ResetAfter: 5 * time.Second}
 
 // watcher serves one uncached watch from an etcd watch of its own. One goroutine owns it.
 //
@@ -38,7 +43,7 @@ type watcher struct {
 	opts  apistorage.ListOptions
 	out   *stream.Stream
 	// tombstone is nil, unless the watch does without previous values.
-	tombstone extension.Tombstone
+	tombstone kube.Tombstone
 
 	// position is the revision after which a new feed starts.
 	position int64
@@ -52,22 +57,23 @@ func (s *Store) Watch(ctx context.Context, key string, opts apistorage.ListOptio
 	return s.watch(ctx, key, opts, nil)
 }
 
-func (s *Store) watch(ctx context.Context, key string, opts apistorage.ListOptions, tombstone extension.Tombstone) (watch.Interface, error) {
+func (s *Store) watch(ctx context.Context, key string, opts apistorage.ListOptions, tombstone kube.Tombstone) (watch.Interface, error) {
 	req, err := request.ParseWatch(s.resource.Prefix, key, opts)
 	if err != nil {
 		return nil, err
 	}
 	w := &watcher{store: s, req: req, opts: opts, tombstone: tombstone, position: req.Revision}
+	// The client may be slow to read the initial events, and must not keep its seats for that long.
+	defer utilflowcontrol.WatchInitialized(ctx)
 	if !req.Initial && req.Revision == 0 {
 		// "From now" must be fixed before the caller can write again.
 		current, err := s.GetCurrentResourceVersion(ctx)
 		if err != nil {
-			utilflowcontrol.WatchInitialized(ctx)
 			return stream.Failed(ctx, err), nil
 		}
 		w.position, w.seen = int64(current), int64(current)
 	}
-	w.out, ctx = stream.Open(ctx, s.watches)
+	w.out, ctx = stream.Open(ctx, s.watches, 0)
 	go func() {
 		err := w.run(ctx)
 		w.out.End(err)
@@ -81,33 +87,29 @@ func (s *Store) RequestWatchProgress(context.Context) error {
 	if status, _ := s.Features().RequestWatchProgress(); status.State != feature.Supported {
 		return errors.New(status.Reason)
 	}
-	s.listeners.Range(func(f storage.Feed) { f.RequestProgress() })
+	for _, f := range s.listeners.Members() {
+		f.RequestProgress()
+	}
 	return nil
 }
 
-func (w *watcher) run(ctx context.Context) error {
+func (w *watcher) run(ctx context.Context) (err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	forget := context.AfterFunc(w.store.watches.Context(), cancel)
 	defer forget()
 
-	var err error
 	if w.req.Initial {
-		err = w.sendInitial(ctx)
+		if err := w.sendInitial(ctx); err != nil {
+			return err
+		}
 	}
-	utilflowcontrol.WatchInitialized(ctx)
-	pause := firstResumePause
-	for resumed := false; err == nil; resumed = true {
-		began := time.Now()
+	resumed := false
+	resumes.Repeat(ctx, func() (done bool) {
 		err = w.follow(ctx, resumed)
-		if time.Since(began) > lastResumePause {
-			pause = firstResumePause
-		}
-		if err == nil && !group.Sleep(ctx, wait.Jitter(pause, resumeJitter)) {
-			break
-		}
-		pause = min(2*pause, lastResumePause)
-	}
+		resumed = true
+		return err != nil
+	})
 	return err
 }
 
@@ -145,7 +147,7 @@ func (w *watcher) sendInitial(ctx context.Context) error {
 
 // follow sends events until the feed ends. It returns nil if a new feed may go on.
 func (w *watcher) follow(ctx context.Context, resumed bool) error {
-	f, err := w.store.Follow(ctx, w.req.Range, storage.FeedOptions{After: w.position, Previous: w.tombstone == nil})
+	f, err := w.store.follow(ctx, w.req.Range, storage.FeedOptions{After: w.position, Previous: w.tombstone == nil}, newQueue(responseBytes))
 	if err != nil {
 		return fatal(err)
 	}
@@ -159,7 +161,7 @@ func (w *watcher) follow(ctx context.Context, resumed bool) error {
 			return apierrors.NewResourceExpired("etcd has gone back to an earlier revision")
 		}
 	}
-	w.seen = max(w.seen, f.(*feed).watch.Revision)
+	w.seen = max(w.seen, f.watch.Revision)
 	if w.opts.ProgressNotify {
 		remove := w.store.listeners.Add(f)
 		defer remove()
@@ -174,12 +176,42 @@ func (w *watcher) follow(ctx context.Context, resumed bool) error {
 	return fatal(f.Err())
 }
 
+// fillBacklog keeps a watch read while its client is slow. etcd drops the events of a
+// watch that is not read. Later it finds them again in the history of all keys,
+// and takes no write meanwhile. So a watch that outruns its backlog is closed.
+func fillBacklog(ctx context.Context, backlog *queue[*pb.WatchResponse], w *etcdconn.Watch) {
+	defer w.Close()
+	for {
+		resp, err := w.Next()
+		if backlog.held() == 0 {
+			backlog.waited = 0
+		}
+		if err == nil && !backlog.awaitRoom(ctx, backlogBytes, backlogWait) {
+			err = cmp.Or(ctx.Err(), errOverflow)
+		}
+		backlog.put(resp, err)
+		if err != nil {
+			return
+		}
+	}
+}
+
+func responseBytes(resp *pb.WatchResponse) int64 {
+	bytes := int64(eventBytes)
+	for _, event := range resp.GetEvents() {
+		bytes += eventWeight(event)
+	}
+	return bytes
+}
+
 // fatal returns the error that a feed's end means to the client, or nil for a
 // mere break.
 func fatal(err error) error {
 	switch {
 	case errors.Is(err, storage.ErrCompacted):
 		return stream.Expired()
+	case errors.Is(err, errOverflow):
+		return apierrors.NewResourceExpired(err.Error())
 	case errors.Is(err, etcdconn.ErrRefused):
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 	apistorage "k8s.io/apiserver/pkg/storage"
 
 	"github.com/freshet-io/freshet/internal/base/request"
+	"github.com/freshet-io/freshet/storage"
 )
 
 // Create stores obj at a key that does not exist yet, for ttl seconds or, with
@@ -18,7 +19,7 @@ func (s *Store) Create(ctx context.Context, key string, obj, out runtime.Object,
 		return err
 	}
 	ctx, span := s.trace(ctx, "Create etcd3", key, typeOf(obj))
-	defer span.End(slowRequest)
+	defer span.End(request.Slow)
 
 	if revision, err := request.Versioner.ObjectResourceVersion(obj); err == nil && revision != 0 {
 		return apistorage.ErrResourceVersionSetOnCreate
@@ -49,12 +50,18 @@ func (s *Store) Create(ctx context.Context, key string, obj, out runtime.Object,
 // that saves a read; the store may change it.
 func (s *Store) GuaranteedUpdate(ctx context.Context, key string, out runtime.Object, ignoreNotFound bool,
 	preconditions *apistorage.Preconditions, update apistorage.UpdateFunc, seed runtime.Object) error {
+	return s.UpdateFrom(ctx, key, out, ignoreNotFound, preconditions, update, storage.Seed{Object: seed})
+}
+
+// UpdateFrom implements storage.Backend.
+func (s *Store) UpdateFrom(ctx context.Context, key string, out runtime.Object, ignoreNotFound bool,
+	preconditions *apistorage.Preconditions, update apistorage.UpdateFunc, seed storage.Seed) error {
 	etcdKey, err := s.etcdKey(key)
 	if err != nil {
 		return err
 	}
 	ctx, span := s.trace(ctx, "GuaranteedUpdate etcd3", key, typeOf(out))
-	defer span.End(slowRequest)
+	defer span.End(request.Slow)
 
 	base := base{store: s, etcdKey: etcdKey, like: out, mayBeMissing: ignoreNotFound}
 	if err := base.start(ctx, seed); err != nil {
@@ -115,12 +122,18 @@ func (s *Store) propose(ctx context.Context, base *base, preconditions *apistora
 // value that cannot be read, and leaves out alone.
 func (s *Store) Delete(ctx context.Context, key string, out runtime.Object, preconditions *apistorage.Preconditions,
 	validate apistorage.ValidateObjectFunc, seed runtime.Object, opts apistorage.DeleteOptions) error {
+	return s.DeleteFrom(ctx, key, out, preconditions, validate, storage.Seed{Object: seed}, opts)
+}
+
+// DeleteFrom implements storage.Backend.
+func (s *Store) DeleteFrom(ctx context.Context, key string, out runtime.Object, preconditions *apistorage.Preconditions,
+	validate apistorage.ValidateObjectFunc, seed storage.Seed, opts apistorage.DeleteOptions) error {
 	etcdKey, err := s.etcdKey(key)
 	if err != nil {
 		return err
 	}
 	ctx, span := s.trace(ctx, "Delete etcd3", key)
-	defer span.End(slowRequest)
+	defer span.End(request.Slow)
 
 	base := base{store: s, etcdKey: etcdKey, like: out, mustBeCorrupt: opts.ExpectTransformOrDecodeError && s.gates.CorruptDeletion}
 	if err := base.start(ctx, seed); err != nil {
@@ -129,7 +142,7 @@ func (s *Store) Delete(ctx context.Context, key string, out runtime.Object, prec
 	// A seed with a digest has no data to decode the result from, and validate may change it.
 	var seeded runtime.Object
 	if base.digest != 0 {
-		seeded = seed.DeepCopyObject()
+		seeded = seed.Object.DeepCopyObject()
 	}
 	for {
 		refusal := preconditions.Check(etcdKey, base.object)

@@ -1,8 +1,6 @@
 package freshettest
 
 import (
-	"bytes"
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -12,23 +10,24 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
-	"k8s.io/apiextensions-apiserver/pkg/apihelpers"
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
-	crdclient "k8s.io/apiextensions-apiserver/pkg/client/clientset/clientset/typed/apiextensions/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/yaml"
-	"k8s.io/client-go/discovery"
-	"k8s.io/client-go/dynamic"
-	"k8s.io/client-go/rest"
 )
 
-// ReadCRDs reads the CRDs in YAML or JSON files. For a directory, it reads those
-// directly in it. It skips objects of other kinds, and fails if a path has no CRD.
+const crdKind = "CustomResourceDefinition"
+
+// lineEnds has YAML's three. The reader of documents knows only the last.
+var lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
+
+// ReadCRDs reads the CRDs in YAML or JSON files, as kubectl does, and in the lists that those
+// hold. For a directory, it reads the files directly in it. It skips objects of other kinds and
+// kustomize's patches. It fails if a path has no CRD, or one that is not of apiextensions.k8s.io/v1.
 func ReadCRDs(t testing.TB, paths ...string) (all []*apiextensionsv1.CustomResourceDefinition) {
 	t.Helper()
 	for _, path := range paths {
@@ -61,86 +60,56 @@ func manifests(path string) (files []string) {
 }
 
 func readFile(file string) (crds []*apiextensionsv1.CustomResourceDefinition, err error) {
-	text, err := os.ReadFile(file)
+	saved, err := os.ReadFile(file)
 	if err != nil {
 		return nil, err
 	}
-	text = bytes.TrimPrefix(text, []byte("\ufeff"))
-	documents := yaml.NewYAMLOrJSONDecoder(bytes.NewReader(text), len(text)+1)
+	text, _, err := transform.String(unicode.BOMOverride(encoding.UTF8Validator), string(saved))
+	if err != nil {
+		return nil, fmt.Errorf("it is neither UTF-8, nor UTF-16 with a byte order mark: %w", err)
+	}
+	documents := yaml.NewYAMLOrJSONDecoder(strings.NewReader(lineEnds.Replace(text)), len(text)+1)
 	for {
 		var document runtime.RawExtension
 		err := documents.Decode(&document)
 		if errors.Is(err, io.EOF) {
 			return crds, nil
 		}
+		if err == nil {
+			crds, err = appendCRDs(crds, document.Raw, metav1.TypeMeta{})
+		}
 		if err != nil {
 			return nil, err
 		}
-		// What is no object has no kind, and is skipped too.
-		var kind metav1.TypeMeta
-		_ = json.Unmarshal(document.Raw, &kind)
-		if kind.GroupVersionKind() != apiextensionsv1.SchemeGroupVersion.WithKind("CustomResourceDefinition") {
-			continue
-		}
-		crd := &apiextensionsv1.CustomResourceDefinition{}
-		if err := yaml.Unmarshal(document.Raw, crd); err != nil {
-			return nil, err
-		}
-		crds = append(crds, crd)
 	}
 }
 
-// install creates the CRDs that do not exist yet, and waits until all can be used.
-func install(t testing.TB, config *rest.Config, crds []*apiextensionsv1.CustomResourceDefinition) {
-	t.Helper()
-	client := crdclient.NewForConfigOrDie(config).CustomResourceDefinitions()
-	for _, crd := range crds {
-		_, err := client.Create(context.Background(), crd, metav1.CreateOptions{})
-		if err != nil && !apierrors.IsAlreadyExists(err) {
-			t.Fatalf("freshettest: creating the CRD %s: %v", crd.Name, err)
+// appendCRDs adds those of one JSON value. implied is its type if it names none, as in a list that a server has sent.
+func appendCRDs(crds []*apiextensionsv1.CustomResourceDefinition, value []byte, implied metav1.TypeMeta) (_ []*apiextensionsv1.CustomResourceDefinition, err error) {
+	object := struct {
+		metav1.TypeMeta
+		Items []json.RawMessage
+	}{TypeMeta: implied}
+	_ = json.Unmarshal(value, &object) // What is no object has no kind, and is skipped.
+	if itemKind, isList := strings.CutSuffix(object.Kind, "List"); isList {
+		for _, item := range object.Items {
+			if crds, err = appendCRDs(crds, item, metav1.TypeMeta{APIVersion: object.APIVersion, Kind: itemKind}); err != nil {
+				return nil, err
+			}
 		}
 	}
-	for _, crd := range crds {
-		await(t, "establishing "+crd.Name, func(ctx context.Context) error { return backdate(ctx, client, crd.Name) })
+	if object.Kind != crdKind {
+		return crds, nil
 	}
-	for _, crd := range crds {
-		await(t, "serving "+crd.Name, func(ctx context.Context) error { return served(ctx, config, crd) })
+	crd := &apiextensionsv1.CustomResourceDefinition{}
+	if err := json.Unmarshal(value, crd); err != nil {
+		return nil, err
 	}
-}
-
-// backdate fails until a CRD is established. The apiserver delays each create by two
-// seconds while that is recent, for the sake of other replicas, so it moves the time back.
-func backdate(ctx context.Context, client crdclient.CustomResourceDefinitionInterface, name string) error {
-	crd, err := client.Get(ctx, name, metav1.GetOptions{})
-	if err != nil {
-		return err
+	switch {
+	case crd.Spec.Group == "" && crd.Spec.Names.Kind == "":
+		return crds, nil // It is a patch.
+	case object.APIVersion != apiextensionsv1.SchemeGroupVersion.String():
+		return nil, fmt.Errorf("the CRD %s has the apiVersion %q, and only %s is served", crd.Name, object.APIVersion, apiextensionsv1.SchemeGroupVersion)
 	}
-	if !apihelpers.IsCRDConditionTrue(crd, apiextensionsv1.Established) {
-		return fmt.Errorf("its conditions are %+v", crd.Status.Conditions)
-	}
-	apihelpers.FindCRDCondition(crd, apiextensionsv1.Established).LastTransitionTime = metav1.NewTime(time.Now().Add(-time.Minute))
-	_, err = client.UpdateStatus(ctx, crd, metav1.UpdateOptions{})
-	return err
-}
-
-// served fails until each version is in discovery and its cache is filled.
-func served(ctx context.Context, config *rest.Config, crd *apiextensionsv1.CustomResourceDefinition) error {
-	_, known, err := discovery.NewDiscoveryClientForConfigOrDie(config).ServerGroupsAndResources()
-	if err != nil {
-		return err
-	}
-	for _, version := range crd.Spec.Versions {
-		if !version.Served {
-			continue
-		}
-		resource := schema.GroupVersionResource{Group: crd.Spec.Group, Version: version.Name, Resource: crd.Spec.Names.Plural}
-		discovered, err := discovery.GroupVersionResources(known)
-		if _, ok := discovered[resource]; err != nil || !ok {
-			return errors.Join(fmt.Errorf("%s is not in discovery", resource), err)
-		}
-		if _, err := dynamic.NewForConfigOrDie(config).Resource(resource).List(ctx, metav1.ListOptions{ResourceVersion: "0"}); err != nil {
-			return err
-		}
-	}
-	return nil
+	return append(crds, crd), nil
 }

@@ -22,13 +22,14 @@ import (
 	"k8s.io/apiserver/pkg/storage/storagebackend"
 
 	"github.com/freshet-io/freshet/internal/base/group"
+	"github.com/freshet-io/freshet/internal/command/server"
 	"github.com/freshet-io/freshet/internal/etcd/embedded"
 	"github.com/freshet-io/freshet/internal/etcd/etcdconn"
 )
 
 const (
-	// patience only keeps a failing test from hanging.
-	patience = time.Minute
+	// timeout only keeps a failing test from hanging.
+	timeout = time.Minute
 	// oldVersion is the last of its line that cannot answer progress requests.
 	oldVersion = "3.5.12"
 )
@@ -38,7 +39,7 @@ type Etcd struct {
 	config embedded.Config
 	// version, unless empty, is reported in place of the real one.
 	version string
-	stores  group.Set[*store]
+	stores  server.Stores
 
 	member *embed.Etcd
 	// hangUp ends the member's streams, for which it would otherwise wait seconds.
@@ -98,9 +99,7 @@ func (e *Etcd) Compact(t testing.TB) {
 			return err
 		}
 		revision = written.Header.Revision
-		for _, s := range e.openStores() {
-			s.reach(ctx, revision)
-		}
+		e.stores.AwaitRevision(ctx, revision)
 		if _, err := client.Put(ctx, etcdconn.CompactKey, fmt.Sprint(revision)); err != nil {
 			return err
 		}
@@ -108,7 +107,7 @@ func (e *Etcd) Compact(t testing.TB) {
 		return err
 	})
 	await(t, "compacting etcd", func(context.Context) error {
-		if slices.ContainsFunc(e.openStores(), func(s *store) bool { return s.CompactRevision() < revision }) {
+		if slices.ContainsFunc(e.stores.All(), func(s *server.Store) bool { return s.CompactRevision() < revision }) {
 			return errors.New("a store has not heard of it")
 		}
 		return nil
@@ -139,7 +138,7 @@ func (e *Etcd) stop() {
 // await tries until an attempt succeeds.
 func await(t testing.TB, what string, attempt func(context.Context) error) {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
 	for {
 		err := attempt(ctx)

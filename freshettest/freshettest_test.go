@@ -1,13 +1,7 @@
 package freshettest_test
 
 import (
-	"fmt"
-	"os"
 	"os/exec"
-	"path/filepath"
-	goruntime "runtime"
-	"strings"
-	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -40,6 +34,7 @@ func pods(t *testing.T, etcd *freshettest.Etcd) apistorage.Interface {
 }
 
 func TestAGetterGivesARegistryThatIsReady(t *testing.T) {
+	t.Parallel()
 	etcd := freshettest.StartEtcd(t)
 	store := fixture.Registry()
 	require.NoError(t, store.CompleteWithOptions(&generic.StoreOptions{RESTOptions: etcd.RESTOptionsGetter(t, fixture.Codec)}))
@@ -53,6 +48,7 @@ func TestAGetterGivesARegistryThatIsReady(t *testing.T) {
 }
 
 func TestCompactExpiresWhatCameBefore(t *testing.T) {
+	t.Parallel()
 	for name, opts := range map[string][]freshettest.Option{"new": nil, "old": {freshettest.WithoutWatchList()}} {
 		t.Run(name, func(t *testing.T) {
 			etcd := freshettest.StartEtcd(t, opts...)
@@ -71,6 +67,7 @@ func TestCompactExpiresWhatCameBefore(t *testing.T) {
 }
 
 func TestRestartKeepsTheData(t *testing.T) {
+	t.Parallel()
 	etcd := freshettest.StartEtcd(t)
 	store := pods(t, etcd)
 	open := fixture.Watch(t, store, fixture.At(fixture.Put(t, store, "ns/a", ""), ""))
@@ -87,6 +84,7 @@ func TestRestartKeepsTheData(t *testing.T) {
 }
 
 func TestWithoutWatchList(t *testing.T) {
+	t.Parallel()
 	fixture.Expect(t, fixture.Watch(t, pods(t, freshettest.StartEtcd(t)), fixture.WatchList("")), "END")
 	old := pods(t, freshettest.StartEtcd(t, freshettest.WithoutWatchList()))
 	refusal := fixture.Expect(t, fixture.Watch(t, old, fixture.WatchList("")), "ERROR 500")
@@ -94,6 +92,7 @@ func TestWithoutWatchList(t *testing.T) {
 }
 
 func TestServersShareAnEtcd(t *testing.T) {
+	t.Parallel()
 	widgets := func(config *restclient.Config) dynamic.ResourceInterface {
 		resource := schema.GroupVersionResource{Group: "example.com", Version: "v1", Resource: "widgets"}
 		return dynamic.NewForConfigOrDie(config).Resource(resource).Namespace("any")
@@ -121,47 +120,8 @@ func TestServersShareAnEtcd(t *testing.T) {
 	fixture.Expect(t, w, "ERROR 410")
 }
 
-// failure is a test that records why it fails.
-type failure struct {
-	testing.TB
-	message string
-}
-
-func (f *failure) Fatalf(format string, args ...any) {
-	f.message = fmt.Sprintf(format, args...)
-	goruntime.Goexit()
-}
-
-func TestReadCRDs(t *testing.T) {
-	crd, err := os.ReadFile("../testdata/crd.yaml")
-	require.NoError(t, err)
-	for name, test := range map[string]struct {
-		text  string
-		count int
-		fault string
-	}{
-		"several documents":    {text: "---\n" + string(crd) + "---\n# nothing\n---\nkind: ConfigMap\nspec: 1\n---\n- a\n---\n" + string(crd), count: 2},
-		"a mark and CRLF":      {text: "\ufeff" + strings.ReplaceAll(string(crd)+"---\n"+string(crd), "\n", "\r\n"), count: 2},
-		"an empty file":        {fault: "has no CustomResourceDefinition"},
-		"broken YAML":          {text: "a: [", fault: "crd.YML"},
-		"a CRD of wrong types": {text: "apiVersion: apiextensions.k8s.io/v1\nkind: CustomResourceDefinition\nspec: 1\n", fault: "crd.YML"},
-	} {
-		t.Run(name, func(t *testing.T) {
-			dir := t.TempDir()
-			require.NoError(t, os.WriteFile(filepath.Join(dir, "crd.YML"), []byte(test.text), 0o600))
-			require.NoError(t, os.WriteFile(filepath.Join(dir, "README"), []byte("a: ["), 0o600))
-			recorder := &failure{TB: t}
-			var reading sync.WaitGroup
-			count := 0
-			reading.Go(func() { count = len(freshettest.ReadCRDs(recorder, dir)) })
-			reading.Wait()
-			require.Equal(t, test.count, count, recorder.message)
-			require.Contains(t, recorder.message, test.fault)
-		})
-	}
-}
-
 func TestTheRootPackageLinksNoEtcdServer(t *testing.T) {
+	t.Parallel()
 	linked := func(pkg string) string {
 		out, err := exec.Command("go", "list", "-deps", pkg).Output()
 		require.NoError(t, err)

@@ -7,8 +7,6 @@ import (
 	"time"
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/registry/generic"
 	"k8s.io/apiserver/pkg/storage/storagebackend"
 	"k8s.io/client-go/rest"
@@ -21,8 +19,24 @@ import (
 // nothing else, as "freshet serve" does. It returns once the CRDs can be used.
 //
 // It has no namespaces, so any name will do for one, and it collects no garbage.
-// Several servers on one Etcd share their objects, as replicas do.
+// Several servers on one Etcd share their objects, as replicas do. Of two CRDs with one
+// name, the later one counts, and earlier servers follow it in a moment. A conversion
+// webhook that is a Service is left out, so that only the apiVersion is converted.
 func (e *Etcd) StartServer(t testing.TB, crds ...*apiextensionsv1.CustomResourceDefinition) *rest.Config {
+	t.Helper()
+	wanted := installable(crds)
+	config, stop := e.runServer(t)
+	// A server does not tell when it has taken a changed CRD in. A new one starts with it.
+	if changed := install(t, config, wanted); changed {
+		stop()
+		config, _ = e.runServer(t)
+	}
+	awaitUsable(t, config, wanted)
+	return config
+}
+
+// runServer returns once the server is ready. It stops with the test, unless stop is called sooner.
+func (e *Etcd) runServer(t testing.TB) (config *rest.Config, stop func()) {
 	t.Helper()
 	ready := make(chan *rest.Config, 1)
 	opts := server.Options{
@@ -30,36 +44,30 @@ func (e *Etcd) StartServer(t testing.TB, crds ...*apiextensionsv1.CustomResource
 		Etcd:  storagebackend.TransportConfig{ServerList: []string{e.URL()}},
 		Ready: func(config *rest.Config) { ready <- config },
 	}
-	ctx, stop := context.WithCancel(context.Background())
+	ctx, cancel := context.WithCancel(context.Background())
 	var err error
 	ended := make(chan struct{})
 	go func() {
 		defer close(ended)
 		err = server.Run(ctx, opts)
 	}()
-	t.Cleanup(func() {
-		stop()
+	stop = func() {
+		cancel()
 		<-ended
-	})
+	}
+	t.Cleanup(stop)
 
-	var config *rest.Config
 	select {
 	case config = <-ready:
 	case <-ended:
 		t.Fatalf("freshettest: starting the server: %v", err)
-	case <-time.After(patience):
+	case <-time.After(timeout):
 		t.Fatal("freshettest: the server did not get ready")
 	}
 	config.QPS = -1
-	install(t, config, crds)
-	return config
+	return config, stop
 }
 
 func (e *Etcd) wrap(inner generic.RESTOptionsGetter) generic.RESTOptionsGetter {
-	wrapped := freshet.Wrap(inner)
-	return getter(func(resource schema.GroupResource, example runtime.Object) (generic.RESTOptions, error) {
-		opts, err := wrapped.GetRESTOptions(resource, example)
-		opts.Decorator = e.track(opts.Decorator, nil)
-		return opts, err
-	})
+	return e.stores.Track(freshet.Wrap(inner), nil)
 }

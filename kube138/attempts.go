@@ -7,13 +7,13 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	apistorage "k8s.io/apiserver/pkg/storage"
 
-	"github.com/freshet-io/freshet/internal/base/extension"
+	"github.com/freshet-io/freshet/internal/kube"
 )
 
 var errNoState = errors.New("a single attempt to write needs the state that it starts from")
 
 // attempts has the writes of storage.Interface that do not retry.
-type attempts struct{ store extension.Store }
+type attempts struct{ store kube.Store }
 
 func (a attempts) DeleteOnce(ctx context.Context, key string, from *apistorage.ObjState, out runtime.Object) error {
 	if from == nil {
@@ -30,7 +30,7 @@ func (a attempts) UpdateOnce(ctx context.Context, key string, from *apistorage.O
 	if from == nil {
 		return nil, errNoState
 	}
-	read, err := a.store.UpdateOnce(ctx, key, extension.Update{From: neutral(from), To: obj, TTL: ttl, MayBeMissing: ignoreNotFound}, out)
+	read, err := a.store.UpdateOnce(ctx, key, kube.Update{From: neutral(from), To: obj, TTL: ttl, MayBeMissing: ignoreNotFound}, out)
 	switch {
 	case read != nil:
 		return &apistorage.ObjState{
@@ -43,6 +43,6 @@ func (a attempts) UpdateOnce(ctx context.Context, key string, from *apistorage.O
 	return from, nil
 }
 
-func neutral(state *apistorage.ObjState) extension.State {
-	return extension.State{Object: state.Obj, Revision: state.Rev, Data: state.Data, Stored: state.FromStorage, Stale: state.Stale}
+func neutral(state *apistorage.ObjState) kube.State {
+	return kube.State{Object: state.Obj, Revision: state.Rev, Data: state.Data, Stored: state.FromStorage, Stale: state.Stale}
 }

@@ -40,6 +40,7 @@ var release = conformance.Release{
 			suite.RunTestUpdateOnce(ctx, t, s, s.Prefix, fixture.Codec)
 		}),
 		test("OptimisticConcurrency", conformance.Both, func(ctx context.Context, t *testing.T, s *conformance.Subject) {
+			s.ExcuseTransformer()
 			suite.RunTestOptimisticConcurrency(ctx, t, s, s.Cached, s.Calls)
 		}),
 		test("WatchMultiKeyTransaction", conformance.Both, func(ctx context.Context, t *testing.T, s *conformance.Subject) {

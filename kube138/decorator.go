@@ -1,6 +1,7 @@
 package freshet
 
 import (
+	"crypto/rand"
 	"errors"
 
 	"k8s.io/apimachinery/pkg/runtime"
@@ -15,31 +16,43 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/freshet-io/freshet/etcd3"
-	"github.com/freshet-io/freshet/internal/door"
+	"github.com/freshet-io/freshet/internal/monitor"
+	"github.com/freshet-io/freshet/internal/wrap"
 )
 
 // Wrap returns a getter that puts every resource on Freshet. One whose watch
-// cache is switched off gets Freshet's etcd store without a cache.
+// cache is switched off gets Freshet's etcd store without a cache. One with a
+// decorator that is not upstream's keeps that, and the log names it.
 //
 // A CRD server has a second getter to wrap: ExtraConfig.CRDRESTOptionsGetter.
 func Wrap(getter generic.RESTOptionsGetter, opts ...Option) generic.RESTOptionsGetter {
-	return door.Getter{Inner: getter, Cached: Decorator(opts...), Uncached: uncached}
+	monitor.AnnounceOn()
+	return newGetter(getter, unwrap(opts))
+}
+
+func newGetter(inner generic.RESTOptionsGetter, opts []wrap.Option) wrap.Getter {
+	o := wrap.NewOptions(opts)
+	// The resources of one getter are on one network, so they may share connections through an egress dialer.
+	o.Egress = rand.Text()
+	beside := func(upstream generic.StorageDecorator) generic.StorageDecorator { return shadowed(o, upstream) }
+	return wrap.Getter{Inner: inner, Cached: cached(o), Uncached: uncached(o.Egress), Shadowed: beside, HasOptions: len(opts) > 0}
 }
 
 // Decorator returns a replacement for registry.StorageWithCacher. It never
 // waits for etcd: each cache fills in the background.
 func Decorator(opts ...Option) generic.StorageDecorator {
-	var o options
-	for _, apply := range opts {
-		apply(&o)
-	}
+	monitor.AnnounceOn()
+	return cached(wrap.NewOptions(unwrap(opts)))
+}
+
+func cached(o *wrap.Options) generic.StorageDecorator {
 	return func(config *storagebackend.ConfigForResource, prefix string, _ generic.CacheKeyFunc, _ apistorage.ReverseKeyFunc,
 		newObject, _ func() runtime.Object, attrs apistorage.AttrFunc, triggers apistorage.IndexerFuncs, indexers *cache.Indexers,
 	) (apistorage.Interface, factory.DestroyFunc, error) {
 		if config == nil {
 			return nil, nil, errNoConfig
 		}
-		cached, store, destroy, err := o.door.Open(door.Resource{
+		front, store, destroy, err := o.Open(wrap.Resource{
 			Config: compressed(config), Prefix: prefix, New: newObject, Attrs: attrs, Triggers: triggers, Indexers: indexers,
 			HistoryEvents: max(0, config.WatchCacheMaxEvents),
 			// Compression needs no key, so it does not count as a transformer here.
@@ -48,24 +61,42 @@ func Decorator(opts ...Option) generic.StorageDecorator {
 		if err != nil {
 			return nil, nil, err
 		}
-		return newCachedStore(cached, store), destroy, nil
+		return newCachedStore(front, store), destroy, nil
 	}
 }
 
 var errNoConfig = errors.New("a store needs a storage config")
 
+// shadowed puts a shadow beside the storage that upstream builds.
+func shadowed(o *wrap.Options, upstream generic.StorageDecorator) generic.StorageDecorator {
+	return func(config *storagebackend.ConfigForResource, prefix string, key generic.CacheKeyFunc, identify apistorage.ReverseKeyFunc,
+		newObject, newList func() runtime.Object, attrs apistorage.AttrFunc, triggers apistorage.IndexerFuncs, indexers *cache.Indexers,
+	) (apistorage.Interface, factory.DestroyFunc, error) {
+		store, destroy, err := upstream(config, prefix, key, identify, newObject, newList, attrs, triggers, indexers)
+		if err == nil {
+			store, destroy = o.Shadow(store, destroy, wrap.Resource{
+				Config: compressed(config), Prefix: prefix, New: newObject, Attrs: attrs, Triggers: triggers, Indexers: indexers,
+				HistoryEvents: max(0, config.WatchCacheMaxEvents),
+			})
+		}
+		return store, destroy, err
+	}
+}
+
 // uncached replaces generic.UndecoratedStorage.
-func uncached(config *storagebackend.ConfigForResource, prefix string, _ generic.CacheKeyFunc, identify apistorage.ReverseKeyFunc,
-	newObject, _ func() runtime.Object, _ apistorage.AttrFunc, _ apistorage.IndexerFuncs, _ *cache.Indexers,
-) (apistorage.Interface, factory.DestroyFunc, error) {
-	if config == nil {
-		return nil, nil, errNoConfig
+func uncached(egress string) generic.StorageDecorator {
+	return func(config *storagebackend.ConfigForResource, prefix string, _ generic.CacheKeyFunc, identify apistorage.ReverseKeyFunc,
+		newObject, _ func() runtime.Object, _ apistorage.AttrFunc, _ apistorage.IndexerFuncs, _ *cache.Indexers,
+	) (apistorage.Interface, factory.DestroyFunc, error) {
+		if config == nil {
+			return nil, nil, errNoConfig
+		}
+		store, err := etcd3.Open(compressed(config), etcd3.Resource{Prefix: prefix, New: newObject, Egress: egress})
+		if err != nil {
+			return nil, nil, err
+		}
+		return newRawStore(store, newObject, identify), store.Close, nil
 	}
-	store, err := etcd3.Open(compressed(config), etcd3.Resource{Prefix: prefix, New: newObject})
-	if err != nil {
-		return nil, nil, err
-	}
-	return newRawStore(store, newObject, identify), store.Close, nil
 }
 
 // compressed returns a config that writes by the resource's rule. It reads

@@ -1,4 +1,4 @@
-// Package freshet is Freshet's front door for k8s.io/apiserver v0.38. It has the
+// Package freshet is Freshet's entry point for k8s.io/apiserver v0.38. It has the
 // names of github.com/freshet-io/freshet, which is for v0.37 and documents them
 // in full, so an upgrade changes one import:
 //
@@ -14,39 +14,47 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/freshet-io/freshet/internal/base/report"
-	"github.com/freshet-io/freshet/internal/door"
+	"github.com/freshet-io/freshet/internal/monitor"
+	"github.com/freshet-io/freshet/internal/wrap"
 )
 
 // Option changes a default of Decorator and Wrap.
 type Option func(*options)
 
-type options struct{ door door.Options }
+type options struct{ given []wrap.Option }
 
-func option(apply door.Option) Option { return func(o *options) { apply(&o.door) } }
+func option(apply wrap.Option) Option { return func(o *options) { o.given = append(o.given, apply) } }
+
+func unwrap(opts []Option) []wrap.Option {
+	var o options
+	for _, apply := range opts {
+		apply(&o)
+	}
+	return o.given
+}
 
 // WithHistoryBytes bounds the memory of each resource's history, by default to
 // 128 MiB. The storage config's WatchCacheMaxEvents bounds it too.
-func WithHistoryBytes(bytes int64) Option { return option(door.HistoryBytes(bytes)) }
+func WithHistoryBytes(bytes int64) Option { return option(wrap.HistoryBytes(bytes)) }
 
 // WithMemoryBytes bounds decoded objects, encodings and history, for all resources together.
-func WithMemoryBytes(bytes int64) Option { return option(door.MemoryBytes(bytes)) }
+func WithMemoryBytes(bytes int64) Option { return option(wrap.MemoryBytes(bytes)) }
 
 // WithDecodedObjects keeps these resources decoded. By default objects are packed.
 func WithDecodedObjects(resources ...schema.GroupResource) Option {
-	return option(door.DecodedObjects(resources...))
+	return option(wrap.DecodedObjects(resources...))
 }
 
 // WithCatchUpRevisions bounds how far back in etcd's history a watch may resume.
 // The default is 10,000, and zero switches catch-up off.
-func WithCatchUpRevisions(revisions int64) Option { return option(door.CatchUpRevisions(revisions)) }
+func WithCatchUpRevisions(revisions int64) Option { return option(wrap.CatchUpRevisions(revisions)) }
 
 // WithPrivateObjects gives each list and watch of these resources plain objects
 // of its own. A DecodeDecorator does not need it: that runs before an object is cached.
 func WithPrivateObjects(resources ...schema.GroupResource) Option {
-	return option(door.PrivateObjects(resources...))
+	return option(wrap.PrivateObjects(resources...))
 }
 
 // DebugHandler serves the report for "freshet inspect". Mount it at /debug/freshet,
 // behind authentication and authorization.
-func DebugHandler() http.Handler { return &report.Handler{} }
+func DebugHandler() http.Handler { return &monitor.Handler{} }

@@ -20,11 +20,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/apiserver/pkg/apis/example"
 	apirequest "k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/apiserver/pkg/features"
 	"k8s.io/apiserver/pkg/registry/generic"
 	"k8s.io/apiserver/pkg/registry/generic/registry"
+	"k8s.io/apiserver/pkg/server"
 	apistorage "k8s.io/apiserver/pkg/storage"
 	"k8s.io/apiserver/pkg/storage/storagebackend"
 	suite "k8s.io/apiserver/pkg/storage/testing"
@@ -119,7 +121,7 @@ func TestCompressedValuesAreReadWithCompressionOff(t *testing.T) {
 
 	plain := open(t, Decorator(), fixture.Config(etcd))
 	require.Equal(t, []string{"ns/a"}, fixture.IDs(fixture.List(t, plain, fixture.At("", "a=b"))))
-	require.Equal(t, []string{"ns/a"}, fixture.IDs(fixture.List(t, open(t, uncached, fixture.Config(etcd)), fixture.At("", "a=b"))))
+	require.Equal(t, []string{"ns/a"}, fixture.IDs(fixture.List(t, open(t, uncached(""), fixture.Config(etcd)), fixture.At("", "a=b"))))
 	unsafely := func() error {
 		return plain.Delete(t.Context(), "/pods/ns/a", &example.Pod{}, nil, nil, nil, apistorage.DeleteOptions{ExpectTransformOrDecodeError: true})
 	}
@@ -204,4 +206,33 @@ func TestAWatchWithoutPreviousValuesReadsNone(t *testing.T) {
 	opts.Predicate = fixture.At("", "a=b").Predicate
 	_, err = store.Watch(t.Context(), "/pods", opts)
 	require.ErrorContains(t, err, "requires an empty predicate")
+}
+
+func TestAShadowAgreesWithUpstream(t *testing.T) {
+	config := fixture.Config(fixture.Etcd(t, 0))
+	config.GroupResource.Resource = fixture.Unique(t)
+	options := NewOptions()
+	options.Mode = "shadow"
+	apiserver := server.NewConfig(serializer.NewCodecFactory(runtime.NewScheme()))
+	apiserver.RESTOptionsGetter = generic.RESTOptions{Decorator: registry.StorageWithCacher()}
+	require.NoError(t, options.ApplyTo(apiserver))
+	opts, err := apiserver.RESTOptionsGetter.GetRESTOptions(config.GroupResource, nil)
+	require.NoError(t, err)
+	store := open(t, opts.Decorator, config)
+
+	counted := func(name, kind string) float64 {
+		return fixture.Metric(t, name, "resource="+config.GroupResource.Resource, "kind="+kind)
+	}
+	writes := 0
+	for _, kind := range []string{"get", "list", "event"} {
+		fixture.Eventually(t, "some are compared", func() bool {
+			writes++
+			fixture.Put(t, store, "ns/a", fmt.Sprint("v=", writes))
+			require.NoError(t, store.Get(t.Context(), "/pods/ns/a", apistorage.GetOptions{}, fixture.NewPod()))
+			fixture.List(t, store, fixture.At("", ""))
+			fixture.Delete(t, store, "ns/a")
+			return counted("freshet_shadow_comparisons_total", kind) > 10
+		})
+		require.Zero(t, counted("freshet_shadow_differences_total", kind))
+	}
 }

@@ -59,3 +59,7 @@ groups:
         expr: freshet_view_age_seconds > 600
         labels: {severity: critical}
         annotations: {summary: "The view {{ $labels.resource }} serves an old state"}
+      - alert: FreshetShadowDiffers
+        expr: freshet_shadow_differences_total > 0
+        labels: {severity: warning}
+        annotations: {summary: "The shadow of {{ $labels.resource }} has differed from upstream: {{ $labels.kind }}"}

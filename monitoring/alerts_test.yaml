@@ -139,3 +139,14 @@ tests:
         exp_alerts:
           - exp_labels: {job: a, instance: b, resource: pods, severity: critical}
             exp_annotations: {summary: "The view pods serves an old state"}
+  - interval: 1m
+    input_series:
+      - {series: 'freshet_shadow_differences_total{job="a", instance="b", resource="pods", kind="list"}', values: '0x4 1x20'}
+      - {series: 'freshet_shadow_differences_total{job="a", instance="b", resource="jobs", kind="list"}', values: '0x25'}
+    alert_rule_test:
+      - {alertname: FreshetShadowDiffers, eval_time: 3m}
+      - alertname: FreshetShadowDiffers
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {job: a, instance: b, resource: pods, kind: list, severity: warning}
+            exp_annotations: {summary: "The shadow of pods has differed from upstream: list"}

@@ -74,9 +74,9 @@ type Stamp struct {
 	// Checksum covers the stored bytes. After a restore, one key and revision
 	// can stand for different content.
 	Checksum uint32
-	// Doubtful, from Stamps, says that the backend cannot tell just now whether
-	// it delivers this key. A consumer that lacks it is not wrong.
-	Doubtful bool
+	// Optional, from Stamps, says that the backend cannot tell just now whether
+	// it delivers this key. So a consumer may lack the key and still be right.
+	Optional bool
 }
 
 // Item is a stored value: an object, or the reason why it cannot be read.
@@ -105,7 +105,10 @@ type Change struct {
 	Item *Item
 	// Created says that the key did not exist before.
 	Created bool
-	// Previous is the replaced value, if the feed was asked for those.
+	// Upsert says that the source cannot tell that, as with a view that filters.
+	Upsert bool
+	// Previous is the replaced value, if the feed was asked for those. A replay
+	// has it only with the first change of each key.
 	Previous *Item
 }
 
@@ -132,14 +135,33 @@ type Feed interface {
 	Close()
 }
 
+// MonitoredFeed is a Feed that knows the health of its servers.
+type MonitoredFeed interface {
+	// SilentSince is when its server stopped answering, or zero.
+	SilentSince() time.Time
+	// Continues reports whether the backend has stayed up since an earlier feed
+	// was opened, and so cannot have been restored.
+	Continues(earlier Feed) bool
+}
+
+// MonitoredSource is a Source that knows the health of its servers.
+type MonitoredSource interface {
+	// Unreachable names the servers that do not answer, and says why. It is nil if all do.
+	Unreachable() error
+}
+
+// ReplayBytes bounds the stored bytes that a backend's replays hold at once. A cache
+// that has dropped more than this since a revision does not ask for a replay from there.
+const ReplayBytes = 64 << 20
+
 // FeedOptions says where a feed starts and what it carries.
 type FeedOptions struct {
 	// After is the last revision that the consumer already has.
 	After int64
 	// Until, if positive, makes the feed a replay, and is the last revision wanted.
-	// The feed may end with io.EOF once it has reached that. A backend may refuse
-	// a replay, or end it, with an OverBudgetError, and may count what it has
-	// delivered against that budget until Close.
+	// A replay asks for progress by itself, and may end with io.EOF at that revision.
+	// A backend may refuse a replay, or end it, with an OverBudgetError, and may count
+	// what it has delivered against that budget until Close.
 	Until int64
 	// Previous asks for Change.Previous. Where a previous value is no longer
 	// there, the feed ends with ErrCompacted.
@@ -159,6 +181,10 @@ type Source interface {
 	// Stamps visits what r held at a revision, without decoding it. Checksums
 	// cost a transfer of the values, and may be left zero unless asked for.
 	Stamps(ctx context.Context, r Range, revision int64, checksums bool, visit func(Stamp) error) error
+	// GetCurrentResourceVersion returns a revision that has every write from before the call.
+	GetCurrentResourceVersion(context.Context) (uint64, error)
+	// CompactRevision returns the oldest revision that can still be read, as far as is known.
+	CompactRevision() int64
 }
 
 // Store has the methods of storage.Interface in k8s.io/apiserver v0.37, with
@@ -189,4 +215,17 @@ type Store interface {
 type Backend interface {
 	Store
 	Source
+	// UpdateFrom and DeleteFrom are GuaranteedUpdate and Delete, for a seed from a cache.
+	UpdateFrom(ctx context.Context, key string, out runtime.Object, ignoreNotFound bool,
+		preconditions *apistorage.Preconditions, update apistorage.UpdateFunc, seed Seed) error
+	DeleteFrom(ctx context.Context, key string, out runtime.Object, preconditions *apistorage.Preconditions,
+		validate apistorage.ValidateObjectFunc, seed Seed, opts apistorage.DeleteOptions) error
+}
+
+// Seed is a guess at a key's current object, which saves a write its read. The write may change the object.
+type Seed struct {
+	// Object is nil if there is no guess.
+	Object runtime.Object
+	// Digest is that of the object's Item, or zero. It saves encoding the object.
+	Digest uint32
 }

@@ -251,6 +251,7 @@ func TestFailingWatchesAndHangingListsShowInTheAge(t *testing.T) {
 }
 
 func TestAnUnreadablePreviousValueHarmsOnlyItsKey(t *testing.T) {
+	t.Parallel()
 	var failing atomic.Bool
 	stored := fixture.Config(fixture.Etcd(t, 0))
 	stored.Codec = pickyCodec{fixture.Codec, &failing}

@@ -26,6 +26,7 @@ import (
 )
 
 func TestRenameOnAStore(t *testing.T) {
+	t.Parallel()
 	// Reversing a name upsets the order. Upper case would not come back, so it is outside.
 	reverse := func(name string) (string, bool) {
 		letters := []byte(strings.ToLower(name))
@@ -56,6 +57,7 @@ func TestRenameOnAStore(t *testing.T) {
 }
 
 func TestAccessHoldsWhereTheStoreAnswers(t *testing.T) {
+	t.Parallel()
 	store := fixture.Store(t, fixture.Config(fixture.Etcd(t, 0)))
 	fixture.Put(t, store, "ns/a", "in=red")
 	past := fixture.Put(t, store, "ns/b", "in=blue")
@@ -83,6 +85,7 @@ func TestPrivateObjectsAndTheHistorysSize(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		for _, set := range []bool{false, true} {
 			c, poll := feed(t, func(c *view.Config[pod]) {
+				c.SharedEvents = true
 				if set {
 					c.PrivateObjects, c.HistoryBytes = true, 1
 				}
@@ -99,6 +102,7 @@ func TestPrivateObjectsAndTheHistorysSize(t *testing.T) {
 }
 
 func TestFromRegistryWorksOnEitherStorage(t *testing.T) {
+	t.Parallel()
 	for keepsRevisions, decorator := range map[bool]generic.StorageDecorator{true: freshet.Decorator(), false: generic.UndecoratedStorage} {
 		store := fixture.Registry()
 		stored := generic.RESTOptions{StorageConfig: fixture.Config(fixture.Etcd(t, 0)), Decorator: decorator, ResourcePrefix: "/pods"}
@@ -113,6 +117,7 @@ func TestFromRegistryWorksOnEitherStorage(t *testing.T) {
 }
 
 func TestWithAccessAFailedLookUpQuotesNothing(t *testing.T) {
+	t.Parallel()
 	outside := newInventory()
 	outside.lookUpErr = errors.New("the secret of blue")
 	c := readyWith(t, outside.source(time.Hour), func(c *view.Config[pod]) {

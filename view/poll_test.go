@@ -26,6 +26,7 @@ func (i *inventory) source(every time.Duration) view.Source[pod] {
 }
 
 func TestAPinnedReadSeesWhatOnlyTheLookUpKnows(t *testing.T) {
+	t.Parallel()
 	i := newInventory()
 	c := ready(t, i.source(time.Hour))
 	everything := c.watch(options{})
@@ -47,6 +48,7 @@ func TestAPinnedReadSeesWhatOnlyTheLookUpKnows(t *testing.T) {
 }
 
 func TestOnlyTheLookUpConfirmsADeletion(t *testing.T) {
+	t.Parallel()
 	i := newInventory()
 	i.known["ns/a"] = fixture.Pod("ns/a", "in=new")
 	c := ready(t, i.source(5*time.Millisecond))
@@ -76,6 +78,7 @@ func TestOnlyTheLookUpConfirmsADeletion(t *testing.T) {
 }
 
 func TestALateExportBringsNothingBack(t *testing.T) {
+	t.Parallel()
 	i := newInventory()
 	i.exported["ns/a"] = fixture.Pod("ns/a", "")
 	c := ready(t, i.source(5*time.Millisecond))
@@ -86,6 +89,7 @@ func TestALateExportBringsNothingBack(t *testing.T) {
 }
 
 func TestAFailedPollIsNoEmptyResult(t *testing.T) {
+	t.Parallel()
 	i := newInventory()
 	i.exported["ns/a"] = fixture.Pod("ns/a", "")
 	i.pollErr = errors.New("the inventory is down")
@@ -110,6 +114,7 @@ func TestAFailedPollIsNoEmptyResult(t *testing.T) {
 }
 
 func TestAnotherUIDIsAnotherObject(t *testing.T) {
+	t.Parallel()
 	i := newInventory()
 	i.exported["ns/a"] = fixture.Pod("ns/a", "")
 	w := ready(t, i.source(5*time.Millisecond)).watch(options{})
@@ -162,6 +167,7 @@ func TestASlowPollContradictsNoLookUp(t *testing.T) {
 }
 
 func TestGetNeedsNothingOfGetAttrs(t *testing.T) {
+	t.Parallel()
 	i := newInventory()
 	i.known["ns/a"] = fixture.Pod("ns/a", "")
 	zoned := config(t, i.source(time.Hour))
@@ -176,6 +182,7 @@ func TestGetNeedsNothingOfGetAttrs(t *testing.T) {
 }
 
 func TestAnotherRunsRevisionGets410(t *testing.T) {
+	t.Parallel()
 	i := newInventory()
 	for _, id := range fixture.Names("ns", 1000) {
 		i.exported[id] = fixture.Pod(id, "")

@@ -5,108 +5,141 @@ import (
 	"context"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metainternal "k8s.io/apimachinery/pkg/apis/meta/internalversion"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
 	apirequest "k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/apiserver/pkg/sharding"
 	apistorage "k8s.io/apiserver/pkg/storage"
+	storeerrors "k8s.io/apiserver/pkg/storage/errors"
 
-	"github.com/freshet-io/freshet/internal/base/request"
+	"github.com/freshet-io/freshet/internal/base/stream"
+	"github.com/freshet-io/freshet/internal/serve"
+	"github.com/freshet-io/freshet/view/internal/source"
 )
 
-// read is a list or a watch, in the cache's terms.
-type read struct {
-	apistorage.ListOptions
-	key string
+// Get implements rest.Getter. Unless it goes to an API, it is a list pinned to the name, so the two agree.
+func (v *View) Get(ctx context.Context, name string, options *metav1.GetOptions) (runtime.Object, error) {
+	if v.served.Namespaced && apirequest.NamespaceValue(ctx) == "" {
+		return nil, apierrors.NewBadRequest("a namespace is required")
+	}
+	pinned := &metainternal.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name)}
+	if options != nil {
+		pinned.ResourceVersion = options.ResourceVersion
+	}
+	if v.opened.Metadata != nil && pinned.ResourceVersion == "" && source.IsName(name) {
+		return v.getFromSource(ctx, name, pinned)
+	}
+	list, err := v.List(ctx, pinned)
+	if err != nil {
+		return nil, err
+	}
+	items, err := meta.ExtractList(list)
+	if err != nil || len(items) == 0 {
+		return nil, cmp.Or[error](err, apierrors.NewNotFound(v.served.Resource, name))
+	}
+	return items[0].DeepCopyObject(), nil
 }
 
-func (v *View) translate(ctx context.Context, options *metainternal.ListOptions) (r read, err error) {
+func (v *View) getFromSource(ctx context.Context, name string, pinned *metainternal.ListOptions) (runtime.Object, error) {
+	q, err := v.query(ctx, pinned)
+	if err != nil {
+		return nil, err
+	}
+	obj, err := v.server.GetFromSource(ctx, q)
+	if err != nil {
+		return nil, storeerrors.InterpretListError(err, v.served.Resource)
+	}
+	if obj == nil {
+		return nil, apierrors.NewNotFound(v.served.Resource, name)
+	}
+	return obj, nil
+}
+
+// List implements rest.Lister.
+func (v *View) List(ctx context.Context, options *metainternal.ListOptions) (runtime.Object, error) {
+	q, err := v.prepare(ctx, options, false)
+	if err != nil {
+		return nil, err
+	}
+	list := v.newList()
+	if err := v.server.List(ctx, q, list); err != nil {
+		return nil, storeerrors.InterpretListError(err, v.served.Resource)
+	}
+	return list, nil
+}
+
+// Watch implements rest.Watcher.
+func (v *View) Watch(ctx context.Context, options *metainternal.ListOptions) (watch.Interface, error) {
+	q, err := v.prepare(ctx, options, true)
+	if apierrors.IsResourceExpired(err) {
+		return stream.Failed(ctx, err), nil // Clients look for this one in the stream.
+	}
+	if err != nil {
+		return nil, err
+	}
+	return v.server.Watch(ctx, q)
+}
+
+func (v *View) prepare(ctx context.Context, options *metainternal.ListOptions, watch bool) (serve.Query, error) {
+	q, err := v.query(ctx, options)
+	if err == nil && v.opened.Prepare != nil {
+		err = v.opened.Prepare(ctx, &q, watch)
+	}
+	return q, err
+}
+
+// query puts a request in the cache's terms.
+func (v *View) query(ctx context.Context, options *metainternal.ListOptions) (q serve.Query, err error) {
 	options = cmp.Or(options, &metainternal.ListOptions{})
-	r.ListOptions = apistorage.ListOptions{
+	q.ListOptions = apistorage.ListOptions{
 		ResourceVersion: options.ResourceVersion, ResourceVersionMatch: options.ResourceVersionMatch,
 		SendInitialEvents: options.SendInitialEvents, Recursive: true,
 		Predicate: apistorage.SelectionPredicate{
-			Label: labels.Everything(), Field: fields.Everything(), GetAttrs: v.attrs,
+			Label: labels.Everything(), Field: fields.Everything(), GetAttrs: v.served.Attrs,
 			Limit: options.Limit, Continue: options.Continue, AllowWatchBookmarks: options.AllowWatchBookmarks,
 		},
 	}
 	if options.LabelSelector != nil {
-		r.Predicate.Label = options.LabelSelector
+		q.Predicate.Label = options.LabelSelector
 	}
 	if options.FieldSelector != nil {
-		r.Predicate.Field = options.FieldSelector
+		q.Predicate.Field = options.FieldSelector
 	}
 	if options.ShardSelector != "" {
-		r.Predicate.ShardSelector, err = sharding.Parse(options.ShardSelector)
+		q.Predicate.ShardSelector, err = sharding.Parse(options.ShardSelector)
 		if err != nil {
-			return r, apierrors.NewBadRequest("invalid shard selector: " + err.Error())
+			return q, apierrors.NewBadRequest("invalid shard selector: " + err.Error())
 		}
 	}
 
-	visible, err := v.visibleTo(ctx)
+	q.Access.Visible, err = v.visibleTo(ctx)
 	if err != nil {
-		return r, err
+		return q, err
 	}
-	if visible != nil {
-		r.Predicate.Field = request.Restricted{Selector: r.Predicate.Field, Visible: visible}
-	}
+	// One bad object would otherwise stop the collection of garbage for all the others.
+	q.Access.Stubs = v.isControlPlane(ctx)
 
 	// A name that no object can have pins nothing, and the selector finds nothing.
-	r.key = v.origin.prefix
-	if v.namespaced {
+	q.Key = v.opened.Prefix
+	if v.served.Namespaced {
 		namespace := apirequest.NamespaceValue(ctx)
 		if namespace == "" {
-			namespace, _ = r.Predicate.MatchesSingleNamespace()
-		} else if !isName(namespace) {
-			return r, apierrors.NewBadRequest("invalid namespace")
+			namespace, _ = q.Predicate.MatchesSingleNamespace()
+		} else if !source.IsName(namespace) {
+			return q, apierrors.NewBadRequest("invalid namespace")
 		}
-		if !isName(namespace) {
-			return r, nil
+		if !source.IsName(namespace) {
+			return q, nil
 		}
-		r.key += "/" + namespace
+		q.Key += "/" + namespace
 	}
-	if name, _ := r.Predicate.MatchesSingle(); isName(name) {
-		r.key, r.Recursive = r.key+"/"+name, false
+	if name, _ := q.Predicate.MatchesSingle(); source.IsName(name) {
+		q.Key, q.Recursive = q.Key+"/"+name, false
 	}
-	return r, nil
-}
-
-// prepare also does what a view with revisions of its own must do first: refuse
-// those of others, and look a pinned name up.
-func (v *View) prepare(ctx context.Context, options *metainternal.ListOptions, watch bool) (read, error) {
-	r, err := v.translate(ctx, options)
-	if err != nil || v.origin.ledger == nil {
-		return r, err
-	}
-	age, startsCurrent, err := r.parse(v.origin.prefix, watch)
-	if err != nil {
-		return r, err
-	}
-	if age.Revision > 0 && !v.origin.ledger.issued(age.Revision) {
-		return r, apierrors.NewResourceExpired("too old resource version: it is not from this run of the server")
-	}
-	if r.Recursive || v.origin.lookUp == nil || age.Exact {
-		return r, nil
-	}
-	if age.Latest || !v.origin.ledger.get(r.key).exists() {
-		if err := v.origin.lookUp(ctx, r.key); err != nil {
-			return r, err
-		}
-	}
-	if startsCurrent {
-		// The cache may not have applied what a look-up has found.
-		r.ResourceVersion, r.ResourceVersionMatch = "", ""
-	}
-	return r, nil
-}
-
-// parse returns the age that a read allows, and whether its answer starts with the current state.
-func (r read) parse(prefix string, watch bool) (age request.Age, startsCurrent bool, err error) {
-	if watch {
-		w, err := request.ParseWatch(prefix, r.key, r.ListOptions)
-		return w.Age, w.Initial, err
-	}
-	l, err := request.ParseList(prefix, r.key, r.ListOptions)
-	return l.Age, !l.Exact, err
+	return q, nil
 }

@@ -14,6 +14,7 @@ import (
 )
 
 func TestAViewOfAStoreHasEtcdsRevisions(t *testing.T) {
+	t.Parallel()
 	server := fixture.Etcd(t, 0)
 	proxy := fixture.NewProxy(t, server)
 	writer := fixture.Store(t, fixture.Config(server))
@@ -62,6 +63,7 @@ func (c flakyCodec) Decode(data []byte, kind *schema.GroupVersionKind, into runt
 }
 
 func TestAnUnreadableObjectTurnsOutToBeExcluded(t *testing.T) {
+	t.Parallel()
 	server := fixture.Etcd(t, 0)
 	client := fixture.Client(t, server)
 	stored := fixture.Config(server)

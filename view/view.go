@@ -11,32 +11,27 @@ package view
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
-	metainternal "k8s.io/apimachinery/pkg/apis/meta/internalversion"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/watch"
-	apirequest "k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/apiserver/pkg/registry/rest"
 	apistorage "k8s.io/apiserver/pkg/storage"
-	storeerrors "k8s.io/apiserver/pkg/storage/errors"
 
 	"github.com/freshet-io/freshet/internal/base/group"
-	"github.com/freshet-io/freshet/internal/base/stream"
-	"github.com/freshet-io/freshet/internal/engine"
-	"github.com/freshet-io/freshet/internal/engine/metrics"
+	"github.com/freshet-io/freshet/internal/cache"
+	"github.com/freshet-io/freshet/internal/kube"
+	"github.com/freshet-io/freshet/internal/monitor"
+	"github.com/freshet-io/freshet/internal/serve"
+	"github.com/freshet-io/freshet/view/internal/source"
 )
-
-// Source is where a view's objects of type S come from: FromAPI, FromStore,
-// FromRegistry, FromListerWatcher or FromPoll.
-type Source[S any] struct {
-	open func(*mapper[S], *group.Group) (*origin, error)
-}
 
 // Config describes a view. The first four fields are required.
 type Config[S any] struct {
@@ -55,7 +50,9 @@ type Config[S any] struct {
 	// object that starts or stops passing it is ADDED or DELETED.
 	Filter func(S) bool
 	// Convert returns the served object; by default, the source object itself. The
-	// view copies the result, and sets its resource version.
+	// view copies the result, and sets its resource version. It also sets the UID,
+	// unless Convert gives one that is not the source's. Owner references and
+	// finalizers that are left nil, and an empty generateName, come from the source.
 	//
 	// Filter and Convert are called concurrently, and again for the same object.
 	// They must depend on their argument alone, and leave it unchanged. A panic
@@ -75,10 +72,28 @@ type Config[S any] struct {
 	// nil for everything. To that user any other object does not exist, by any verb.
 	// Its error is the request's. A watch keeps the answer for as long as it lasts.
 	Access func(context.Context) (Visible, error)
-	// PrivateObjects gives each list and event plain objects of its own, for a copy
-	// and an encoding of each. By default the object of a watch event is a wrapper:
-	// it is a metav1.Object, but a test for the served type fails.
+	// ControlPlane names the users who see every object, without a call of Access.
+	// The garbage collector takes a hidden owner for a deleted one, and deletes its
+	// dependents. Name only controller managers here: they get an object that cannot be
+	// converted as its metadata alone, and their writes are taken for the collector's.
+	// Nil stands for DefaultControlPlane, and an empty list for no one.
+	ControlPlane []string
+	// SourceUIDs serves the source's UIDs, in place of those of function UID. A
+	// garbage collector that sees both objects then leaks one, or its dependents.
+	SourceUIDs bool
+	// SkipBadObjects leaves an object out if Convert fails on it, and counts and logs
+	// that. Clients, and the garbage collector, then take it for deleted. By default
+	// it fails the reads that cover it, for the users who may see it.
+	SkipBadObjects bool
+	// MaxAge bounds how old the answer to a consistent read may be, for FromPoll and
+	// FromListerWatcher. The default is five minutes, or twice a poll's Every and
+	// Timeout if that is longer.
+	MaxAge time.Duration
+	// PrivateObjects gives each list items of its own, for a copy of each.
 	PrivateObjects bool
+	// SharedEvents has each event encoded once for all watchers. Its object is then a
+	// wrapper: a metav1.Object, but not of the served type. PrivateObjects overrides it.
+	SharedEvents bool
 	// HistoryBytes bounds the memory of the history. The default is 128 MiB.
 	HistoryBytes int64
 }
@@ -86,12 +101,15 @@ type Config[S any] struct {
 // View is read-only REST storage. It is safe for concurrent use. As with any
 // resource in Freshet, list items must not be changed in place.
 type View struct {
-	shape
-	origin  *origin
-	cache   *engine.Engine
-	running *group.Group
-	// These two remove its gauges, and its counter.
-	unpublish, release func()
+	served       *source.Served
+	opened       source.Opened
+	server       *serve.Server
+	running      *group.Group
+	singular     string
+	newList      func() runtime.Object
+	table        rest.TableConvertor
+	access       func(context.Context) (Visible, error)
+	controlPlane []string
 }
 
 var _ interface {
@@ -110,58 +128,101 @@ func New[S any](config Config[S]) (*View, error) {
 	if err != nil {
 		return nil, err
 	}
-	v := &View{shape: m.shape, running: group.New(), release: metrics.HoldView(m.resource)}
-	v.origin, err = config.Source.open(m, v.running)
+	kind := cmp.Or(config.New().GetObjectKind().GroupVersionKind().Kind, m.Type.Elem().Name())
+	v := &View{
+		served:       m.Served,
+		running:      group.New(),
+		singular:     cmp.Or(config.Singular, strings.ToLower(kind)),
+		newList:      config.NewList,
+		table:        cmp.Or(config.Table, rest.NewDefaultTableConvertor(config.Resource)),
+		access:       config.Access,
+		controlPlane: slices.DeleteFunc(slices.Clone(config.ControlPlane), func(name string) bool { return name == "" }),
+	}
+	if config.ControlPlane == nil {
+		v.controlPlane = DefaultControlPlane()
+	}
+	m.Metrics = monitor.OpenView(config.Resource, func() time.Duration { return v.opened.LastSync.Age() })
+	v.opened, err = config.Source.open(m, v.running)
 	if err != nil {
 		v.running.Close()
-		v.release()
-		return nil, fmt.Errorf("the view of %s: %w", v.resource, err)
+		m.Metrics.Close()
+		return nil, fmt.Errorf("the view of %s: %w", config.Resource, err)
 	}
-	v.cache = engine.New(engine.Config{
-		Source:         v.origin.source,
-		Features:       v.origin.features,
-		ResourcePrefix: v.origin.prefix,
-		New:            v.blank,
-		GetAttrs:       v.attrs,
-		GroupResource:  v.resource,
-		// A ledger holds the objects anyway.
-		DecodedObjects: v.origin.ledger != nil,
-		Upserts:        v.origin.ledger == nil,
-		ReadThrough:    v.origin.api != nil,
-		HideKeys:       config.Access != nil,
-		PrivateObjects: config.PrivateObjects,
-		SourceAge:      v.origin.age,
-		HistoryBytes:   config.HistoryBytes,
+	gates := kube.ReadGates()
+	// An API is compared with the cache whenever its watch ends.
+	gates.PeriodicCheck = gates.PeriodicCheck && v.opened.Metadata == nil
+	v.server = serve.New(serve.Config{
+		Cache: cache.Config{
+			Source:         v.opened.Source,
+			Features:       v.opened.Features,
+			ResourcePrefix: v.opened.Prefix,
+			GetAttrs:       m.Attrs,
+			Metrics:        m.Metrics,
+			Gates:          gates,
+			DecodedObjects: v.opened.HoldsObjects,
+			HistoryBytes:   config.HistoryBytes,
+		},
+		New:          config.New,
+		Metadata:     v.opened.Metadata,
+		PrivateItems: config.PrivateObjects,
+		PlainEvents:  config.PrivateObjects || !config.SharedEvents,
 	})
-	v.unpublish = metrics.PublishView(v.resource, v.sample)
 	return v, nil
 }
 
-func (v *View) sample() (s metrics.ViewSample) {
-	s.Objects, s.Age = v.cache.Extent()
-	s.Age = max(s.Age, v.origin.age())
-	return s
+// newMapper checks a config.
+func newMapper[S any](c Config[S]) (*source.Mapper[S], error) {
+	if c.Source.open == nil || c.Resource.Resource == "" || c.New == nil || c.NewList == nil {
+		return nil, errors.New("a view needs Source, Resource, New and NewList")
+	}
+	isHalf := func(m Mapping) bool { return (m.ToView == nil) != (m.ToSource == nil) }
+	if isHalf(c.Rename.Name) || isHalf(c.Rename.Namespace) || c.HistoryBytes < 0 || c.MaxAge < 0 {
+		return nil, fmt.Errorf("the view of %s needs both functions of each Mapping, and no negative HistoryBytes or MaxAge", c.Resource)
+	}
+	if _, err := meta.Accessor(c.New()); err != nil || !meta.IsListType(c.NewList()) {
+		return nil, fmt.Errorf("the view of %s needs New to return an object with metadata, and NewList a list", c.Resource)
+	}
+	m := &source.Mapper[S]{Filter: c.Filter, Convert: c.Convert, Type: reflect.TypeOf(c.New())}
+	if m.Convert == nil {
+		if !m.Type.AssignableTo(reflect.TypeFor[S]()) {
+			return nil, fmt.Errorf("the view of %s needs Convert, to make a %s of a %s", c.Resource, m.Type, reflect.TypeFor[S]())
+		}
+		m.Convert = func(original S) (runtime.Object, error) {
+			obj, _ := any(original).(runtime.Object)
+			return obj, nil
+		}
+	}
+	m.Served = &source.Served{
+		Resource:       c.Resource,
+		Namespaced:     c.Namespaced,
+		New:            c.New,
+		Attrs:          source.WithNames(c.GetAttrs),
+		Rename:         source.Rename{Name: c.Rename.Name.internal(), Namespace: c.Rename.Namespace.internal()},
+		SourceUIDs:     c.SourceUIDs,
+		SkipBadObjects: c.SkipBadObjects,
+		MaxAge:         c.MaxAge,
+		Restricted:     c.Access != nil,
+	}
+	return m, nil
 }
 
 // Destroy ends the view's watches, and stops reading its source. It is safe twice.
 func (v *View) Destroy() {
-	v.unpublish()
-	v.cache.Close()
+	v.server.Close()
 	v.running.Close()
-	v.release()
 }
 
 // ReadinessCheck fails until the source has been read once.
-func (v *View) ReadinessCheck() error { return v.cache.ReadinessCheck() }
+func (v *View) ReadinessCheck() error { return v.server.ReadinessCheck() }
 
 // New implements rest.Storage.
-func (v *View) New() runtime.Object { return v.blank() }
+func (v *View) New() runtime.Object { return v.served.New() }
 
 // NewList implements rest.Lister.
-func (v *View) NewList() runtime.Object { return v.blankList() }
+func (v *View) NewList() runtime.Object { return v.newList() }
 
 // NamespaceScoped implements rest.Scoper.
-func (v *View) NamespaceScoped() bool { return v.namespaced }
+func (v *View) NamespaceScoped() bool { return v.served.Namespaced }
 
 // GetSingularName implements rest.SingularNameProvider.
 func (v *View) GetSingularName() string { return v.singular }
@@ -169,49 +230,4 @@ func (v *View) GetSingularName() string { return v.singular }
 // ConvertToTable implements rest.TableConvertor.
 func (v *View) ConvertToTable(ctx context.Context, obj, options runtime.Object) (*metav1.Table, error) {
 	return v.table.ConvertToTable(ctx, obj, options)
-}
-
-// Get implements rest.Getter. It is a list pinned to the name, so the two agree.
-func (v *View) Get(ctx context.Context, name string, options *metav1.GetOptions) (runtime.Object, error) {
-	if v.namespaced && apirequest.NamespaceValue(ctx) == "" {
-		return nil, apierrors.NewBadRequest("a namespace is required")
-	}
-	pinned := &metainternal.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name)}
-	if options != nil {
-		pinned.ResourceVersion = options.ResourceVersion
-	}
-	list, err := v.List(ctx, pinned)
-	if err != nil {
-		return nil, err
-	}
-	items, err := meta.ExtractList(list)
-	if err != nil || len(items) == 0 {
-		return nil, cmp.Or[error](err, apierrors.NewNotFound(v.resource, name))
-	}
-	return items[0].DeepCopyObject(), nil
-}
-
-// List implements rest.Lister.
-func (v *View) List(ctx context.Context, options *metainternal.ListOptions) (runtime.Object, error) {
-	r, err := v.prepare(ctx, options, false)
-	if err != nil {
-		return nil, err
-	}
-	list := v.blankList()
-	if err := v.cache.GetList(ctx, r.key, r.ListOptions, list); err != nil {
-		return nil, storeerrors.InterpretListError(err, v.resource)
-	}
-	return list, nil
-}
-
-// Watch implements rest.Watcher.
-func (v *View) Watch(ctx context.Context, options *metainternal.ListOptions) (watch.Interface, error) {
-	r, err := v.prepare(ctx, options, true)
-	if apierrors.IsResourceExpired(err) {
-		return stream.Failed(ctx, err), nil // Clients look for this one in the stream.
-	}
-	if err != nil {
-		return nil, err
-	}
-	return v.cache.Watch(ctx, r.key, r.ListOptions)
 }

@@ -218,6 +218,7 @@ func onEachSource(t *testing.T, test func(t *testing.T, o origin)) {
 }
 
 func TestEveryVerbAgrees(t *testing.T) {
+	t.Parallel()
 	onEachSource(t, func(t *testing.T, o origin) {
 		o.put("a/one", "in=x")
 		o.put("a/secret", "in=x,hidden=yes")
@@ -256,6 +257,7 @@ func TestEveryVerbAgrees(t *testing.T) {
 }
 
 func TestChangesFollowTheFilter(t *testing.T) {
+	t.Parallel()
 	onEachSource(t, func(t *testing.T, o origin) {
 		c := ready(t, o.source)
 		_, empty := c.list(options{})
@@ -281,6 +283,7 @@ func TestChangesFollowTheFilter(t *testing.T) {
 }
 
 func TestAFailedConversionIsNoDeletion(t *testing.T) {
+	t.Parallel()
 	onEachSource(t, func(t *testing.T, o origin) {
 		o.put("ns/a", "in=1")
 		c := ready(t, o.source)
@@ -303,6 +306,7 @@ func TestAFailedConversionIsNoDeletion(t *testing.T) {
 }
 
 func TestMistakesAreNamed(t *testing.T) {
+	t.Parallel()
 	for want, spoil := range map[string]func(*view.Config[pod]){
 		"needs Source":     func(c *view.Config[pod]) { c.Source = view.Source[pod]{} },
 		"needs Convert":    func(c *view.Config[pod]) { c.Convert = nil },

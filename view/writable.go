@@ -8,13 +8,19 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
+	metainternal "k8s.io/apimachinery/pkg/apis/meta/internalversion"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/apiserver/pkg/registry/generic/registry"
 	"k8s.io/apiserver/pkg/registry/rest"
 	apistorage "k8s.io/apiserver/pkg/storage"
+
+	"github.com/freshet-io/freshet/view/internal/api"
+	"github.com/freshet-io/freshet/view/internal/source"
 )
 
 // Writes is the way back, from a view to its source. Both fields are required.
@@ -29,8 +35,9 @@ type Writes struct {
 	// what the view does not show. It may be called again, after a conflict.
 	//
 	// The view then sets the name, the namespace and the resource version, and keeps
-	// the served object's managed fields in an annotation. Labels, annotations and
-	// finalizers are Back's to carry over, as they are Convert's on the way here.
+	// the served object's managed fields in an annotation. It carries owner references,
+	// finalizers and generateName over, unless Back has changed them in a way of its own.
+	// Labels and annotations are Back's to carry, as they are Convert's on the way here.
 	Back func(served runtime.Object, current *unstructured.Unstructured) (*unstructured.Unstructured, error)
 }
 
@@ -43,7 +50,7 @@ type Writable struct {
 	*View
 	resetFields
 	writes Writes
-	api    *apiSource
+	api    *api.Source
 }
 
 // resetFields passes GetResetFields on from the strategy. It is embedded because
@@ -54,6 +61,7 @@ var _ interface {
 	rest.Creater
 	rest.Patcher
 	rest.GracefulDeleter
+	rest.CollectionDeleter
 	rest.ResetFieldsStrategy
 } = (*Writable)(nil)
 
@@ -69,13 +77,23 @@ func NewWritable(config Config[*unstructured.Unstructured], writes Writes) (*Wri
 	if err != nil {
 		return nil, err
 	}
-	if v.origin.api == nil {
+	remote, ok := v.opened.Source.(*api.Source)
+	if !ok {
 		v.Destroy()
 		return nil, fmt.Errorf("the view of %s can be written to only if its Source is from FromAPI", config.Resource)
 	}
 	// A registry answers for a strategy that has no such fields.
 	resets, _ := writes.Strategy.(rest.ResetFieldsStrategy)
-	return &Writable{View: v, resetFields: &registry.Store{ResetFieldsStrategy: resets}, writes: writes, api: v.origin.api}, nil
+	return &Writable{View: v, resetFields: &registry.Store{ResetFieldsStrategy: resets}, writes: writes, api: remote}, nil
+}
+
+// Watch implements rest.Watcher. Its receiver is a value, as that of the promoted methods can be.
+func (w Writable) Watch(ctx context.Context, options *metainternal.ListOptions) (watch.Interface, error) {
+	events, err := w.View.Watch(ctx, options)
+	if err != nil || w.served.SourceUIDs || !w.isCollector(ctx) {
+		return events, err
+	}
+	return delayOrphanings(ctx, events), nil
 }
 
 // generatedNames is how many are tried before a create gives up.
@@ -89,23 +107,38 @@ func (w *Writable) Create(ctx context.Context, obj runtime.Object, admit rest.Va
 		return nil, err
 	}
 	if asked.GetName() != "" || asked.GetGenerateName() == "" {
-		return w.create(ctx, obj, admit, options.DryRun)
+		created, err := w.create(ctx, obj, admit, options.DryRun)
+		return created, w.explainExisting(ctx, err, obj)
 	}
 	for tries := 1; ; tries++ {
 		named := obj.DeepCopyObject()
-		metadataOf(named).SetName(w.writes.Strategy.GenerateName(asked.GetGenerateName()))
+		source.MetadataOf(named).SetName(w.writes.Strategy.GenerateName(asked.GetGenerateName()))
 		created, err := w.create(ctx, named, admit, options.DryRun)
 		if !apierrors.IsAlreadyExists(err) {
 			return created, err
 		}
 		if tries == generatedNames {
-			return nil, apierrors.NewGenerateNameConflict(w.resource, metadataOf(named).GetName(), 1)
+			return nil, apierrors.NewGenerateNameConflict(w.served.Resource, source.MetadataOf(named).GetName(), 1)
 		}
 	}
 }
 
+// explainExisting words an AlreadyExists as a registry does, and leaves any other error alone.
+func (w *Writable) explainExisting(ctx context.Context, err error, obj runtime.Object) error {
+	if !apierrors.IsAlreadyExists(err) {
+		return err
+	}
+	err = rest.CheckGeneratedNameError(ctx, w.writes.Strategy, err, obj)
+	status, isStatus := errors.AsType[*apierrors.StatusError](err)
+	existing, getErr := w.Get(ctx, source.MetadataOf(obj).GetName(), nil)
+	if isStatus && getErr == nil && source.MetadataOf(existing).GetDeletionTimestamp() != nil {
+		status.ErrStatus.Message = "object is being deleted: " + status.ErrStatus.Message
+	}
+	return err
+}
+
 func (w *Writable) create(ctx context.Context, obj runtime.Object, admit rest.ValidateObjectFunc, dryRun []string) (runtime.Object, error) {
-	rest.FillObjectMetaSystemFields(metadataOf(obj))
+	rest.FillObjectMetaSystemFields(source.MetadataOf(obj))
 	if err := rest.BeforeCreate(w.writes.Strategy, ctx, obj); err != nil {
 		return nil, err
 	}
@@ -114,10 +147,10 @@ func (w *Writable) create(ctx context.Context, obj runtime.Object, admit rest.Va
 			return nil, err
 		}
 	}
-	if metadataOf(obj).GetResourceVersion() != "" {
+	if source.MetadataOf(obj).GetResourceVersion() != "" {
 		return nil, apierrors.NewBadRequest(apistorage.ErrResourceVersionSetOnCreate.Error())
 	}
-	t, err := w.target(ctx, metadataOf(obj).GetName())
+	t, err := w.target(ctx, source.MetadataOf(obj).GetName())
 	if err != nil {
 		return nil, err
 	}
@@ -133,8 +166,9 @@ func (w *Writable) Update(ctx context.Context, name string, change rest.UpdatedO
 	if err != nil {
 		return nil, false, err
 	}
+	t.byCollector = w.isCollector(ctx)
 	mayCreate := forceAllowCreate || w.writes.Strategy.AllowCreateOnUpdate(ctx)
-	err = t.retry(ctx, func(current *standing) (err error) {
+	err = t.retry(ctx, func(current *existing) (err error) {
 		created = current == nil
 		switch {
 		case current != nil:
@@ -143,22 +177,22 @@ func (w *Writable) Update(ctx context.Context, name string, change rest.UpdatedO
 		case !mayCreate:
 			return t.notFound()
 		}
-		if err := t.check(change.Preconditions(), w.blank()); err != nil {
+		if err := t.check(change.Preconditions(), w.served.New()); err != nil {
 			return err
 		}
-		obj, err := change.UpdatedObject(ctx, w.blank())
+		obj, err := change.UpdatedObject(ctx, w.served.New())
 		if err != nil {
 			return err
 		}
-		rest.WipeObjectMetaSystemFields(metadataOf(obj))
-		metadataOf(obj).SetResourceVersion("")
+		rest.WipeObjectMetaSystemFields(source.MetadataOf(obj))
+		source.MetadataOf(obj).SetResourceVersion("")
 		result, err = w.create(ctx, obj, admitCreate, options.DryRun)
 		return err
 	})
 	return result, created && err == nil, err
 }
 
-func (w *Writable) update(ctx context.Context, t target, current *standing, change rest.UpdatedObjectInfo,
+func (w *Writable) update(ctx context.Context, t target, current *existing, change rest.UpdatedObjectInfo,
 	admit rest.ValidateObjectUpdateFunc, dryRun []string,
 ) (runtime.Object, error) {
 	if err := t.check(change.Preconditions(), current.served); err != nil {
@@ -168,14 +202,15 @@ func (w *Writable) update(ctx context.Context, t target, current *standing, chan
 	if err != nil {
 		return nil, err
 	}
-	asked, now := metadataOf(obj), metadataOf(current.served).GetResourceVersion()
+	asked, now := source.MetadataOf(obj), source.MetadataOf(current.served).GetResourceVersion()
 	unconditional := asked.GetResourceVersion() == "" || asked.GetResourceVersion() == "0"
 	switch {
 	case unconditional && !w.writes.Strategy.AllowUnconditionalUpdate(ctx):
 		missing := field.Invalid(field.NewPath("metadata", "resourceVersion"), 0, "must be specified for an update")
-		return nil, apierrors.NewInvalid(t.kind(), t.id.Name, field.ErrorList{missing})
+		// A registry names the resource here, and not the kind.
+		return nil, apierrors.NewInvalid(schema.GroupKind{Group: w.served.Resource.Group, Kind: w.served.Resource.Resource}, t.id.Name, field.ErrorList{missing})
 	case !unconditional && asked.GetResourceVersion() != now:
-		return nil, apierrors.NewConflict(w.resource, t.id.Name, errors.New(registry.OptimisticLockErrorMsg))
+		return nil, apierrors.NewConflict(w.served.Resource, t.id.Name, errors.New(registry.OptimisticLockErrorMsg))
 	}
 	asked.SetResourceVersion(now)
 	if err := rest.BeforeUpdate(w.writes.Strategy, ctx, obj, current.served); err != nil {
@@ -187,35 +222,4 @@ func (w *Writable) update(ctx context.Context, t target, current *standing, chan
 		}
 	}
 	return t.write(ctx, obj, current, dryRun)
-}
-
-// Delete implements rest.GracefulDeleter. The source decides whether the object lingers.
-func (w *Writable) Delete(ctx context.Context, name string, admit rest.ValidateObjectFunc, options *metav1.DeleteOptions) (result runtime.Object, gone bool, err error) {
-	options = cmp.Or(options, &metav1.DeleteOptions{})
-	t, err := w.target(ctx, name)
-	if err != nil {
-		return nil, false, err
-	}
-	err = t.retry(ctx, func(current *standing) (err error) {
-		if current == nil {
-			return t.notFound()
-		}
-		if err := t.check(options.Preconditions, current.served); err != nil {
-			return err
-		}
-		if admit != nil {
-			if err := admit(ctx, current.served.DeepCopyObject()); err != nil {
-				return err
-			}
-		}
-		result, gone, err = t.remove(ctx, current, *options)
-		return err
-	})
-	return result, gone, err
-}
-
-// metadataOf is for an object of the served type, which has some.
-func metadataOf(obj runtime.Object) metav1.Object {
-	metadata, _ := meta.Accessor(obj)
-	return metadata
 }

@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"os"
 	"os/signal"
+	"runtime"
 	"strings"
 	"syscall"
 
@@ -18,12 +19,16 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/freshet-io/freshet/internal/command/inspect"
+	"github.com/freshet-io/freshet/internal/monitor"
 )
 
 const usage = `Usage:
   freshet serve [flags]     run an apiserver for custom resources
   freshet probe [flags]     tell what an etcd cluster can do
   freshet inspect [flags]   show what a server's caches hold, and who is slow
+  freshet migrate-owners [flags]
+                            give references to a view's objects their own UIDs
+  freshet version           print this command's version
 
 "freshet COMMAND --help" lists the flags.
 `
@@ -55,7 +60,7 @@ func complain(err error) {
 
 func run(ctx context.Context, args []string) error {
 	if len(args) == 0 {
-		return usageError{errors.New(`no command given: use "serve", "probe" or "inspect"`)}
+		return usageError{errors.New(`no command given: use "serve", "probe", "inspect", "migrate-owners" or "version"`)}
 	}
 	switch args[0] {
 	case "serve":
@@ -64,13 +69,25 @@ func run(ctx context.Context, args []string) error {
 		return probeEtcd(ctx, args[1:])
 	case "inspect":
 		return inspectServer(ctx, args[1:])
+	case "migrate-owners":
+		return migrateOwners(ctx, args[1:])
+	case "version", "--version":
+		return printVersion(args[1:])
 	case verifyCommand:
 		return verifyEtcd(args[1:])
 	case "help", "-h", "--help":
 		_, err := fmt.Print(usage)
 		return err
 	}
-	return usageError{fmt.Errorf(`unknown command %q: use "serve", "probe" or "inspect"`, args[0])}
+	return usageError{fmt.Errorf(`unknown command %q: use "serve", "probe", "inspect", "migrate-owners" or "version"`, args[0])}
+}
+
+func printVersion(args []string) error {
+	if err := parseFlags(newFlagSet("version"), args); err != nil {
+		return err
+	}
+	_, err := fmt.Println("freshet", monitor.Version(), runtime.Version())
+	return err
 }
 
 func newFlagSet(command string) *pflag.FlagSet {

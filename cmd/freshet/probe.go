@@ -16,12 +16,14 @@ import (
 
 type probeOptions struct {
 	etcd    storagebackend.TransportConfig
+	prefix  string
 	output  string
 	timeout time.Duration
 }
 
 func probeFlags(opts *probeOptions) *pflag.FlagSet {
 	flags := newFlags("probe", &opts.etcd)
+	flags.StringVar(&opts.prefix, "etcd-prefix", "/registry", "`prefix` of the keys that etcd's user may read")
 	flags.StringVarP(&opts.output, "output", "o", "table", "`format`: table or json")
 	flags.DurationVar(&opts.timeout, "timeout", 5*time.Second, "how long to wait for the endpoints")
 	return flags
@@ -43,7 +45,7 @@ func probeEtcd(ctx context.Context, args []string) error {
 
 	ctx, cancel := context.WithTimeout(ctx, opts.timeout)
 	defer cancel()
-	report, err := probe.Run(ctx, opts.etcd)
+	report, err := probe.Run(ctx, opts.etcd, opts.prefix)
 	if err != nil {
 		return err
 	}

@@ -1,15 +1,17 @@
 // Command applications is an aggregated-style apiserver without storage of its own.
-// It serves the HelmReleases of a host as Applications, to two tenants. Run any
-// number of replicas on one directory, each on a port of its own.
+// It serves the HelmReleases of a host as Applications, to tenants.
+//
+// With --aggregated it runs behind an APIService, as in deploy.yaml. Otherwise it needs
+// no cluster: run any number of replicas on one directory, each on a port of its own.
 package main
 
 import (
 	"context"
-	"flag"
 	"fmt"
 	"os"
 	"time"
 
+	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/apiserver/pkg/endpoints/openapi"
@@ -22,17 +24,26 @@ import (
 )
 
 func main() {
-	host := flag.String("host-kubeconfig", ".freshet/kubeconfig", "`file` that leads to the server of the HelmReleases")
-	dir := flag.String("data-dir", ".applications", "`directory` for the certificate, the tokens and the kubeconfigs")
-	port := flag.Int("port", 7001, "`port` to listen on, on loopback")
-	flag.Parse()
-	if err := run(server.SetupSignalContext(), *host, *dir, *port); err != nil {
+	pflag.CommandLine.SortFlags = false
+	host := pflag.String("host-kubeconfig", ".freshet/kubeconfig", "`file` that leads to the server of the HelmReleases; empty in a pod of that cluster")
+	dir := pflag.String("data-dir", ".applications", "`directory` for the certificate, the tokens and the kubeconfigs")
+	port := pflag.Int("port", 7001, "`port` to listen on, on loopback")
+	aggregated := pflag.Bool("aggregated", false, "run behind an APIService, with the flags below in place of --data-dir and --port")
+	inCluster := newCluster(pflag.CommandLine)
+	pflag.Parse()
+	configure := func(config *server.Config) (func(), error) {
+		if *aggregated {
+			return func() {}, inCluster.applyTo(config)
+		}
+		return secure(config, *dir, *port)
+	}
+	if err := run(server.SetupSignalContext(), *host, configure); err != nil {
 		fmt.Fprintln(os.Stderr, "applications:", err)
 		os.Exit(1)
 	}
 }
 
-func run(ctx context.Context, hostKubeconfig, dir string, port int) error {
+func run(ctx context.Context, hostKubeconfig string, configure func(*server.Config) (announce func(), _ error)) error {
 	host, err := clientcmd.BuildConfigFromFlags("", hostKubeconfig)
 	if err != nil {
 		return err
@@ -43,10 +54,11 @@ func run(ctx context.Context, hostKubeconfig, dir string, port int) error {
 	config.OpenAPIConfig = server.DefaultOpenAPIConfig(definitions, openapi.NewDefinitionNamer(scheme))
 	config.OpenAPIV3Config = server.DefaultOpenAPIV3Config(definitions, openapi.NewDefinitionNamer(scheme))
 	config.ShutdownWatchTerminationGracePeriod = 2 * time.Second
-	announce, err := secure(config, dir, port)
+	announce, err := configure(config)
 	if err != nil {
 		return err
 	}
+	freshet.IdentifyClients(config)
 
 	storage, err := applications(host)
 	if err != nil {

@@ -43,7 +43,6 @@ func toApplication(release *unstructured.Unstructured) (runtime.Object, error) {
 	app := &application{}
 	app.Labels = release.GetLabels()
 	app.Annotations = release.GetAnnotations()
-	app.Finalizers = release.GetFinalizers()
 	app.Spec.Chart, _, _ = unstructured.NestedString(release.Object, "spec", "chart")
 	app.Spec.Replicas, _, _ = unstructured.NestedInt64(release.Object, "spec", "values", "replicas")
 	app.Status.Phase, _, _ = unstructured.NestedString(release.Object, "status", "phase")
@@ -59,13 +58,12 @@ func toRelease(served runtime.Object, release *unstructured.Unstructured) (*unst
 	}
 	release.SetLabels(app.Labels)
 	release.SetAnnotations(app.Annotations)
-	release.SetFinalizers(app.Finalizers)
 	return release, errors.Join(
 		unstructured.SetNestedField(release.Object, app.Spec.Chart, "spec", "chart"),
 		unstructured.SetNestedField(release.Object, app.Spec.Replicas, "spec", "values", "replicas"))
 }
 
-// ownOnly shows a tenant its own applications, and an administrator all.
+// ownOnly shows a tenant its own applications, and an administrator all. The view does not ask it about the control plane.
 func ownOnly(ctx context.Context) (view.Visible, error) {
 	who, known := apirequest.UserFrom(ctx)
 	if !known {

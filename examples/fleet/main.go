@@ -5,7 +5,6 @@ package main
 import (
 	"context"
 	"errors"
-	"flag"
 	"fmt"
 	"net"
 	"os"
@@ -13,6 +12,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
@@ -35,17 +35,22 @@ func resource(name string) schema.GroupResource {
 }
 
 func main() {
-	dir := flag.String("data-dir", ".fleet", "`directory` for etcd, the inventory and the kubeconfig")
-	flag.Parse()
+	dir := pflag.String("data-dir", ".fleet", "`directory` for etcd, the inventory and the kubeconfig")
+	storage := freshet.NewOptions()
+	storage.AddFlags(pflag.CommandLine)
+	pflag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // A second signal kills.
-	if err := run(ctx, *dir); err != nil {
+	if err := run(ctx, *dir, storage); err != nil {
 		fmt.Fprintln(os.Stderr, "fleet:", err)
 		os.Exit(1)
 	}
 }
 
-func run(ctx context.Context, dir string) error {
+func run(ctx context.Context, dir string, storage *freshet.Options) error {
+	if err := errors.Join(storage.Validate()...); err != nil {
+		return err
+	}
 	etcdURL, stop, err := prepare(dir)
 	if err != nil {
 		return err
@@ -56,7 +61,10 @@ func run(ctx context.Context, dir string) error {
 		return err
 	}
 
-	config.RESTOptionsGetter = freshet.Wrap(config.RESTOptionsGetter) // This line is all that it takes to use Freshet.
+	// This puts the server on Freshet, as far as its flags say.
+	if err := storage.ApplyTo(config); err != nil {
+		return err
+	}
 
 	stored, err := machines(config.RESTOptionsGetter)
 	if err != nil {

@@ -1,4 +1,4 @@
-// Command kube-apiserver is Kubernetes' own, with Freshet for its storage. It takes the same flags.
+// Command kube-apiserver is Kubernetes' own, with Freshet for its storage. It takes the same flags, and Freshet's.
 package main
 
 import (
@@ -9,7 +9,6 @@ import (
 	_ "time/tzdata" // CronJobs may name a time zone.
 
 	"github.com/spf13/pflag"
-	"k8s.io/apiserver/pkg/registry/generic"
 	"k8s.io/apiserver/pkg/server"
 	"k8s.io/apiserver/pkg/server/flagz"
 	"k8s.io/component-base/compatibility"
@@ -23,16 +22,15 @@ import (
 	"github.com/freshet-io/freshet"
 )
 
-// useFreshet is all that it takes.
-func useFreshet(config *app.Config) {
-	for _, getter := range []*generic.RESTOptionsGetter{
+var packedInformers = pflag.Bool("freshet-packed-informers", false,
+	"Hold the pods, secrets, nodes and service accounts of the server's own informers packed. This does not depend on --freshet-mode.")
+
+// useFreshet is all that it takes. The aggregator's config is the one whose handler gets the requests.
+func useFreshet(storage *freshet.Options, config *app.Config) error {
+	return storage.ApplyTo(&config.Aggregator.GenericConfig.Config,
 		&config.KubeAPIs.ControlPlane.Generic.RESTOptionsGetter,
-		&config.Aggregator.GenericConfig.RESTOptionsGetter,
 		&config.ApiExtensions.GenericConfig.RESTOptionsGetter,
-		&config.ApiExtensions.ExtraConfig.CRDRESTOptionsGetter,
-	} {
-		*getter = freshet.Wrap(*getter)
-	}
+		&config.ApiExtensions.ExtraConfig.CRDRESTOptionsGetter)
 }
 
 func main() {
@@ -45,26 +43,44 @@ func main() {
 }
 
 func run(ctx context.Context) error {
-	opts, err := readFlags(ctx)
+	if err := registerVersion(); err != nil {
+		return err
+	}
+	storage := freshet.NewOptions()
+	opts, err := readFlags(ctx, storage)
 	if err != nil {
 		return err
 	}
-	config, err := app.NewConfig(opts)
+	newConfig := app.NewConfig
+	if *packedInformers {
+		newConfig = configWithPackedInformers
+	}
+	config, err := newConfig(opts)
 	if err != nil {
 		return err
 	}
-	useFreshet(config)
+	if err := useFreshet(storage, config); err != nil {
+		return err
+	}
 	return serve(ctx, config)
 }
 
-func readFlags(ctx context.Context) (opts options.CompletedOptions, err error) {
+func readFlags(ctx context.Context, storage *freshet.Options) (opts options.CompletedOptions, err error) {
 	raw := options.NewServerRunOptions()
 	groups := raw.Flags()
+	storage.AddFlags(groups.FlagSet("freshet"))
 	raw.Flagz = flagz.NamedFlagSetsReader{FlagSets: groups}
 	for _, flags := range groups.FlagSets {
 		pflag.CommandLine.AddFlagSet(flags)
 	}
-	pflag.Parse()
+	// By default, a bad value is followed by hundreds of lines of help.
+	pflag.CommandLine.Init("kube-apiserver", pflag.ContinueOnError)
+	if err := pflag.CommandLine.Parse(os.Args[1:]); errors.Is(err, pflag.ErrHelp) {
+		os.Exit(0)
+	} else if err != nil {
+		return opts, err
+	}
+	printVersionIfAsked()
 	if pflag.NArg() > 0 {
 		return opts, fmt.Errorf("%q is no flag", pflag.Arg(0))
 	}
@@ -81,7 +97,7 @@ func readFlags(ctx context.Context) (opts options.CompletedOptions, err error) {
 	if err != nil {
 		return opts, err
 	}
-	return opts, errors.Join(opts.Validate()...)
+	return opts, errors.Join(append(opts.Validate(), storage.Validate()...)...)
 }
 
 func serve(ctx context.Context, config *app.Config) error {

@@ -1,14 +1,17 @@
-// Package reconciler is a controller-runtime reconciler. Its tests show package freshettest.
+// Package reconciler is a controller-runtime reconciler on packed informers. Its tests show package freshettest.
 package reconciler
 
 import (
 	"context"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/freshet-io/freshet/informer"
 )
 
 // NewGreeting returns an empty object of the kind in crd.yaml.
@@ -17,6 +20,14 @@ func NewGreeting() *unstructured.Unstructured {
 	greeting.SetAPIVersion("example.com/v1")
 	greeting.SetKind("Greeting")
 	return greeting
+}
+
+// NewManager returns one whose cache holds its objects packed.
+func NewManager(config *rest.Config, opts manager.Options) (manager.Manager, error) {
+	opts.Cache.NewInformer = informer.New
+	// Without this, controller-runtime reads unstructured objects from the server each time.
+	opts.Client.Cache = &client.CacheOptions{Unstructured: true}
+	return manager.New(config, opts)
 }
 
 // Register adds a controller that greets the name in each greeting's spec, in its status.

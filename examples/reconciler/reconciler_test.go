@@ -29,7 +29,7 @@ func TestMain(m *testing.M) {
 // start runs the controller against a new server, until the test ends.
 func start(t *testing.T, etcd *freshettest.Etcd) client.Client {
 	server := etcd.StartServer(t, freshettest.ReadCRDs(t, "crd.yaml")...)
-	mgr, err := manager.New(server, manager.Options{
+	mgr, err := reconciler.NewManager(server, manager.Options{
 		Metrics:    metrics.Options{BindAddress: "0"},
 		Controller: config.Controller{SkipNameValidation: new(true)},
 	})

@@ -11,20 +11,15 @@ import (
 	"github.com/freshet-io/freshet/integration/rig"
 )
 
-// build makes the subjects: one for Freshet and v0.37, and one for each other layer that is wanted.
+// build makes the subjects: one for Freshet and v0.37, and one for v0.38 if that is wanted.
 func (r *runner) build(ctx context.Context) error {
 	if err := r.compile(ctx, v037, nil); err != nil {
 		return err
 	}
-	if slices.Contains(r.layers, v038) {
-		if err := r.compile(ctx, v038, []string{"GOTOOLCHAIN=go1.27.3"}, "-modfile=bench/v0.38.mod", "-tags=peer"); err != nil {
-			return err
-		}
+	if !slices.Contains(r.layers, v038) {
+		return nil
 	}
-	if slices.Contains(r.layers, released) {
-		return r.buildReleased(ctx)
-	}
-	return nil
+	return r.compile(ctx, v038, []string{"GOTOOLCHAIN=go1.27.3"}, "-modfile=bench/v0.38.mod", "-tags=peer")
 }
 
 func (r *runner) buildKube() (err error) {
@@ -36,18 +31,6 @@ func (r *runner) buildKube() (err error) {
 		}
 	}
 	return nil
-}
-
-// buildReleased builds today's scenarios on the released module.
-func (r *runner) buildReleased(ctx context.Context) error {
-	const export = `set -e; mkdir "$1/tree"
-		git -C .. archive "$(cat ../testdata/released-commit)" | tar -x -C "$1/tree"
-		cp go.mod go.sum "$1"
-		go mod edit -replace "github.com/freshet-io/freshet=$1/tree" "$1/go.mod"`
-	if err := inModule(exec.CommandContext(ctx, "sh", "-c", export, "sh", r.dir)); err != nil {
-		return err
-	}
-	return r.compile(ctx, released, nil, "-modfile="+filepath.Join(r.dir, "go.mod"), "-tags=released")
 }
 
 func (r *runner) compile(ctx context.Context, name string, env []string, flags ...string) error {

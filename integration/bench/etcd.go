@@ -38,7 +38,7 @@ func (s *server) has(data dataSet) bool { return slices.Contains(s.loaded, data)
 
 func (s *server) startEmpty() error {
 	s.stop()
-	member, err := rig.NewMember(s.version, s.dir, "--unsafe-no-fsync", "--quota-backend-bytes=8000000000")
+	member, err := rig.NewMember(s.version, s.dir, "--quota-backend-bytes=8000000000")
 	if err != nil {
 		return err
 	}

@@ -29,17 +29,18 @@ const (
 	freshet = "freshet"
 	v037    = "v0.37.4"
 	v038    = "v0.38.0"
-	// released is Freshet at testdata/released-commit. It runs only if -storage names it.
-	released = "released"
 )
 
-var everyLayer = []string{freshet, v037, v038, released}
+var everyLayer = []string{freshet, v037, v038}
 
 type runner struct {
-	dir      string
-	count    int
-	layers   []string
-	profiles string
+	dir         string
+	count       int
+	layers      []string
+	profiles    string
+	dump, edges string
+	// measured has all that has been printed.
+	measured results
 	// modules has the directories of the modules whose test data are loaded.
 	modules []string
 	// kube has the kube-apiserver of each layer, if a job needs one.
@@ -47,21 +48,22 @@ type runner struct {
 }
 
 func main() {
-	var r runner
+	r := runner{measured: results{}}
 	versions := flag.String("etcd", rig.New, "etcd `versions` from the matrix, separated by commas")
 	pattern := flag.String("run", "", "`pattern` of the jobs to run, which are named like Reads/pods=100000 or Harm/SlowWatchers")
-	layers := flag.String("storage", strings.Join(everyLayer[:3], ","), "storage `layers`, separated by commas; \"released\" adds Freshet's last release")
+	layers := flag.String("storage", strings.Join(everyLayer, ","), "storage `layers`, separated by commas")
 	flag.IntVar(&r.count, "count", 6, "runs of each job")
 	flag.StringVar(&r.profiles, "profiles", "", "`directory` for CPU profiles")
+	flag.StringVar(&r.dump, "dump", "", "`file` with a cluster's objects in JSON or YAML, one after another; without it, the jobs named */cluster are left out")
+	flag.StringVar(&r.edges, "edges", "", "`pattern` of the reads to run in the Edges jobs, which are named like default/cores=2/ListsJSON")
 	results := flag.String("summarize", "", "run nothing, but print the tables for an output `file`")
-	chart := flag.String("chart", "", "with -summarize, the SVG `file` to draw")
 	flag.Parse()
 	grpclog.SetLoggerV2(grpclog.NewLoggerV2(io.Discard, io.Discard, io.Discard))
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 
 	var err error
 	if *results != "" {
-		err = summarize(*results, *chart)
+		err = summarize(*results)
 	} else {
 		r.layers = strings.Split(*layers, ",")
 		err = r.run(ctx, *pattern, strings.Split(*versions, ","))
@@ -78,7 +80,9 @@ func (r *runner) run(ctx context.Context, pattern string, versions []string) err
 	if err != nil {
 		return err
 	}
-	selected := slices.DeleteFunc(slices.Concat(jobs, harmJobs()), func(j job) bool { return !wanted.MatchString(j.String()) })
+	selected := slices.DeleteFunc(slices.Concat(edgeJobs(), jobs, harmJobs()), func(j job) bool {
+		return !wanted.MatchString(j.String()) || j.needsDump() && r.dump == ""
+	})
 	if len(selected) == 0 || r.count < 1 {
 		return errors.New("-run and -count leave nothing to run")
 	}
@@ -93,7 +97,7 @@ func (r *runner) run(ctx context.Context, pattern string, versions []string) err
 	if err := r.build(ctx); err != nil {
 		return err
 	}
-	if slices.ContainsFunc(selected, func(j job) bool { return j.data == kubePods }) {
+	if slices.ContainsFunc(selected, func(j job) bool { return j.data.kind == kubePods.kind }) {
 		if err := r.buildKube(); err != nil {
 			return err
 		}
@@ -108,6 +112,7 @@ func (r *runner) run(ctx context.Context, pattern string, versions []string) err
 			return fmt.Errorf("on etcd %s: %w", version, err)
 		}
 	}
+	edgeTables(r.measured)
 	return nil
 }
 
@@ -179,24 +184,23 @@ func (r *runner) subject(ctx context.Context, etcd *rig.Member, layer string, j 
 		return err
 	}
 	for line := range strings.Lines(string(out)) {
-		printFigure(line, j, etcd.Version, layer)
+		r.measured.add(printFigure(line, j, etcd.Version, layer))
 	}
 	return nil
 }
 
-// printFigure turns a subject's line into a benchmark's.
-func printFigure(line string, j job, etcd, layer string) {
+// printFigure turns a subject's line into a benchmark's, which it also returns.
+func printFigure(line string, j job, etcd, layer string) string {
 	name, figure, _ := strings.Cut(strings.TrimSpace(line), " ")
-	fmt.Printf("Benchmark%s/etcd=%s/storage=%s 1 %s\n", j.qualified(name), etcd, layer, figure)
+	result := fmt.Sprintf("Benchmark%s/etcd=%s/storage=%s 1 %s", j.qualified(name), etcd, layer, figure)
+	fmt.Println(result)
+	return result
 }
 
 func (r *runner) command(ctx context.Context, etcd *rig.Member, layer string, j job) *exec.Cmd {
 	binary, storage := layer, "upstream"
-	switch layer {
-	case freshet:
+	if layer == freshet {
 		binary, storage = v037, freshet
-	case released:
-		storage = freshet
 	}
 	args := []string{"-etcd", etcd.URL, "-storage", storage}
 	switch {
@@ -207,7 +211,13 @@ func (r *runner) command(ctx context.Context, etcd *rig.Member, layer string, j 
 	case !j.loadsItself():
 		args = append(args, "-kind", j.data.kind, "-size", fmt.Sprint(j.data.size))
 	}
-	if j.scenario == "Kube" {
+	if j.needsDump() {
+		args = append(args, "-dump", r.dump)
+	}
+	if strings.HasPrefix(j.scenario, "Edges/") {
+		args = append(args, "-edges", r.edges, "-edgeprofiles", r.profiles)
+	}
+	if strings.HasPrefix(j.scenario, "Kube") {
 		args = append(args, "-kube-apiserver", r.kube[layer])
 	}
 	for _, dir := range r.modules {

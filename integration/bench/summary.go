@@ -10,53 +10,54 @@ import (
 	"github.com/freshet-io/freshet/integration/rig"
 )
 
-// figure is a row of the main table. target is the least ratio of the better peer to Freshet.
+// figure is a row of the main table.
 type figure struct {
 	name, title string
-	target      float64
 }
 
 var figures = []figure{
-	{"ConsistentList/pods=100", "Consistent list after a write elsewhere", 40},
-	{"ConsistentWatchList/pods=100", "Watch-list after a write elsewhere", 40},
-	{"ListAfterPause/pods=100", "The same list after a pause", 1},
-	{"WatchListHerd/pods=5000", "50 watch-lists of 5,000 pods (CPU)", 10},
-	{"Fanout/pods=5000", "1,000 watchers of all, 2,000 updates (CPU)", 3},
-	{"LabelFanout/pods=5000", "2,000 watchers of a label each, 4,000 updates (CPU)", 5},
-	{"Replay/pods=5000", "50 watchers replay 2,000 events (CPU)", 10},
-	{"FirstPage/pods=100000", "100,000 pods: first page of 500", 10},
-	{"AllPages/pods=100000", "100,000 pods: all pages", 5},
-	{"LabelList/pods=100000", "100,000 pods: list by a label that 10 have", 100},
-	{"NameWatchList/pods=100000", "100,000 pods: watch-list of a name, any namespace", 100},
-	{"KeyWatchList/pods=100000", "100,000 pods: watch-list of a name in its namespace", 1},
-	{"NamespaceWatchList/pods=100000", "100,000 pods: watch-list of a namespace", 10},
-	{"WholeList/pods=100000", "100,000 pods: whole list", 1},
-	{"Heap/widgets=30000", "Heap per custom resource", 2},
-	{"Heap/pods=30000", "Heap per pod", 1},
-	{"IdleWatcher/pods=5000", "Memory per idle watcher", 1},
-	{"Start/pods=30000", "Start to first list, 30,000 pods", 1},
-	{"Start/widgets=30000", "Start to first list, 30,000 custom resources", 0.8},
-	{"Update/pods=5000", "One update (CPU)", 1},
-	{"CrowdGetCalls/pods=5000", "64 clients, consistent gets: calls to etcd per read", 8},
-	{"CrowdGet/pods=5000", "64 clients, consistent gets: CPU per read", 2},
-	{"CrowdListCalls/pods=5000", "64 clients, consistent lists: calls to etcd per read", 8},
-	{"CrowdList/pods=5000", "64 clients, consistent lists: CPU per read", 2},
-	{"LoneGet/pods=5000", "A lone consistent get", 1},
-	{"InformerSync/widgets=2000", "HTTPS: 20 informers sync", 0},
-	{"InformerSyncServer/widgets=2000", "HTTPS: the server's CPU for that", 0},
-	{"InformerUpdates/widgets=2000", "HTTPS: 500 patches reach them all", 0},
-	{"InformerUpdatesServer/widgets=2000", "HTTPS: the server's CPU for that", 0},
+	{"ConsistentList/pods=100", "Consistent list after a write elsewhere"},
+	{"ConsistentWatchList/pods=100", "Watch-list after a write elsewhere"},
+	{"ListAfterPause/pods=100", "The same list after a pause"},
+	{"WatchListHerd/pods=5000", "50 watch-lists of 5,000 pods (CPU)"},
+	{"Fanout/pods=5000", "1,000 watchers of all, 2,000 updates (CPU)"},
+	{"LabelFanout/pods=5000", "2,000 watchers of a label each, 4,000 updates (CPU)"},
+	{"Replay/pods=5000", "50 watchers replay 2,000 events (CPU)"},
+	{"FirstPage/pods=100000", "100,000 pods: first page of 500"},
+	{"AllPages/pods=100000", "100,000 pods: all pages"},
+	{"LabelList/pods=100000", "100,000 pods: list by a label that 10 have"},
+	{"NameWatchList/pods=100000", "100,000 pods: watch-list of a name, any namespace"},
+	{"KeyWatchList/pods=100000", "100,000 pods: watch-list of a name in its namespace"},
+	{"NamespaceWatchList/pods=100000", "100,000 pods: watch-list of a namespace"},
+	{"WholeList/pods=100000", "100,000 pods: whole list"},
+	{"Heap/widgets=30000", "Heap per custom resource"},
+	{"Heap/pods=30000", "Heap per pod"},
+	{"IdleWatcher/pods=5000", "Memory per idle watcher"},
+	{"Start/pods=30000", "Start to first list, 30,000 pods"},
+	{"Start/widgets=30000", "Start to first list, 30,000 custom resources"},
+	{"Update/pods=5000", "One update (CPU)"},
+	{"CrowdGetCalls/pods=5000", "64 clients, consistent gets: calls to etcd per read"},
+	{"CrowdGet/pods=5000", "64 clients, consistent gets: CPU per read"},
+	{"CrowdListCalls/pods=5000", "64 clients, consistent lists: calls to etcd per read"},
+	{"CrowdList/pods=5000", "64 clients, consistent lists: CPU per read"},
+	{"LoneGet/pods=5000", "A lone consistent get"},
+	{"InformerSync/widgets=2000", "HTTPS: 20 informers sync"},
+	{"InformerSyncServer/widgets=2000", "HTTPS: the server's CPU for that"},
+	{"InformerUpdates/widgets=2000", "HTTPS: 500 patches reach them all"},
+	{"InformerUpdatesServer/widgets=2000", "HTTPS: the server's CPU for that"},
 }
 
 var kubeFigures = []figure{
-	{name: "KubeHeap/kubepods=20000", title: "Heap"},
-	{name: "KubeRSS/kubepods=20000", title: "RSS"},
-	{name: "KubeWatchListJSON/kubepods=20000", title: "One watch-list in JSON (CPU)"},
-	{name: "KubeWatchList/kubepods=20000", title: "One watch-list in protobuf (CPU)"},
-	{name: "KubeHerd/kubepods=20000", title: "20 of those at once (CPU)"},
-	{name: "KubeFirstList/kubepods=20000", title: "The first whole list, in protobuf (CPU)"},
-	{name: "KubeList/kubepods=20000", title: "The next one (CPU)"},
-	{name: "KubePatch/kubepods=20000", title: "One patch (CPU)"},
+	{"KubeHeap/kubepods=20000", "Heap"},
+	{"KubeRSS/kubepods=20000", "RSS"},
+	{"KubeStartRSS/kubepods=20000", "Peak RSS until it is ready"},
+	{"KubeStart/kubepods=20000", "The start (CPU)"},
+	{"KubeWatchListJSON/kubepods=20000", "One watch-list in JSON (CPU)"},
+	{"KubeWatchList/kubepods=20000", "One watch-list in protobuf (CPU)"},
+	{"KubeHerd/kubepods=20000", "20 of those at once (CPU)"},
+	{"KubeFirstList/kubepods=20000", "The first whole list, in protobuf (CPU)"},
+	{"KubeList/kubepods=20000", "The next one (CPU)"},
+	{"KubePatch/kubepods=20000", "One patch (CPU)"},
 }
 
 // samples are the runs of one benchmark.
@@ -104,27 +105,33 @@ func (r results) of(name, etcd, layer string) samples {
 	return r[fmt.Sprintf("Benchmark%s/etcd=%s/storage=%s", name, etcd, layer)]
 }
 
-func summarize(path, chart string) error {
+// add ignores a line that is no benchmark's.
+func (r results) add(line string) {
+	var name, unit string
+	var value float64
+	if _, err := fmt.Sscanf(line, "%s 1 %g %s", &name, &value, &unit); err == nil {
+		r[name] = samples{append(r[name].values, value), unit}
+	}
+}
+
+func summarize(path string) error {
 	text, err := os.ReadFile(path)
 	if err != nil {
 		return err
 	}
 	r := results{}
 	for line := range strings.Lines(string(text)) {
-		var name, unit string
-		var value float64
-		if _, err := fmt.Sscanf(line, "%s 1 %g %s", &name, &value, &unit); err == nil {
-			r[name] = samples{append(r[name].values, value), unit}
-		}
+		r.add(line)
 	}
 	if len(r) == 0 {
 		return fmt.Errorf("%s holds no benchmark result", path)
 	}
 
+	edgeTables(r)
 	compare(r, kubeFigures, []string{v037})
-	bars := compare(r, figures, []string{v037, v038})
-	bars = append(bars, compare(r, memoryFigures(), []string{v037, v038})...)
-	bars = append(bars, compare(r, encodingFigures(), []string{v037})...)
+	compare(r, figures, []string{v037, v038})
+	compare(r, memoryFigures(), []string{v037, v038})
+	compare(r, encodingFigures(), []string{v037})
 	reportedTable(r)
 	unlistedTable(r)
 	grid("Pods", []string{"2600", "52000", "400000"}, []string{"FirstPage", "LabelList", "NameWatchList", "Start", "Heap"},
@@ -134,20 +141,13 @@ func summarize(path, chart string) error {
 			return fmt.Sprint(r.of(row, etcd, freshet), " / ", r.of(row, etcd, v037))
 		})
 	harmTable(r)
-	if chart == "" {
-		return nil
-	}
-	return os.WriteFile(chart, draw(bars), 0o644)
+	return nil
 }
 
-// compare prints a table of figures against the better of some peers, and returns the bars of those with a target.
-func compare(r results, rows []figure, peers []string) (bars []bar) {
+// compare prints a table of figures against the better of some peers.
+func compare(r results, rows []figure, peers []string) {
 	layers := append([]string{freshet}, peers...)
-	hasReleased := func(f figure) bool { return len(r.of(f.name, rig.New, released).values) > 0 }
-	if slices.ContainsFunc(rows, hasReleased) {
-		layers = append(layers, released)
-	}
-	fmt.Printf("\n| Scenario | Freshet | %s | Ratio | Target |\n|---|%s\n", strings.Join(layers[1:], " | "), strings.Repeat("--:|", len(layers)+2))
+	fmt.Printf("\n| Scenario | Freshet | %s | Ratio |\n|---|%s\n", strings.Join(layers[1:], " | "), strings.Repeat("--:|", len(layers)+1))
 	for _, f := range rows {
 		ours := r.of(f.name, rig.New, freshet)
 		if len(ours.values) == 0 {
@@ -157,27 +157,16 @@ func compare(r results, rows []figure, peers []string) (bars []bar) {
 		for _, peer := range peers {
 			best = min(best, r.of(f.name, rig.New, peer).median())
 		}
-		ratio := best / ours.median()
-		shown, target := "-", "-"
-		if f.target > 0 {
-			target = fmt.Sprintf("%.3g", f.target)
-		}
-		if ratio < f.target {
-			target += ", missed"
-		}
-		if !math.IsInf(ratio, 0) {
-			shown = round(ratio)
-			if f.target > 0 {
-				bars = append(bars, bar{f.title, ratio})
-			}
+		shown := "-"
+		if !math.IsInf(best, 0) {
+			shown = round(best / ours.median())
 		}
 		fmt.Printf("| %s |", f.title)
 		for _, layer := range layers {
 			fmt.Printf(" %s |", r.of(f.name, rig.New, layer))
 		}
-		fmt.Printf(" %s | %s |\n", shown, target)
+		fmt.Printf(" %s |\n", shown)
 	}
-	return bars
 }
 
 func grid(corner string, columns, rows []string, cell func(row, column string) string) {

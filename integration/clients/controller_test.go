@@ -51,6 +51,7 @@ func control(t *testing.T, config *rest.Config, kind schema.GroupVersionKind, ac
 }
 
 func TestController(t *testing.T) {
+	t.Parallel()
 	onBothEtcds(t, func(t *testing.T, server *rig.Server, reads []string) {
 		config, requests := record(server.Config, rig.Widgets)
 		control(t, config, rig.Widget("").GroupVersionKind(), func(ctx context.Context, c client.Client, obj client.Object) error {

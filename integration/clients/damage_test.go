@@ -16,6 +16,7 @@ import (
 )
 
 func TestABadTokenFileIsOneLine(t *testing.T) {
+	t.Parallel()
 	for saved, cause := range map[string]string{
 		"sec\x00ret\n":     "has the unprintable character U+0000",
 		"sec ret\n":        "has a space inside the token",
@@ -31,6 +32,7 @@ func TestABadTokenFileIsOneLine(t *testing.T) {
 }
 
 func TestATokenWorksAsEditorsSaveIt(t *testing.T) {
+	t.Parallel()
 	for _, saved := range []string{"\ufeffabc\r\n", "\xff\xfea\x00b\x00c\x00\r\x00\n\x00"} {
 		dir := t.TempDir()
 		path := filepath.Join(dir, "token")
@@ -93,6 +95,7 @@ func overwrite(from, to int, with byte) func([]byte) []byte {
 }
 
 func TestDamagedEtcdFilesAreOneLineAndStayAsTheyAre(t *testing.T) {
+	t.Parallel()
 	dir := unpack(t, rig.Path("testdata", "datadirs", "v1.tar.gz"))
 	member := filepath.Join(dir, "etcd", "member")
 	database := filepath.Join(member, "snap", "db")

@@ -42,6 +42,7 @@ func unpack(t *testing.T, archive string) (dir string) {
 // Each archive is a data directory as a release left it after kill -9, less its
 // TLS key. Beside it is what that release listed. Add to them, but never change one.
 func TestReleasedDataDirectoriesOpenWhole(t *testing.T) {
+	t.Parallel()
 	archives, err := filepath.Glob(rig.Path("testdata", "datadirs", "*.tar.gz"))
 	require.NoError(t, err)
 	require.NotEmpty(t, archives)

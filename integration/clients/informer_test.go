@@ -89,6 +89,7 @@ func onBothEtcds(t *testing.T, test func(t *testing.T, server *rig.Server, reads
 }
 
 func TestInformer(t *testing.T) {
+	t.Parallel()
 	onBothEtcds(t, func(t *testing.T, server *rig.Server, reads []string) {
 		config, requests := record(server.Config, rig.Widgets)
 		store := inform(t, config, rig.Widgets)
@@ -101,6 +102,7 @@ func TestInformer(t *testing.T) {
 
 // An edit replaces the CRD's stores, and the old and the new overlap for a while.
 func TestAnInformerOutlastsAnEditOfItsCRD(t *testing.T) {
+	t.Parallel()
 	server := rig.Serve(t, t.TempDir())
 	widgets := server.InstallWidgets(t)
 	store := inform(t, server.Config, rig.Widgets)

@@ -12,6 +12,7 @@ import (
 )
 
 func TestProbe(t *testing.T) {
+	t.Parallel()
 	for version, want := range map[string]probe.Endpoint{
 		rig.Old:     {},
 		rig.Patched: {WatchList: true},
@@ -37,6 +38,7 @@ func TestProbe(t *testing.T) {
 }
 
 func TestProbeTable(t *testing.T) {
+	t.Parallel()
 	etcd := rig.Etcd(t, rig.New)
 	old := rig.Etcd(t, rig.Old)
 	down := fixture.NewProxy(t, etcd.URL)
@@ -52,6 +54,7 @@ func TestProbeTable(t *testing.T) {
 }
 
 func TestServeOverMutualTLS(t *testing.T) {
+	t.Parallel()
 	etcd := rig.SecureEtcd(t, rig.New)
 	flags := []string{"--etcd-servers", etcd.URL, "--etcd-cafile", etcd.TLS.TrustedCAFile}
 	fails(t, 1, "is unreachable", append([]string{"serve", "--data-dir", t.TempDir(), "--listen", "127.0.0.1:0"}, flags...)...)

@@ -96,6 +96,7 @@ func requireAnnounced(t *testing.T, etcd *kubernetes.Client) {
 }
 
 func TestRewritesNeverMeetTheQuota(t *testing.T) {
+	t.Parallel()
 	dir := shortDir(t)
 	server := rig.Serve(t, dir, smallQuota)
 	widgets := server.InstallWidgets(t)
@@ -122,6 +123,7 @@ func TestRewritesNeverMeetTheQuota(t *testing.T) {
 }
 
 func TestAnAlarmIsClearedAtTheNextStart(t *testing.T) {
+	t.Parallel()
 	for name, test := range map[string]struct {
 		flags            []string
 		defragmentations int
@@ -135,10 +137,15 @@ func TestAnAlarmIsClearedAtTheNextStart(t *testing.T) {
 			rig.Create(t, server.InstallWidgets(t), "kept")
 			etcd := ownEtcd(t, dir)
 			// A defragmentation can win a little room, which is then filled too.
-			fixture.Eventually(t, "the store says that it is full", func() bool {
-				fill(t, etcd)
-				return strings.Contains(server.Stderr.String(), isFull)
-			})
+			// The pause before the next one grows with the machine's load, so each has its own deadline.
+			for rounds := 1; !strings.Contains(server.Stderr.String(), isFull); rounds++ {
+				require.Less(t, rounds, 10, "the store never got full")
+				before := strings.Count(server.Stderr.String(), defragmented)
+				require.NoError(t, server.Await(func() bool {
+					fill(t, etcd)
+					return strings.Count(server.Stderr.String(), defragmented) > before || strings.Contains(server.Stderr.String(), isFull)
+				}))
+			}
 			require.Contains(t, server.Stderr.String(), "--etcd-compaction-interval=0 keeps all history")
 			_, err := etcd.KV.Get(t.Context(), "any", clientv3.WithRev(1))
 			require.NoError(t, err, "the history is whole")
@@ -170,6 +177,7 @@ func crowd(t *testing.T, server *rig.Server, widgets dynamic.ResourceInterface) 
 }
 
 func TestAFullStoreSaysSoUntilItsOwnerDeletes(t *testing.T) {
+	t.Parallel()
 	dir := shortDir(t)
 	server := rig.Serve(t, dir, smallQuota)
 	widgets := server.InstallWidgets(t)

@@ -56,6 +56,7 @@ func fails(t *testing.T, code int, cause string, args ...string) {
 }
 
 func TestOnlyTheOwnerGetsIn(t *testing.T) {
+	t.Parallel()
 	dir := t.TempDir()
 	server := rig.Serve(t, dir)
 	for name, want := range map[string]os.FileMode{"kubeconfig": 0o600, "token": 0o600, "serving.pem": 0o600, "etcd": 0o700, "run": 0o700} {
@@ -83,6 +84,7 @@ func TestOnlyTheOwnerGetsIn(t *testing.T) {
 }
 
 func TestAFailureToStartIsOneLine(t *testing.T) {
+	t.Parallel()
 	taken, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	defer func() { _ = taken.Close() }()
@@ -116,6 +118,7 @@ func TestAFailureToStartIsOneLine(t *testing.T) {
 }
 
 func TestAcknowledgedWritesSurviveAKillAndASignal(t *testing.T) {
+	t.Parallel()
 	dir := t.TempDir()
 	server := rig.Serve(t, dir)
 	widgets := server.InstallWidgets(t)

@@ -21,6 +21,7 @@ import (
 )
 
 func TestClientsSyncWithEachKindOfView(t *testing.T) {
+	t.Parallel()
 	fleet := rig.StartFleet(t)
 	gv := schema.GroupVersion{Group: "fleet.example.com", Version: "v1"}
 	var existing []string

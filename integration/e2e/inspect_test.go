@@ -55,6 +55,7 @@ func TestInspectNamesWhatIsWrong(t *testing.T) {
 	}
 	sleeper := &rig.Server{Config: rest.CopyConfig(server.Config)}
 	sleeper.Config.Impersonate.UserName = "sleeper"
+	sleeper.Config.UserAgent = "dozer/1"
 	sleeper.Config.DisableCompression = true
 	open(sleeper.Raw(), "&labelSelector=%21awake")
 	// Together these are more than the connection's buffers hold.
@@ -68,10 +69,12 @@ func TestInspectNamesWhatIsWrong(t *testing.T) {
 	}
 	watching := inspect("--watch", "--interval=200ms")
 	for _, row := range []string{
-		`widgets.example.com/v1 +302 .* 100 +\d+ +0.0s +ready\n`,
-		`behind\nRESOURCE.*\nwidgets.example.com/v1 +\d+ .* sleeper +/example.com/widgets/default/ +!awake +-\n\n`,
-		`scan\nRESOURCE.*\nwidgets.example.com/v1 +300 +1 .* admin +/example.com/widgets/default/ +unindexed `,
-		`widgets.example.com/v1 +/example.com/widgets/broken/junk\n`,
+		`\n[12] problems?\. \d caches with \d+ objects and 10\d watchers.\n`,
+		`\nServer: freshet\S* on \S+, pid \d+, at https://127.0.0.1:\d+\n`,
+		`widgets.example.com/v1 +302 .* 100 +0.0s +ready\n`,
+		`behind\n  widgets.example.com/v1: \d+ .*\n    user: sleeper\n    user agent: dozer/1\n    address: 127.0.0.1:\d+\n    scope: /example.com/widgets/default/\n    labels: !awake\n\n`,
+		`scan\n  widgets.example.com/v1: passed over 300 objects in 1 read, .*\n    user: admin\n(    .*\n)+    labels: unindexed\n`,
+		`widgets.example.com/v1: it .*\n    key: /registry/example.com/widgets/broken/junk\n`,
 		`(?s)^--- .*\n--- `,
 	} {
 		require.NoError(t, watching.Await(func() bool { return regexp.MustCompile(row).MatchString(watching.Stdout.String()) }), row)
@@ -95,6 +98,56 @@ func TestInspectNamesWhatIsWrong(t *testing.T) {
 		_, err := server.Raw().Get().AbsPath(path).DoRaw(ctx)
 		require.NoError(t, err, path)
 	}
+}
+
+// awaitInspect waits until the output of "freshet inspect" matches, with its wrapped lines joined.
+func awaitInspect(t *testing.T, server *rig.Server, pattern string, args ...string) {
+	t.Helper()
+	var out string
+	err := server.Await(func() bool {
+		p := rig.Run(t, rig.Command(t, "cmd/freshet"), append([]string{"inspect", "--kubeconfig", server.Kubeconfig}, args...)...)
+		p.Wait()
+		out = strings.ReplaceAll(p.Stdout.String(), "\n        ", " ")
+		return regexp.MustCompile(pattern).MatchString(out)
+	})
+	require.NoError(t, err, "%s\nis not in\n%s", pattern, out)
+}
+
+func TestInspectSaysThatEtcdIsAway(t *testing.T) {
+	t.Parallel()
+	etcd := rig.Etcd(t, rig.New)
+	server := rig.Serve(t, t.TempDir(), "--etcd-servers", etcd.URL)
+	awaitInspect(t, server, `^Healthy\.`)
+	etcd.Kill()
+	awaitInspect(t, server, `^1 problem(?s:.*)cut off, because 1 of 1 etcd endpoints cannot be reached, such as `+etcd.URL+`: .*refused`)
+	etcd.Start(t)
+	awaitInspect(t, server, `^Healthy\.`)
+}
+
+// The commands are those of docs/troubleshooting.md.
+func TestTheCureForACorruptValue(t *testing.T) {
+	t.Parallel()
+	etcd := rig.Etcd(t, rig.New)
+	server := rig.Serve(t, t.TempDir(), "--etcd-servers", etcd.URL)
+	rig.Create(t, server.InstallWidgets(t), "good")
+	_, err := fixture.Client(t, etcd.URL).Put(t.Context(), "/registry/example.com/widgets/default/junk", "no object")
+	require.NoError(t, err)
+	awaitInspect(t, server, `key: /registry/example.com/widgets/default/junk\n`, "--resource", "widgets")
+
+	docs, err := os.ReadFile(rig.Path("docs", "troubleshooting.md"))
+	require.NoError(t, err)
+	cure := regexp.MustCompile(`echo '(.*)' > (\S+)\nkubectl (delete --raw \S+ -f) `).FindStringSubmatch(string(docs))
+	options := path.Join(t.TempDir(), cure[2])
+	require.NoError(t, os.WriteFile(options, []byte(cure[1]), 0o600))
+	server.RunKubectl(t, append(strings.Fields(cure[3]), options)...)
+	awaitInspect(t, server, `^Healthy\.`, "--resource", "widgets")
+	require.Equal(t, "widget.example.com/good", strings.TrimSpace(server.RunKubectl(t, "get", "widgets", "-o", "name")))
+}
+
+func TestVersion(t *testing.T) {
+	p := rig.Run(t, rig.Command(t, "cmd/freshet"), "version")
+	require.Zero(t, p.Wait())
+	require.Regexp(t, `^freshet \S+ go1\.\d+`, p.Stdout.String())
 }
 
 func TestInspectShowsViews(t *testing.T) {

@@ -20,7 +20,7 @@ import (
 )
 
 func TestTheHistoryBoundIsOnTheRealHeap(t *testing.T) {
-	etcd := rig.Etcd(t, rig.New, "--unsafe-no-fsync")
+	etcd := rig.Etcd(t, rig.New)
 	for _, s := range []shape{typed, untyped} {
 		for _, indexes := range []int{0, podLabels} {
 			for _, decoded := range []bool{false, true} {
@@ -60,7 +60,7 @@ func checkHistory(t *testing.T, w *workload, indexes int, decoded bool) {
 
 func TestTheMemoryBoundIsOnTheRealHeap(t *testing.T) {
 	const bound = 8 << 20
-	etcd := rig.Etcd(t, rig.New, "--unsafe-no-fsync")
+	etcd := rig.Etcd(t, rig.New)
 	t.Run("without it, the load takes far more", func(t *testing.T) {
 		require.Greater(t, peakUnderLoad(t, etcd.URL), int64(2*bound))
 	})
@@ -102,7 +102,7 @@ func peakUnderLoad(t *testing.T, server string, opts ...freshet.Option) (peak in
 }
 
 func TestAFillHoldsOnlyPartOfTheResource(t *testing.T) {
-	w := newWorkload(t, rig.Etcd(t, rig.New, "--unsafe-no-fsync").URL, typed, 8000)
+	w := newWorkload(t, rig.Etcd(t, rig.New).URL, typed, 8000)
 	w.padding = 16 << 10
 	stored := w.write(len(w.marks))
 

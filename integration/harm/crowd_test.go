@@ -110,7 +110,7 @@ func TestAThousandWaitingClientsCostWhatAFewDo(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			in := open(t, rig.New)
 			cost := func(clients int) int {
-				ctx, cancel := context.WithTimeout(t.Context(), fixture.Patience)
+				ctx, cancel := context.WithTimeout(t.Context(), fixture.Timeout)
 				defer cancel()
 				before := requests(t, in.etcd)
 				wait(ctx, t, in, clients)

@@ -66,7 +66,7 @@ func TestConsistentListsGiveUpOnASilentEtcd(t *testing.T) {
 	require.Zero(t, lag())
 	thaw := freeze(t, in.etcd)
 
-	ctx, cancel := context.WithTimeout(t.Context(), fixture.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), fixture.Timeout)
 	defer cancel()
 	errs := make([]error, 20)
 	var listing sync.WaitGroup

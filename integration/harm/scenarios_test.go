@@ -1,6 +1,6 @@
 //go:build !race
 
-// Under the race detector the cache keeps a second copy of each object, so the heap would say nothing.
+// The race detector changes the heap.
 
 package harm_test
 
@@ -21,7 +21,7 @@ import (
 	"github.com/freshet-io/freshet"
 	"github.com/freshet-io/freshet/integration/harm"
 	"github.com/freshet-io/freshet/integration/rig"
-	"github.com/freshet-io/freshet/internal/engine/metrics"
+	"github.com/freshet-io/freshet/internal/monitor"
 	"github.com/freshet-io/freshet/internal/testkit/fixture"
 )
 
@@ -42,7 +42,7 @@ type site struct {
 
 func load(t *testing.T, scenario harm.Scenario) site {
 	t.Helper()
-	etcd := rig.Etcd(t, rig.New, "--unsafe-no-fsync")
+	etcd := rig.Etcd(t, rig.New)
 	loaded, err := scenario.Load(t.Context(), etcd.URL)
 	require.NoError(t, err)
 	return site{etcd, loaded}
@@ -59,7 +59,7 @@ type result struct {
 // run fails unless each watcher gets every event or 410, on the watch that it opened.
 func (s site) run(t *testing.T, watchers int, opts ...freshet.Option) result {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), 4*fixture.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), 4*fixture.Timeout)
 	defer cancel()
 	reads := counter(t, "freshet_catch_ups_total")
 	refusals := counter(t, "freshet_catch_ups_refused_total")
@@ -80,7 +80,7 @@ func keepingCounters(t *testing.T, open generic.StorageDecorator) generic.Storag
 	return func(config *storagebackend.ConfigForResource, prefix string, key func(runtime.Object) (string, error), newObject, newList func() runtime.Object,
 		attrs storage.AttrFunc, triggers storage.IndexerFuncs, indexers *cache.Indexers,
 	) (storage.Interface, factory.DestroyFunc, error) {
-		t.Cleanup(metrics.Hold(config.GroupResource))
+		t.Cleanup(monitor.Open(config.GroupResource).Close)
 		return open(config, prefix, key, newObject, newList, attrs, triggers, indexers)
 	}
 }
@@ -160,7 +160,7 @@ func costOfOneRead(t *testing.T, etcd *rig.Member) time.Duration {
 	before, err := harm.ReadUsage(t.Context(), etcd.URL)
 	require.NoError(t, err)
 	for range reads {
-		ctx, cancel := context.WithTimeout(t.Context(), fixture.Patience)
+		ctx, cancel := context.WithTimeout(t.Context(), fixture.Timeout)
 		resp := <-client.Watch(ctx, "last", clientv3.WithRev(1))
 		cancel()
 		require.Len(t, resp.Events, 1)

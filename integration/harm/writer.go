@@ -92,17 +92,17 @@ func (w *writer) add(ctx context.Context, r resource, name string) (event, error
 	return event{kind: watch.Added, name: name, revision: resp.Put().Header.Revision}, nil
 }
 
-// rewrite writes an object again and again, on several lanes at once, and returns the events of that.
-func (w *writer) rewrite(ctx context.Context, o object, count, lanes int) ([]event, error) {
+// rewrite writes an object again and again, on several workers at once, and returns the events of that.
+func (w *writer) rewrite(ctx context.Context, o object, count, workers int) ([]event, error) {
 	revisions := make([]int64, count)
-	errs := make([]error, lanes)
+	errs := make([]error, workers)
 	var writing sync.WaitGroup
-	for lane := range lanes {
+	for worker := range workers {
 		writing.Go(func() {
-			for i := lane; i < count; i += lanes {
+			for i := worker; i < count; i += workers {
 				resp, err := w.client.Do(ctx, o.put)
 				if err != nil {
-					errs[lane] = err
+					errs[worker] = err
 					return
 				}
 				revisions[i] = resp.Put().Header.Revision
@@ -125,8 +125,8 @@ func (w *writer) history(ctx context.Context, r resource, rewrites, bytes int) (
 		return 0, nil, err
 	}
 	// etcd takes small writes fastest in large batches, and large ones gain nothing from a queue.
-	lanes := min(256, max(2, 2*megabyte/bytes))
-	events, err = w.rewrite(ctx, objects[0], rewrites, lanes)
+	workers := min(256, max(2, 2*megabyte/bytes))
+	events, err = w.rewrite(ctx, objects[0], rewrites, workers)
 	return created, events, err
 }
 

@@ -37,7 +37,7 @@ var age = regexp.MustCompile(`([" \n])(\d+m)?\d+[sm]([" \n])`)
 func ageless(text string) string { return age.ReplaceAllString(text, "${1}AGE$3") }
 
 func request(t *testing.T, s *rig.Server, f format, uri string) io.ReadCloser {
-	ctx, cancel := context.WithTimeout(t.Context(), fixture.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), fixture.Timeout)
 	t.Cleanup(cancel)
 	body, err := s.Raw().Get().RequestURI(uri).SetHeader("Accept", f.accept).Stream(ctx)
 	require.NoError(t, err, uri)

@@ -58,7 +58,7 @@ resources: [{resources: [secrets], providers: [{aesgcm: {keys: [{name: only, sec
 	run := func(main string) *rig.Server {
 		binary, err := rig.KubeBinary(main)
 		require.NoError(t, err)
-		server, err := rig.StartKube(binary, t.TempDir(), etcd.URL, "--encryption-provider-config", encryption)
+		server, err := rig.StartKube(binary, t.TempDir(), etcd.URL, "--encryption-provider-config", encryption, "--disable-admission-plugins", "NamespaceLifecycle")
 		require.NoError(t, err)
 		t.Cleanup(server.Kill)
 		return server

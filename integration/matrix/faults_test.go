@@ -58,6 +58,7 @@ func TestAWatchResumesAfterARestart(t *testing.T) {
 }
 
 func TestARestoreIsNoticed(t *testing.T) {
+	t.Parallel()
 	// The restored etcd has lost three revisions. Each case writes to it before the cache is back.
 	for name, test := range map[string]struct {
 		ids   []string
@@ -80,7 +81,7 @@ func TestARestoreIsNoticed(t *testing.T) {
 
 				w := fixture.Watch(t, in, fixture.At(kept, ""))
 				for _, id := range []string{"ns/l0", "ns/l1", "ns/l2"} {
-					fixture.Load(t, direct, []string{id}, "era=lost")
+					fixture.Load(t, direct, []string{id}, "history=lost")
 					fixture.Expect(t, w, "ADDED "+id)
 				}
 				require.Zero(t, in.metric("freshet_cache_rebuilds_total"), "a restart is no restore")
@@ -90,13 +91,13 @@ func TestARestoreIsNoticed(t *testing.T) {
 				etcd.Dir = backup
 				etcd.Start(t)
 				for _, id := range test.ids {
-					fixture.Load(t, direct, []string{id}, "era=next")
+					fixture.Load(t, direct, []string{id}, "history=next")
 				}
 				proxy.Mend()
 				fixture.Eventually(t, "the rebuilt cache has answered", func() bool {
 					rebuilt := in.metric("freshet_cache_rebuilds_total") > 0
 					list := &example.PodList{}
-					if in.GetList(t.Context(), "/pods", fixture.At("", "era!=next"), list) != nil {
+					if in.GetList(t.Context(), "/pods", fixture.At("", "history!=next"), list) != nil {
 						return false
 					}
 					require.Equal(t, []string{"ns/kept"}, fixture.IDs(list))
@@ -181,7 +182,7 @@ func TestWatchersOutlastTheirMember(t *testing.T) {
 
 // etcd is in another process here, so the heap is the cache's.
 func TestTheHeapFallsBackWhenQuiet(t *testing.T) {
-	etcd := rig.Etcd(t, rig.New, "--unsafe-no-fsync")
+	etcd := rig.Etcd(t, rig.New)
 	client := fixture.Client(t, etcd.URL)
 	config := fixture.Config(etcd.URL)
 	// A busy machine must be able to make the updates within one window.

@@ -53,6 +53,7 @@ func expectRefusal(t *testing.T, store apistorage.Interface, opts apistorage.Lis
 }
 
 func TestEachStoreIsJudgedByItsOwnEtcd(t *testing.T) {
+	t.Parallel()
 	oldEtcd := rig.Etcd(t, rig.Old)
 	newEtcd := rig.Etcd(t, rig.New)
 	onOld := open(t, oldEtcd.URL)
@@ -70,12 +71,17 @@ func TestEachStoreIsJudgedByItsOwnEtcd(t *testing.T) {
 
 // TestGateTable has a subtest for each row of the table in docs/etcd.md.
 func TestGateTable(t *testing.T) {
+	t.Parallel()
 	for _, version := range rig.Versions(t) {
 		t.Run(version, func(t *testing.T) {
+			t.Parallel()
 			etcd := rig.Etcd(t, version)
 			client := fixture.Client(t, etcd.URL)
 			in := open(t, etcd.URL)
 			first := fixture.Put(t, in, "ns/a", "")
+			fixture.Eventually(t, "the cache's own list, which checks the fill, is over", func() bool {
+				return in.metric("apiserver_storage_consistency_checks_total") > 0
+			})
 
 			// row leaves the cache behind etcd, and checks where the objects came from.
 			row := func(name string, fromEtcd bool, test func(t *testing.T, current string)) {
@@ -209,7 +215,7 @@ func TestOneOldMemberDecidesForItsCluster(t *testing.T) {
 	fixture.Expect(t, fixture.Watch(t, in, fixture.WatchList("")), "ADDED ns/a", "END")
 }
 
-func TestALoadBalancerDoesNotVouchForAnOldMember(t *testing.T) {
+func TestALoadBalancerDoesNotHideAnOldMember(t *testing.T) {
 	t.Parallel()
 	old := rig.Etcd(t, rig.Old)
 	balancer := fixture.NewProxy(t, old.URL)

@@ -29,6 +29,7 @@ func TestKineConformance(t *testing.T) {
 }
 
 func TestKineUnderAServer(t *testing.T) {
+	t.Parallel()
 	kine := rig.Kine(t)
 	dir := t.TempDir()
 	server := rig.Serve(t, dir, "--etcd-servers", kine)
@@ -51,4 +52,34 @@ func TestKineUnderAServer(t *testing.T) {
 	require.NoError(t, err)
 	defer all.Stop()
 	fixture.Expect(t, all, "ADDED default/b", "END")
+}
+
+func TestKineOnPostgreSQLLosesNoWriteToAFill(t *testing.T) {
+	t.Parallel()
+	database := rig.StartPostgres(t)
+	kine := rig.Kine(t, "--endpoint="+database.URL)
+	// The row of ns/slow takes its revision, and then waits for a row in gate.
+	database.Run(t, `
+		CREATE TABLE gate (step int);
+		CREATE SEQUENCE waiting;
+		CREATE FUNCTION hold() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+			PERFORM nextval('waiting');
+			WHILE NOT EXISTS (SELECT FROM gate) LOOP PERFORM pg_sleep(0.02); END LOOP;
+			RETURN NULL;
+		END $$;
+		CREATE TRIGGER hold AFTER INSERT ON kine FOR EACH ROW WHEN (NEW.name = '/registry/pods/ns/slow') EXECUTE FUNCTION hold();`)
+	writer := fixture.Store(t, fixture.Config(kine))
+	slow := make(chan error, 1)
+	go func() { slow <- writer.Create(t.Context(), "/pods/ns/slow", fixture.Pod("ns/slow", ""), nil, 0) }()
+	fixture.Eventually(t, "the slow write has its revision", func() bool { return database.Run(t, "SELECT is_called FROM waiting") == "t" })
+	fixture.Put(t, writer, "ns/quick", "")
+
+	in := open(t, kine)
+	require.Equal(t, []string{"ns/quick"}, fixture.IDs(fixture.List(t, in, fixture.At("0", ""))))
+	database.Run(t, "INSERT INTO gate VALUES (1)")
+	require.NoError(t, <-slow)
+	fixture.Eventually(t, "the cache is rebuilt", func() bool {
+		return in.metric("freshet_cache_rebuilds_total", "cause=mismatch") == 1 && in.ReadinessCheck() == nil
+	})
+	require.Equal(t, []string{"ns/quick", "ns/slow"}, fixture.IDs(fixture.List(t, in, fixture.At("0", ""))))
 }

@@ -16,9 +16,9 @@ import (
 
 // requireSameVerdict asks the probe and a store whether a backend serves watch-lists.
 func requireSameVerdict(t *testing.T, url string, want bool) probe.Endpoint {
-	ctx, cancel := context.WithTimeout(t.Context(), fixture.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), fixture.Timeout)
 	defer cancel()
-	report, err := probe.Run(ctx, fixture.Config(url).Transport)
+	report, err := probe.Run(ctx, fixture.Config(url).Transport, "/registry")
 	require.NoError(t, err)
 	require.Equal(t, want, report.WatchList, "%+v", report)
 
@@ -36,7 +36,7 @@ func requireSameVerdict(t *testing.T, url string, want bool) probe.Endpoint {
 		in.becomes(feature.Supported)
 		return report.Endpoints[0]
 	}
-	// A store finds a deaf backend out only once readers have had to wait.
+	// A store finds out that a backend drops progress requests only once readers have had to wait.
 	fixture.Eventually(t, "a watch-list is refused", func() bool { return fixture.Describe(watchList()) == "ERROR 500" })
 	in.becomes(feature.Unsupported)
 	return report.Endpoints[0]

@@ -23,6 +23,7 @@ import (
 )
 
 func TestCallsGetPastALearner(t *testing.T) {
+	t.Parallel()
 	// These two versions refuse with different codes.
 	for _, version := range []string{rig.Patched, rig.New} {
 		for voters := 1; voters <= 2; voters++ {
@@ -98,7 +99,7 @@ func TestWatchesLeaveStreamsForWrites(t *testing.T) {
 		watches = append(watches, fixture.Watch(t, cached, fixture.At(from, "")))
 		destroyers = append(destroyers, destroy)
 	}
-	ctx, cancel := context.WithTimeout(t.Context(), fixture.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), fixture.Timeout)
 	defer cancel()
 	require.NoError(t, uncached.Create(ctx, "/pods/ns/b", fixture.Pod("ns/b", ""), nil, 0))
 	for _, w := range watches {
@@ -130,13 +131,13 @@ func TestABackendThatDropsProgressRequestsIsUnsupported(t *testing.T) {
 	in.becomes(feature.Unsupported)
 	require.Equal(t, fmt.Sprint(current), fixture.List(t, in, fixture.At("", "")).ResourceVersion)
 	refusal := fixture.Expect(t, fixture.Watch(t, in, fixture.WatchList("")), "ERROR 500")
-	require.Contains(t, refusal.Object.(*metav1.Status).Message, etcdconn.ErrDeaf.Error())
+	require.Contains(t, refusal.Object.(*metav1.Status).Message, etcdconn.ErrDropsProgress.Error())
 
-	report, err := probe.Run(t.Context(), fixture.Config(etcd.URL, front.URL).Transport)
+	report, err := probe.Run(t.Context(), fixture.Config(etcd.URL, front.URL).Transport, "/registry")
 	require.NoError(t, err)
 	require.True(t, report.Endpoints[0].WatchList)
 	require.False(t, report.WatchList)
-	require.Equal(t, etcdconn.ErrDeaf.Error(), report.Reason)
+	require.Equal(t, etcdconn.ErrDropsProgress.Error(), report.Reason)
 
 	front.Aim(etcd.URL)
 	front.Cut()
@@ -148,12 +149,12 @@ func TestABackendThatDropsProgressRequestsIsUnsupported(t *testing.T) {
 	fixture.Expect(t, fixture.Watch(t, in, fixture.WatchList("")), "ADDED ns/a", "ADDED ns/b", "END")
 }
 
-func TestAPausedEtcdIsNotDeaf(t *testing.T) {
+func TestAPausedEtcdStaysSupported(t *testing.T) {
 	t.Parallel()
 	etcd := rig.Etcd(t, rig.New)
-	ctx, cancel := context.WithTimeout(t.Context(), fixture.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), fixture.Timeout)
 	defer cancel()
-	scratch, err := etcdconn.OpenScratch(ctx, fixture.Client(t, etcd.URL).Client)
+	scratch, err := etcdconn.OpenScratch(ctx, fixture.Client(t, etcd.URL).Client, "/scratch")
 	require.NoError(t, err)
 	defer scratch.Close()
 	etcd.Signal(syscall.SIGSTOP)

@@ -3,7 +3,6 @@ package rig
 import (
 	"bufio"
 	"context"
-	"crypto/x509"
 	"fmt"
 	"net/http"
 	"os/exec"
@@ -15,8 +14,6 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
-	"go.etcd.io/etcd/client/pkg/v3/transport"
-	"go.uber.org/zap"
 	"k8s.io/apiserver/pkg/storage/storagebackend"
 
 	"github.com/freshet-io/freshet/internal/etcd/etcdconn"
@@ -62,6 +59,8 @@ func (m *Member) Launch() error {
 		"--name", m.name, "--data-dir", m.Dir, "--logger=zap", "--log-level=error",
 		"--listen-client-urls", m.URL, "--advertise-client-urls", m.URL, "--listen-metrics-urls", m.metrics,
 		"--listen-peer-urls", m.listenPeer, "--initial-advertise-peer-urls", m.Peer,
+		// Tests end processes, and never the machine. Waiting for a busy disk would cost a cluster its leader.
+		"--unsafe-no-fsync",
 	}
 	if !slices.Contains(m.Flags, "--initial-cluster") {
 		// A lone member need not wait a second to elect itself.
@@ -132,13 +131,7 @@ func ProgressEvery(version string, interval time.Duration) string {
 // SecureEtcd starts a lone member that demands a client certificate.
 func SecureEtcd(t testing.TB, version string) *Member {
 	t.Helper()
-	identity := func() transport.TLSInfo {
-		files, err := transport.SelfCert(zap.NewNop(), filepath.Join(t.TempDir(), "tls"), []string{"127.0.0.1:0"}, 1, x509.ExtKeyUsageClientAuth)
-		require.NoError(t, err)
-		return files
-	}
-	server := identity()
-	client := identity()
+	server, client := Identity(t, "etcd"), Identity(t, ClientName)
 	m := Planned(t, version, "--client-cert-auth", "--trusted-ca-file", client.CertFile, "--cert-file", server.CertFile, "--key-file", server.KeyFile)
 	m.URL = strings.Replace(m.URL, "http", "https", 1)
 	m.TLS = storagebackend.TransportConfig{TrustedCAFile: server.CertFile, CertFile: client.CertFile, KeyFile: client.KeyFile}

@@ -8,7 +8,8 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// Kine starts kine on SQLite, and returns its URL. Building it needs a C compiler.
+// Kine starts kine and returns its URL. It is on SQLite unless a flag names another endpoint.
+// Building it needs a C compiler.
 func Kine(t testing.TB, flags ...string) string {
 	t.Helper()
 	binary, err := buildPinned("kine", Path("integration", "testdata", "kine"), "github.com/k3s-io/kine")

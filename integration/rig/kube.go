@@ -29,6 +29,11 @@ func KubeBinary(main string) (string, error) {
 	return build(name, false, Path("examples", "kube-apiserver"), "-buildvcs=false", main)
 }
 
+// ControllerManagerBinary builds the stock kube-controller-manager, and returns its path.
+func ControllerManagerBinary() (string, error) {
+	return buildPinned("kube-controller-manager", Path("examples", "kube-apiserver"), "k8s.io/kubernetes/cmd/kube-controller-manager")
+}
+
 // StartKube starts a kube-apiserver with its files in dir, and waits until it
 // is ready. No controller runs beside it. The caller must Kill it.
 func StartKube(binary, dir, etcd string, flags ...string) (*Server, error) {
@@ -61,7 +66,7 @@ func StartKube(binary, dir, etcd string, flags ...string) (*Server, error) {
 		"--etcd-servers", etcd, "--bind-address", host, "--advertise-address", host, "--secure-port", port,
 		"--endpoint-reconciler-type", "none", "--cert-dir", dir, "--token-auth-file", tokenFile, "--authorization-mode", "RBAC",
 		"--service-account-key-file", keyFile, "--service-account-signing-key-file", keyFile, "--service-account-issuer", "https://" + address,
-		"--service-cluster-ip-range", "10.0.0.0/24", "--disable-admission-plugins", "ServiceAccount,NamespaceLifecycle",
+		"--service-cluster-ip-range", "10.0.0.0/24", "--disable-admission-plugins", "ServiceAccount",
 	}, flags...)...))
 	if err != nil {
 		return nil, err

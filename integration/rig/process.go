@@ -55,6 +55,9 @@ func Spawn(cmd *exec.Cmd) (*Process, error) {
 	return p, nil
 }
 
+// PID is the process's ID.
+func (p *Process) PID() int { return p.cmd.Process.Pid }
+
 // Signal does nothing to a process that has ended.
 func (p *Process) Signal(signal os.Signal) { _ = p.cmd.Process.Signal(signal) }
 
@@ -78,7 +81,7 @@ func (p *Process) Exited() bool {
 func (p *Process) Wait() int {
 	select {
 	case <-p.done:
-	case <-time.After(fixture.Patience):
+	case <-time.After(fixture.Timeout):
 		p.Kill()
 	}
 	return p.cmd.ProcessState.ExitCode()
@@ -86,7 +89,7 @@ func (p *Process) Wait() int {
 
 // Await polls a condition while the process runs.
 func (p *Process) Await(holds func() bool) error {
-	for deadline := time.Now().Add(2 * fixture.Patience); !holds(); time.Sleep(10 * time.Millisecond) {
+	for deadline := time.Now().Add(2 * fixture.Timeout); !holds(); time.Sleep(10 * time.Millisecond) {
 		if p.Exited() && !holds() || time.Now().After(deadline) {
 			return fmt.Errorf("%s did not get there:\n%s%s", p.cmd, &p.Stdout, &p.Stderr)
 		}

@@ -38,7 +38,13 @@ type Server struct {
 // Run starts a program, which ends with the test and must show no data race.
 func Run(t testing.TB, program string, args ...string) *Process {
 	t.Helper()
-	p, err := Spawn(exec.Command(program, args...))
+	return RunCommand(t, exec.Command(program, args...))
+}
+
+// RunCommand is Run for a command that needs more than arguments.
+func RunCommand(t testing.TB, command *exec.Cmd) *Process {
+	t.Helper()
+	p, err := Spawn(command)
 	require.NoError(t, err)
 	t.Cleanup(func() {
 		p.Kill()

@@ -271,7 +271,7 @@ func (c client) read(ctx context.Context, to call, stream watch.Interface, w Wat
 func (c client) follow(end *atomic.Int64) {
 	selector := c.selector()
 	from := int64(0)
-	for deadline := time.Now().Add(roundLength + 2*fixture.Patience); time.Now().Before(deadline); time.Sleep(5 * time.Millisecond) {
+	for deadline := time.Now().Add(roundLength + 2*fixture.Timeout); time.Now().Before(deadline); time.Sleep(5 * time.Millisecond) {
 		w, expired := c.watch(selector, from)
 		from = w.Position()
 		switch {

@@ -47,7 +47,7 @@ const brokenCatchUp = "cannot be read just now"
 
 func (f Failure) says(text string) bool { return strings.Contains(f.Message, text) }
 
-// refusesCatchUp is legal at any time, because a catch-up is a favour.
+// refusesCatchUp is legal at any time, because a catch-up is best-effort.
 func (f Failure) refusesCatchUp() bool {
 	return f.Code == http.StatusGone && f.Watch && f.says("catch-up") && !f.says(brokenCatchUp)
 }

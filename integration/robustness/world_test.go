@@ -24,7 +24,7 @@ import (
 	"github.com/freshet-io/freshet"
 	"github.com/freshet-io/freshet/integration/rig"
 	"github.com/freshet-io/freshet/internal/base/group"
-	"github.com/freshet-io/freshet/internal/engine/metrics"
+	"github.com/freshet-io/freshet/internal/monitor"
 	"github.com/freshet-io/freshet/internal/testkit/fixture"
 )
 
@@ -66,7 +66,7 @@ func newWorld(t *testing.T) *world {
 			w.proxies[i] = append(w.proxies[i], fixture.NewProxy(t, url))
 		}
 		// A restart must not reset the counters, or it could hide a rebuild.
-		t.Cleanup(metrics.Hold(schema.GroupResource{Group: fixture.Config().GroupResource.Group, Resource: resource(i)}))
+		t.Cleanup(monitor.Open(schema.GroupResource{Resource: resource(i)}).Close)
 		t.Cleanup(func() { w.instances[i].Load().destroy() })
 		w.start(i)
 	}

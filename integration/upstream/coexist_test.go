@@ -81,6 +81,7 @@ func (s shared) stored(id string) []byte {
 }
 
 func TestEachReadsWhatTheOtherWrote(t *testing.T) {
+	t.Parallel()
 	s := share(t)
 	theirs, ours := s.both(s.config(keys(t, 'a')))
 	for _, pair := range [][2]apistorage.Interface{{theirs, ours}, {ours, theirs}} {
@@ -118,6 +119,7 @@ func TestEachReadsWhatTheOtherWrote(t *testing.T) {
 }
 
 func TestTheStoredBytesAreEqual(t *testing.T) {
+	t.Parallel()
 	s := share(t)
 	theirs, ours := s.both(s.config(nil))
 	write := func(store apistorage.Interface) (created, updated []byte) {
@@ -134,6 +136,7 @@ func TestTheStoredBytesAreEqual(t *testing.T) {
 }
 
 func TestKeyRotationRewrites(t *testing.T) {
+	t.Parallel()
 	s := share(t)
 	old, stop := kube137.Decorate(t, registry.StorageWithCacher(), s.config(keys(t, 'a')))
 	written := fixture.Put(t, old, "ns/a", "")
@@ -156,6 +159,7 @@ func TestKeyRotationRewrites(t *testing.T) {
 
 // Two compactors that did not take turns would each compact once per interval.
 func TestOneCompactionPerInterval(t *testing.T) {
+	t.Parallel()
 	const interval, rounds = 400 * time.Millisecond, 6
 	s := share(t)
 	config := s.config(nil)
@@ -166,7 +170,7 @@ func TestOneCompactionPerInterval(t *testing.T) {
 			select {
 			case resp := <-announced:
 				seen += len(resp.Events)
-			case <-time.After(fixture.Patience):
+			case <-time.After(fixture.Timeout):
 				t.Fatal("no one compacts")
 			}
 		}
@@ -211,7 +215,9 @@ func TestNoDashboardGoesBlank(t *testing.T) {
 		}
 		return families
 	}
+	// Freshet goes first, as upstream's metrics are registered only by a whole server.
+	ours := recorded(fixture.Unique(t), freshet.Decorator())
 	theirs := recorded(fixture.Unique(t), registry.StorageWithCacher())
 	require.Greater(t, len(theirs), 10)
-	require.Subset(t, recorded(fixture.Unique(t), freshet.Decorator()), theirs)
+	require.Subset(t, ours, theirs)
 }

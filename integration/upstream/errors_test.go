@@ -26,6 +26,7 @@ func TestMain(m *testing.M) {
 }
 
 func TestBadInputGetsUpstreamsError(t *testing.T) {
+	t.Parallel()
 	etcd := rig.Etcd(t, rig.New)
 	theirs, _ := kube137.Decorate(t, registry.StorageWithCacher(), fixture.Config(etcd.URL))
 	ours, _ := kube137.Decorate(t, freshet.Decorator(), fixture.Config(etcd.URL))

@@ -105,6 +105,7 @@ func spansOf(t *testing.T, requests func(context.Context)) map[string]span {
 }
 
 func TestSpansHaveUpstreamsEventsAndAttributes(t *testing.T) {
+	t.Parallel()
 	config := fixture.Config(rig.Etcd(t, rig.New).URL)
 	theirCache, _ := kube137.Decorate(t, registry.StorageWithCacher(), config)
 	ourCache, _ := kube137.Decorate(t, freshet.Decorator(), config)

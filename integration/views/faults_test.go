@@ -1,5 +1,3 @@
-//go:build e2e
-
 package views
 
 // This file puts a faulty balancer, webhook or server between a view and its source.
@@ -11,6 +9,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/url"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -38,6 +37,7 @@ func (h *host) refuse(code int, chosen func(*http.Request) bool) {
 }
 
 func TestARestoreBehindABalancerIsNoticed(t *testing.T) {
+	t.Parallel()
 	h, restored := startHost(t), startHost(t)
 	for i := range 5 {
 		h.put("v-lost", fmt.Sprint("n=", i))
@@ -99,19 +99,21 @@ func endQuietly(ctx context.Context, body io.ReadCloser) io.ReadCloser {
 }
 
 func TestALastingRefusalEndsAWrite(t *testing.T) {
+	t.Parallel()
 	h := startHost(t)
 	h.put("v-a", "")
 	r := h.open("")
 	for _, code := range []int{http.StatusConflict, http.StatusNotFound} {
 		var tries atomic.Int64
 		h.refuse(code, func(req *http.Request) bool { return req.Method != http.MethodGet && tries.Add(1) > 0 })
-		requireReason(t, metav1.StatusReasonForbidden, r.relabel("a", "x=y"))
-		requireReason(t, metav1.StatusReasonForbidden, r.remove("a"))
+		requireReason(t, metav1.StatusReasonConflict, r.relabel("a", "x=y"))
+		requireReason(t, metav1.StatusReasonConflict, r.remove("a"))
 		require.EqualValues(t, 2*8, tries.Load())
 	}
 }
 
 func TestAnObjectThatMayLingerIsNotCalledGone(t *testing.T) {
+	t.Parallel()
 	h := startHost(t)
 	h.put("v-a", "")
 	r := h.open("")
@@ -126,6 +128,7 @@ func TestAnObjectThatMayLingerIsNotCalledGone(t *testing.T) {
 }
 
 func TestASourceWithoutAPastGivesNoExactList(t *testing.T) {
+	t.Parallel()
 	h := startHost(t)
 	h.put("v-a", "")
 	past := h.revision()
@@ -145,6 +148,7 @@ func TestASourceWithoutAPastGivesNoExactList(t *testing.T) {
 }
 
 func TestAnExpiredWatcherCostsNoOtherItsReplay(t *testing.T) {
+	t.Parallel()
 	h := startHost(t)
 	h.put("v-a", "")
 	expired := h.revision()
@@ -159,6 +163,7 @@ func TestAnExpiredWatcherCostsNoOtherItsReplay(t *testing.T) {
 }
 
 func TestHangingListsLeaveRoomForAGet(t *testing.T) {
+	t.Parallel()
 	h := startHost(t)
 	h.put("v-a", "")
 	r := h.open("!away")
@@ -169,7 +174,7 @@ func TestHangingListsLeaveRoomForAGet(t *testing.T) {
 	defer release()
 	var hanging atomic.Int64
 	h.before.Store(new(func(req *http.Request) func() {
-		if req.URL.Query().Has("sendInitialEvents") {
+		if strings.Contains(req.URL.Path, "/ns-") {
 			hanging.Add(1)
 			<-hang.Done()
 		}

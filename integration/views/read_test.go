@@ -1,5 +1,3 @@
-//go:build e2e
-
 package views
 
 import (
@@ -28,16 +26,20 @@ import (
 	"github.com/freshet-io/freshet/freshettest"
 	"github.com/freshet-io/freshet/integration/rig"
 	"github.com/freshet-io/freshet/internal/testkit/fixture"
+	"github.com/freshet-io/freshet/view"
 )
 
 // A failure prints its seed, which -seed runs again.
 var seed = flag.Uint64("seed", 0, "the seed of the random changes; by default a random one")
 
 func TestEachReplayedWatchEqualsALaterList(t *testing.T) {
+	t.Parallel()
 	chosen := cmp.Or(*seed, rand.Uint64())
 	t.Logf("-seed %d", chosen)
 	random := rand.New(rand.NewPCG(chosen, 0))
 	h := startHost(t)
+	// UIDs follow the resource's name, which real replicas share.
+	h.adjust = func(config *view.Config[*object]) { config.Resource.Resource = "replayed" }
 	replicas := []replica{h.open("!away"), h.open("!away")}
 	users := []string{"", "red"}
 	reader := func(r replica, user string) replica {
@@ -103,6 +105,7 @@ func TestEachReplayedWatchEqualsALaterList(t *testing.T) {
 }
 
 func TestItFillsByWatchListOrElseByList(t *testing.T) {
+	t.Parallel()
 	for refused, opts := range map[bool][]freshettest.Option{false: nil, true: {freshettest.WithoutWatchList()}} {
 		h := startHost(t, opts...)
 		h.put("v-a", "")
@@ -128,6 +131,7 @@ func TestItFillsByWatchListOrElseByList(t *testing.T) {
 }
 
 func TestPagesAlternateBetweenReplicas(t *testing.T) {
+	t.Parallel()
 	h := startHost(t)
 	replicas := []replica{h.open("!away"), h.open("!away")}
 	var want []string
@@ -142,12 +146,12 @@ func TestPagesAlternateBetweenReplicas(t *testing.T) {
 		page := replicas[len(got)%2].list(opts)
 		got = append(got, namesIn(page)...)
 		opts.Continue = page.GetContinue()
-		if opts.Continue != "" {
-			require.EqualValues(t, len(want)-len(got), *page.GetRemainingItemCount())
+		if count := page.GetRemainingItemCount(); count != nil {
+			require.EqualValues(t, len(want)-len(got), *count)
 		}
 	}
 	require.Equal(t, want, got)
-	require.Len(t, queries(), 3, "one call for the revision, and one read for each replica")
+	require.Len(t, queries(), 1+len(want), "one call for the revision, and one for each page")
 
 	first := replicas[0].list(options{Limit: 1})
 	require.NoError(t, replicas[0].remove("5"))
@@ -158,6 +162,7 @@ func TestPagesAlternateBetweenReplicas(t *testing.T) {
 }
 
 func TestCallsToTheSourceAreSharedAndBounded(t *testing.T) {
+	t.Parallel()
 	const readers = 200
 	h := startHost(t)
 	h.put("v-a", "")
@@ -197,6 +202,7 @@ func TestCallsToTheSourceAreSharedAndBounded(t *testing.T) {
 }
 
 func TestASourceThatIsGoneIsNoEmptyResult(t *testing.T) {
+	t.Parallel()
 	h := startHost(t)
 	h.put("v-a", "")
 	r := h.open("")
@@ -211,6 +217,7 @@ func TestASourceThatIsGoneIsNoEmptyResult(t *testing.T) {
 }
 
 func TestAUserLearnsNothingOfOthersObjects(t *testing.T) {
+	t.Parallel()
 	h := startHost(t)
 	admin := h.open("")
 	red := admin.as("red")
@@ -234,7 +241,8 @@ func TestAUserLearnsNothingOfOthersObjects(t *testing.T) {
 	fixture.Expect(t, live, "ADDED ns/a")
 	require.Equal(t, "red", fixture.Expect(t, live, "DELETED ns/b").Object.(*object).GetLabels()["owner"])
 
-	h.put("v-secret", "owner=blue,poison=yes")
+	// Nothing tells whose this is.
+	h.put("v-secret", "poison=yes")
 	require.NotContains(t, fixture.Expect(t, live, "ERROR 500").Object.(*metav1.Status).Message, "secret")
 	_, err = red.List(red.ctx, nil)
 	require.Error(t, err)

@@ -1,5 +1,3 @@
-//go:build e2e
-
 // Package views tests views of a real API, which is in the test's process.
 package views
 
@@ -51,22 +49,29 @@ type (
 	options = metainternal.ListOptions
 )
 
-var gadgets = schema.GroupVersion{Group: "view.example.com", Version: "v1"}
+var version = schema.GroupVersion{Group: "view.example.com", Version: "v1"}
 
 // host has widgets. The view shows "v-NAME" as the gadget NAME, unless it has the label "hidden".
 type host struct {
-	t       *testing.T
+	t *testing.T
+	// etcd is nil for a stock host.
 	etcd    *freshettest.Etcd
+	etcdURL string
 	config  *restclient.Config
 	widgets dynamic.ResourceInterface
 	// before, unless nil, sees each request of a view, and returns what to do after it.
 	before atomic.Pointer[func(*http.Request) func()]
 	// between, unless nil, stands between the views and the source.
 	between atomic.Pointer[middle]
+
+	// These two, if set, change the views that are opened from then on.
+	adjust        func(*view.Config[*object])
+	fieldSelector string
 }
 
 func startHost(t *testing.T, opts ...freshettest.Option) *host {
 	h := &host{t: t, etcd: freshettest.StartEtcd(t, opts...)}
+	h.etcdURL = h.etcd.URL()
 	h.config = h.etcd.StartServer(t, freshettest.ReadCRDs(t, rig.Path("testdata", "crd.yaml"))...)
 	h.widgets = dynamic.NewForConfigOrDie(h.config).Resource(rig.Widgets).Namespace("ns")
 	return h
@@ -123,7 +128,7 @@ func (h *host) put(name, withLabels string) {
 
 func gadget(name, withLabels string) *object {
 	g := &object{}
-	g.SetGroupVersionKind(gadgets.WithKind("Gadget"))
+	g.SetGroupVersionKind(version.WithKind("Gadget"))
 	g.SetNamespace("ns")
 	g.SetName(name)
 	g.SetLabels(fixture.Pod("", withLabels).Labels)
@@ -138,13 +143,18 @@ type replica struct {
 	name string
 }
 
-func (h *host) open(selector string) replica {
+// spied returns the config for a client whose requests pass before and between.
+func (h *host) spied() *restclient.Config {
 	config := restclient.CopyConfig(h.config)
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return spy{next, h} })
+	return config
+}
+
+func (h *host) open(selector string) replica {
 	name := strings.ToLower(path.Base(fixture.Unique(h.t)))
-	v, err := view.NewWritable(view.Config[*object]{
-		Source:   view.FromAPI(view.API{Config: config, Resource: rig.Widgets, LabelSelector: selector}),
-		Resource: gadgets.WithResource(name[max(0, len(name)-40):]).GroupResource(), Namespaced: true,
+	config := view.Config[*object]{
+		Source:   view.FromAPI(view.API{Config: h.spied(), Resource: rig.Widgets, LabelSelector: selector, FieldSelector: h.fieldSelector}),
+		Resource: version.WithResource(name[max(0, len(name)-40):]).GroupResource(), Namespaced: true,
 		New:     func() runtime.Object { return gadget("", "") },
 		NewList: func() runtime.Object { return &unstructured.UnstructuredList{} },
 		Rename:  view.Rename{Name: view.Prefix("v-")},
@@ -165,18 +175,22 @@ func (h *host) open(selector string) replica {
 			}
 			return func(l labels.Labels, _ fields.Fields) bool { return l.Get("owner") == who.GetName() }, nil
 		},
-	}, view.Writes{Strategy: strategy{crdserverscheme.NewUnstructuredObjectTyper(), names.SimpleNameGenerator}, Back: back})
+	}
+	if h.adjust != nil {
+		h.adjust(&config)
+	}
+	v, err := view.NewWritable(config, view.Writes{Strategy: strategy{crdserverscheme.NewUnstructuredObjectTyper(), names.SimpleNameGenerator}, Back: back})
 	require.NoError(h.t, err)
 	h.t.Cleanup(v.Destroy)
 	fixture.Eventually(h.t, "the view is ready", func() bool { return v.ReadinessCheck() == nil })
-	ctx := apirequest.WithRequestInfo(apirequest.WithNamespace(h.t.Context(), "ns"), &apirequest.RequestInfo{APIGroup: gadgets.Group, APIVersion: "v1"})
+	ctx := apirequest.WithRequestInfo(apirequest.WithNamespace(h.t.Context(), "ns"), &apirequest.RequestInfo{APIGroup: version.Group, APIVersion: "v1"})
 	return replica{v, h.t, ctx, name[max(0, len(name)-40):]}
 }
 
-func back(served runtime.Object, widget *object) (*object, error) {
+func back(g runtime.Object, widget *object) (*object, error) {
 	widget = cmp.Or(widget, rig.Widget(""))
-	widget.SetLabels(served.(*object).GetLabels())
-	widget.SetFinalizers(served.(*object).GetFinalizers())
+	widget.SetLabels(g.(*object).GetLabels())
+	widget.SetFinalizers(g.(*object).GetFinalizers())
 	if size := widget.GetLabels()["size"]; size != "" {
 		widget.Object["spec"] = size // The source refuses this.
 	}

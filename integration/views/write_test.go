@@ -1,5 +1,3 @@
-//go:build e2e
-
 package views
 
 import (
@@ -26,6 +24,7 @@ func (h *host) revision() string {
 }
 
 func TestRefusedWritesChangeNothing(t *testing.T) {
+	t.Parallel()
 	h := startHost(t)
 	r := h.open("!away")
 	h.put("v-hidden", "hidden=yes,owner=red")
@@ -90,6 +89,7 @@ func TestRefusedWritesChangeNothing(t *testing.T) {
 }
 
 func TestAWriteCannotTouchWhatHasJustLeftTheView(t *testing.T) {
+	t.Parallel()
 	h := startHost(t)
 	r := h.open("")
 	for _, write := range []func() error{func() error { return r.relabel("a", "changed=yes") }, func() error { return r.remove("a") }} {
@@ -108,6 +108,7 @@ func TestAWriteCannotTouchWhatHasJustLeftTheView(t *testing.T) {
 }
 
 func TestConcurrentPatchesAllApply(t *testing.T) {
+	t.Parallel()
 	const writers = 10
 	h := startHost(t)
 	replicas := []replica{h.open(""), h.open("")}
@@ -125,6 +126,7 @@ func TestConcurrentPatchesAllApply(t *testing.T) {
 }
 
 func TestAnObjectLingersForItsFinalizers(t *testing.T) {
+	t.Parallel()
 	r := startHost(t).open("")
 	asked := gadget("", "")
 	asked.SetGenerateName("made-")
@@ -144,6 +146,7 @@ func TestAnObjectLingersForItsFinalizers(t *testing.T) {
 }
 
 func TestACreateByUpdateLosesItsSystemFields(t *testing.T) {
+	t.Parallel()
 	r := startHost(t).open("")
 	asked := gadget("a", "")
 	asked.SetDeletionTimestamp(new(metav1.Now()))

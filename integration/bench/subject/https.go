@@ -1,4 +1,4 @@
-//go:build !peer && !released
+//go:build !peer
 
 package main
 

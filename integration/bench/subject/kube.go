@@ -1,4 +1,4 @@
-//go:build !peer && !released
+//go:build !peer
 
 package main
 
@@ -28,11 +28,14 @@ var kubeBinary = flag.String("kube-apiserver", "", "`path` of the kube-apiserver
 // kube measures a whole kube-apiserver over HTTPS. Its clients decode nothing.
 func kube(e *env) {
 	const herd, patches = 20, 500
-	dir := must(os.MkdirTemp("", "freshet-kube"))
-	defer func() { check(os.RemoveAll(dir)) }()
-	s := must(rig.StartKube(*kubeBinary, dir, e.etcd, "--etcd-prefix", e.prefix))
-	defer s.Kill()
-	s.Config.DisableCompression = true
+	flags := []string{"--authorization-mode", "Node"}
+	if e.layer == "freshet" {
+		flags = append(flags, "--freshet-packed-informers")
+	}
+	s, stop := e.startKube(flags...)
+	defer stop()
+	report("KubeStartRSS", peakRSSOf(fmt.Sprint(s.PID())), "B/op")
+	report("KubeStart", int64(serverCPU(s)), "cpu-ns/op")
 	measure := func(name string, ops int, run func()) {
 		collect(s)
 		before := serverCPU(s)
@@ -59,18 +62,33 @@ func kube(e *env) {
 	measure("KubeFirstList", 1, list)
 	measure("KubeList", 1, list)
 	client := s.Raw()
-	// Admission looks each pod's namespace up. An earlier run may have made it.
-	for i := 0; i < patches; i += perNamespace {
-		body := fmt.Appendf(nil, `{"apiVersion":"v1","kind":"Namespace","metadata":{"name":%q}}`, namespace(i))
-		err := client.Post().AbsPath("/api/v1/namespaces").Body(body).Do(context.Background()).Error()
-		expect(fmt.Sprint("a namespace is there: ", err), err == nil || apierrors.IsAlreadyExists(err), true)
-	}
+	makeNamespaces(s, patches)
 	measure("KubePatch", patches, func() {
 		patch := fmt.Appendf(nil, `{"metadata":{"annotations":{"stamp":"%d"}}}`, time.Now().UnixNano())
 		for i := range patches {
 			check(client.Patch(types.MergePatchType).AbsPath("/api/v1/namespaces", namespace(i), "pods", e.kind.nameOf(i)).Body(patch).Do(context.Background()).Error())
 		}
 	})
+}
+
+// startKube starts a server on the data set, with compression off.
+func (e *env) startKube(flags ...string) (_ *rig.Server, stop func()) {
+	dir := must(os.MkdirTemp("", "freshet-kube"))
+	s := must(rig.StartKube(*kubeBinary, dir, e.etcd, append(flags, "--etcd-prefix", e.prefix, "--disable-admission-plugins", "NamespaceLifecycle")...))
+	s.Config.DisableCompression = true
+	return s, func() {
+		s.Kill()
+		check(os.RemoveAll(dir))
+	}
+}
+
+// makeNamespaces makes those of the first pods, as admission looks them up. An earlier run may have made them.
+func makeNamespaces(s *rig.Server, pods int) {
+	for i := 0; i < pods; i += perNamespace {
+		body := fmt.Appendf(nil, `{"apiVersion":"v1","kind":"Namespace","metadata":{"name":%q}}`, namespace(i))
+		err := s.Raw().Post().AbsPath("/api/v1/namespaces").Body(body).Do(context.Background()).Error()
+		expect(fmt.Sprint("a namespace is there: ", err), err == nil || apierrors.IsAlreadyExists(err), true)
+	}
 }
 
 const (

@@ -62,8 +62,8 @@ func main() {
 		defer pprof.StopCPUProfile()
 	}
 	// The largest data sets take minutes to load and to read.
-	patience := 5*time.Minute + time.Duration(*size)*300*time.Microsecond
-	watchdog = time.AfterFunc(patience, func() { check(errors.New("the scenario is stuck")) })
+	timeout := 5*time.Minute + time.Duration(*size)*300*time.Microsecond
+	watchdog = time.AfterFunc(timeout, func() { check(errors.New("the scenario is stuck")) })
 	scenario(newEnv(*etcd, *layer, *kind, *size))
 }
 

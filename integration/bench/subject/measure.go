@@ -57,8 +57,10 @@ func meanCPU(name string, run func()) {
 }
 
 // peakRSS returns the most memory that the process has had resident. It needs Linux.
-func peakRSS() int64 {
-	status := string(must(os.ReadFile("/proc/self/status")))
+func peakRSS() int64 { return peakRSSOf("self") }
+
+func peakRSSOf(process string) int64 {
+	status := string(must(os.ReadFile("/proc/" + process + "/status")))
 	_, figure, _ := strings.Cut(status, "VmHWM:")
 	var kibibytes int64
 	must(fmt.Sscan(figure, &kibibytes))

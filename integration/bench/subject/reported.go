@@ -1,12 +1,12 @@
-//go:build !peer && !released
+//go:build !peer
 
 package main
 
-import insight "github.com/freshet-io/freshet/internal/base/report"
+import "github.com/freshet-io/freshet/internal/monitor"
 
 func init() {
 	reportedBytes = func() (total int64) {
-		for _, resource := range insight.Make().Resources {
+		for _, resource := range monitor.Report().Resources {
 			total += resource.Bytes.Total()
 		}
 		return total

@@ -69,7 +69,7 @@ func open(b *testing.B, decorator generic.StorageDecorator) storage.Interface {
 	require.NoError(b, example.AddToScheme(scheme))
 	require.NoError(b, examplev1.AddToScheme(scheme))
 	proto := protobuf.NewSerializer(scheme, scheme)
-	etcd := rig.Etcd(b, rig.New, "--unsafe-no-fsync", "--quota-backend-bytes=8000000000")
+	etcd := rig.Etcd(b, rig.New, "--quota-backend-bytes=8000000000")
 	store, destroy, err := stores.Open(b.Context(), decorator, stores.Resource{
 		Etcd: etcd.URL, Name: "pods", Prefix: "/registry", Root: "/pods",
 		Codec:    serializer.NewCodecFactory(scheme).CodecForVersions(proto, proto, examplev1.SchemeGroupVersion, example.SchemeGroupVersion),

@@ -39,6 +39,9 @@ func (excused) DataCorruption() bool { return false }
 // Excuse says that err is no fault of the stored bytes, so that it never allows an unsafe deletion.
 func Excuse(err error) error { return excused{err} }
 
+// ErrCompressed is for a value that a later release has written.
+var ErrCompressed = Excuse(errors.New("the value is compressed, which needs k8s.io/apiserver v0.38 or later to read; it is not corrupt"))
+
 // Excused reports whether err says that of itself.
 func Excused(err error) bool {
 	v, ok := errors.AsType[verdict](err)

@@ -3,8 +3,11 @@ package group
 
 import (
 	"context"
+	"math"
 	"sync"
 	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
 )
 
 // Group is a set of goroutines that end together. Unlike with a WaitGroup,
@@ -18,6 +21,8 @@ type Group struct {
 	// mu orders Join against Close.
 	mu      sync.RWMutex
 	running sync.WaitGroup
+	// panicked is nil, unless the group is guarded.
+	panicked func(cause any)
 }
 
 // New returns an open group.
@@ -25,6 +30,24 @@ func New() *Group {
 	g := &Group{}
 	g.ctx, g.cancel = context.WithCancel(context.Background())
 	return g
+}
+
+// NewGuarded returns a group in which a panic ends the group's context, and not the process.
+func NewGuarded(panicked func(cause any)) *Group {
+	g := New()
+	g.panicked = panicked
+	return g
+}
+
+// Recover guards the function that defers it, if the group is guarded. Go does so for its goroutines.
+func (g *Group) Recover() {
+	if g.panicked == nil {
+		return
+	}
+	if cause := recover(); cause != nil {
+		g.cancel()
+		g.panicked(cause)
+	}
 }
 
 // Context ends when the group is closed.
@@ -51,6 +74,7 @@ func (g *Group) Go(f func(context.Context)) {
 	}
 	go func() {
 		defer g.Leave()
+		defer g.Recover()
 		f(g.ctx)
 	}()
 }
@@ -65,12 +89,37 @@ func (g *Group) Close() {
 
 // Sleep waits for d, and reports false if ctx ended first.
 func Sleep(ctx context.Context, d time.Duration) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
 	select {
-	case <-timer.C:
+	case <-time.After(d):
 		return true
 	case <-ctx.Done():
 		return false
+	}
+}
+
+// Backoff is a pause that doubles from First to Last, with jitter.
+type Backoff struct {
+	First, Last time.Duration
+	// After an attempt that has lasted for ResetAfter, the pauses start from First again.
+	ResetAfter time.Duration
+	// RetryAtOnce puts a try without any pause before that.
+	RetryAtOnce bool
+}
+
+// Repeat calls attempt, with pauses, until that is done or ctx ends.
+func (b Backoff) Repeat(ctx context.Context, attempt func() (done bool)) {
+	var pauses wait.Backoff
+	for ctx.Err() == nil {
+		began := time.Now()
+		if attempt() {
+			return
+		}
+		reset := pauses.Duration == 0 || time.Since(began) > b.ResetAfter
+		if reset {
+			pauses = wait.Backoff{Duration: b.First, Cap: b.Last, Factor: 2, Jitter: 0.25, Steps: math.MaxInt}
+		}
+		if !reset || !b.RetryAtOnce {
+			Sleep(ctx, pauses.Step())
+		}
 	}
 }

@@ -1,11 +1,13 @@
 package group
 
-import "sync"
+import (
+	"maps"
+	"slices"
+	"sync"
+)
 
 // Set holds members that come and go. The zero value is empty.
 // Any goroutine may use it.
-//
-// Invariant: once a member's removal has returned, no Range is visiting it.
 type Set[T comparable] struct {
 	mu      sync.Mutex
 	members map[T]struct{}
@@ -26,11 +28,9 @@ func (s *Set[T]) Add(member T) (remove func()) {
 	}
 }
 
-// Range calls visit for each member. visit must not add or remove one.
-func (s *Set[T]) Range(visit func(T)) {
+// Members returns those that the set has now.
+func (s *Set[T]) Members() []T {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for member := range s.members {
-		visit(member)
-	}
+	return slices.Collect(maps.Keys(s.members))
 }

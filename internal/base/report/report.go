@@ -4,6 +4,8 @@ package report
 import (
 	"strings"
 	"time"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
 // Path is where a server should mount the report.
@@ -17,13 +19,27 @@ const (
 	MaxRows = 10
 	// maxText bounds the bytes of each text that comes from a client.
 	maxText = 256
+	// maxKey is above the length of any key with valid names.
+	maxKey = 1024
 )
 
 // Report covers one process.
 type Report struct {
+	Process   Process    `json:"process"`
 	Resources []Resource `json:"resources"`
 	// Omitted counts the resources past MaxResources.
 	Omitted int `json:"omitted,omitempty"`
+}
+
+// Process is the server that has made a report.
+type Process struct {
+	Program string    `json:"program"`
+	Host    string    `json:"host"`
+	PID     int       `json:"pid"`
+	Started time.Time `json:"started"`
+	// Version is Freshet's.
+	Version string `json:"version"`
+	Modes   string `json:"modes,omitempty"`
 }
 
 // Resource is one cache. A custom resource has one for each served version.
@@ -32,6 +48,14 @@ type Resource struct {
 	Version string `json:"version,omitempty"`
 	View    bool   `json:"view,omitempty"`
 	Ready   bool   `json:"ready"`
+	// CutOff says that a filled cache has lost touch with its source.
+	CutOff bool `json:"cutOff,omitempty"`
+	// SourceError says why etcd or a view's source cannot be read.
+	SourceError string `json:"sourceError,omitempty"`
+	// ObjectsRead is how far a fill has got.
+	ObjectsRead int64 `json:"objectsRead,omitempty"`
+	// Shadow is nil if the cache answers requests.
+	Shadow *Shadow `json:"shadow,omitempty"`
 
 	Capability string  `json:"capability"`
 	Reason     string  `json:"reason,omitempty"`
@@ -40,14 +64,77 @@ type Resource struct {
 	Objects    int     `json:"objects"`
 	Bytes      Bytes   `json:"bytes"`
 
-	Indexes     []Index  `json:"indexes,omitempty"`
-	Scans       []Scan   `json:"scans,omitempty"`
-	BadObjects  int      `json:"badObjects"`
-	BadKeys     []string `json:"badKeys,omitempty"`
-	LastRebuild *Rebuild `json:"lastRebuild,omitempty"`
-	Watchers    int      `json:"watchers"`
+	Indexes     []Index     `json:"indexes,omitempty"`
+	Scans       []Scan      `json:"scans,omitempty"`
+	BadObjects  int         `json:"badObjects"`
+	Bad         []BadObject `json:"bad,omitempty"`
+	LastRebuild *Rebuild    `json:"lastRebuild,omitempty"`
+	Watchers    int         `json:"watchers"`
 	// Behind has the watchers that have most to read.
 	Behind []Watcher `json:"behind,omitempty"`
+
+	Gauges Gauges `json:"-"`
+}
+
+// BadObject is one that cannot be read.
+type BadObject struct {
+	// Key is the key in etcd or, for an object that a view cannot convert, in the view.
+	Key   string `json:"key"`
+	Cause string `json:"cause"`
+}
+
+// Shadow is what a cache has found beside upstream's storage.
+type Shadow struct {
+	// Following says that the event streams are being compared.
+	Following bool `json:"following"`
+	// Panicked says that the shadow has stopped for good.
+	Panicked bool        `json:"panicked,omitempty"`
+	Gets     Comparisons `json:"gets"`
+	Lists    Comparisons `json:"lists"`
+	Events   Comparisons `json:"events"`
+	// Objects counts those that were compared field by field.
+	Objects int64       `json:"objects"`
+	Last    *Difference `json:"lastDifference,omitempty"`
+	// These estimate the resource's heap now, and after a switch.
+	UpstreamBytes int64 `json:"upstreamBytes"`
+	FreshetBytes  int64 `json:"freshetBytes"`
+}
+
+// Total sums up gets, lists and events.
+func (s *Shadow) Total() (total Comparisons) {
+	for _, kind := range []Comparisons{s.Gets, s.Lists, s.Events} {
+		total.Compared += kind.Compared
+		total.Different += kind.Different
+		total.Skipped += kind.Skipped
+	}
+	return total
+}
+
+// Comparisons counts those of one kind. Compared includes Different, but not Skipped.
+type Comparisons struct {
+	Compared  int64 `json:"compared"`
+	Different int64 `json:"different"`
+	Skipped   int64 `json:"skipped"`
+}
+
+// Difference is one between upstream and a shadow.
+type Difference struct {
+	Time     time.Time `json:"time"`
+	Kind     string    `json:"kind"`
+	Key      string    `json:"key"`
+	Revision int64     `json:"revision"`
+	What     string    `json:"what"`
+	// Field is the path of the first field that differs.
+	Field string `json:"field,omitempty"`
+}
+
+// Gauges is what only the metrics show of a cache.
+type Gauges struct {
+	Resource schema.GroupResource
+	// Lag is the cache's own, without the age of a view's source.
+	Lag                            time.Duration
+	HistoryLimit                   int64
+	FreeIndexPlaces, SlowestBehind int
 }
 
 // Bytes is a cache's memory, by kind.
@@ -74,10 +161,13 @@ type Index struct {
 
 // Reader is who asks, and for what.
 type Reader struct {
-	User   string `json:"user,omitempty"`
-	Scope  string `json:"scope"`
-	Labels string `json:"labelSelector,omitempty"`
-	Fields string `json:"fieldSelector,omitempty"`
+	User         string `json:"user,omitempty"`
+	UserAgent    string `json:"userAgent,omitempty"`
+	Address      string `json:"address,omitempty"`
+	ForwardedFor string `json:"forwardedFor,omitempty"`
+	Scope        string `json:"scope"`
+	Labels       string `json:"labelSelector,omitempty"`
+	Fields       string `json:"fieldSelector,omitempty"`
 }
 
 // Scan is a selector that has passed over many objects. Its user and scope are those of its last read.
@@ -108,9 +198,14 @@ type Watcher struct {
 }
 
 // Clip bounds a text.
-func Clip(text string) string {
-	if len(text) <= maxText {
+func Clip(text string) string { return clip(text, maxText) }
+
+// ClipKey bounds a key that an operator may have to type.
+func ClipKey(key string) string { return clip(key, maxKey) }
+
+func clip(text string, bytes int) string {
+	if len(text) <= bytes {
 		return text
 	}
-	return strings.ToValidUTF8(text[:maxText], "") + "..."
+	return strings.ToValidUTF8(text[:bytes], "") + "..."
 }

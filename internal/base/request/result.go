@@ -16,7 +16,7 @@ type Page struct {
 	Revision int64
 	// LastKey is the key of the last object, if the range has keys after it.
 	LastKey string
-	// Remaining counts those keys. It is reported only without a selector.
+	// Remaining counts those keys. It is reported only without a selector, and unless it is zero.
 	Remaining int64
 }
 
@@ -51,8 +51,24 @@ func (l List) Fill(list runtime.Object, page Page, pred apistorage.SelectionPred
 	if err != nil {
 		return err
 	}
+	if page.Remaining == 0 {
+		remaining = nil
+	}
 	pred.SetShardInfoOnList(list)
 	return Versioner.UpdateList(list, uint64(page.Revision), token, remaining)
+}
+
+// FirstItem points into the memory that Fill has given a list. It is nil if that has no items.
+func FirstItem(list runtime.Object) *byte {
+	pointer, err := meta.GetItemsPtr(list)
+	if err != nil {
+		return nil
+	}
+	items := reflect.ValueOf(pointer).Elem()
+	if items.Len() == 0 {
+		return nil
+	}
+	return (*byte)(items.UnsafePointer())
 }
 
 // Blank returns an empty object of the same type and, if that is unstructured,

@@ -37,14 +37,9 @@ type Stream struct {
 	joined bool
 }
 
-// Open returns a stream that the owner's Close waits for, until End. The
-// context ends with ctx and with Stop.
-func Open(ctx context.Context, owner *group.Group) (*Stream, context.Context) {
-	return OpenFor(ctx, owner, 0)
-}
-
-// OpenFor is Open for objects of about a stored size.
-func OpenFor(ctx context.Context, owner *group.Group, size int64) (*Stream, context.Context) {
+// Open returns a stream that the owner's Close waits for, until End. size is the usual
+// stored size of its objects, or zero. The context ends with ctx and with Stop.
+func Open(ctx context.Context, owner *group.Group, size int64) (*Stream, context.Context) {
 	buffer := min(max(bufferBytes/max(1, size), minBuffer), maxBuffer)
 	s := &Stream{Events: make(chan watch.Event, buffer), owner: owner, joined: owner.Join()}
 	s.ctx, s.stop = context.WithCancel(ctx)

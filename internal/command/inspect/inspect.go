@@ -5,8 +5,10 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode"
@@ -46,6 +48,31 @@ func Fetch(ctx context.Context, config *rest.Config) (r report.Report, sent []by
 		return r, nil, fmt.Errorf("what %s serves at %s is no report of Freshet", config.Host, report.Path)
 	}
 	return r, sent, nil
+}
+
+// Only limits a report, in both of its forms, to the caches of one resource. The name may lack its group, or have a version.
+func Only(name string, r report.Report, sent []byte) (report.Report, []byte, error) {
+	var fields map[string]json.RawMessage
+	var raw struct{ Resources []json.RawMessage }
+	if err := errors.Join(json.Unmarshal(sent, &fields), json.Unmarshal(sent, &raw)); err != nil {
+		return r, nil, err
+	}
+	limited := report.Report{Process: r.Process}
+	var kept []json.RawMessage
+	for i, one := range r.Resources {
+		plural, _, _ := strings.Cut(one.Name, ".")
+		if slices.Contains([]string{plural, one.Name, one.Name + "/" + one.Version}, strings.ToLower(name)) {
+			limited.Resources, kept = append(limited.Resources, one), append(kept, raw.Resources[i])
+		}
+	}
+	if len(kept) == 0 {
+		return r, nil, fmt.Errorf("the report has no cache of %q. A resource has none if it is off, has no watch cache, or is a custom "+
+			"one that nobody has read yet. Names are plurals: look at them without --resource", name)
+	}
+	delete(fields, "omitted")
+	fields["resources"], _ = json.Marshal(kept) // They have just been parsed.
+	sent, err := json.Marshal(fields)
+	return limited, sent, err
 }
 
 // WriteJSON indents a report. It keeps the fields of later releases.

@@ -5,10 +5,10 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
-	"regexp"
 	"strings"
 	"testing"
 	"unicode"
+	"unicode/utf8"
 
 	"github.com/stretchr/testify/require"
 	"k8s.io/client-go/rest"
@@ -18,47 +18,94 @@ import (
 
 const hostile = "a\x1b[2J\r\npods   forged\tcell\u009b1A\u202e\u2028\x7f\U000e0041\xff"
 
-func hostileReport() report.Report {
-	reader := report.Reader{User: hostile, Scope: hostile, Labels: hostile, Fields: hostile}
-	return report.Report{Resources: []report.Resource{{
-		Name: hostile, Version: hostile, Capability: hostile, Reason: hostile, BadObjects: 1, BadKeys: []string{hostile},
-		Indexes: []report.Index{{Name: hostile}}, Scans: []report.Scan{{Reader: reader}}, Behind: []report.Watcher{{Reader: reader}},
-		LastRebuild: &report.Rebuild{Cause: hostile, Detail: hostile},
+func hostileReport(text string) report.Report {
+	reader := report.Reader{User: text, UserAgent: text, Address: text, ForwardedFor: text, Scope: text, Labels: text, Fields: text}
+	return report.Report{Process: report.Process{Program: text, Host: text, Version: text, Modes: text}, Resources: []report.Resource{{
+		Name: text, Version: text, Capability: text, Reason: text, SourceError: text, BadObjects: 1, Bad: []report.BadObject{{Key: text, Cause: text}},
+		Indexes: []report.Index{{Name: text}}, Scans: []report.Scan{{Reader: reader}}, Behind: []report.Watcher{{Reader: reader}},
+		LastRebuild: &report.Rebuild{Cause: text, Detail: text},
+		Shadow:      &report.Shadow{Events: report.Comparisons{Compared: 1e15}, Last: &report.Difference{Kind: text, Key: text, What: text, Field: text}},
 	}}}
+}
+
+func written(t *testing.T, r report.Report) string {
+	var out strings.Builder
+	require.NoError(t, Write(&out, r, "https://server"))
+	return out.String()
 }
 
 func requirePrintable(t *testing.T, text string) {
 	require.Equal(t, -1, strings.IndexFunc(text, func(r rune) bool { return r != '\n' && !unicode.IsPrint(r) }), "%q", text)
 }
 
-func TestClientsCannotMoveTheCursorOrForgeARow(t *testing.T) {
-	var out strings.Builder
-	require.NoError(t, WriteTables(&out, hostileReport()))
-	requirePrintable(t, out.String())
-	gap := regexp.MustCompile(`  +`)
-	var rows []int
-	for table := range strings.SplitSeq(strings.TrimSpace(out.String()), "\n\n") {
-		lines := strings.Split(table, "\n")[1:]
-		rows = append(rows, len(lines)-1)
-		require.Len(t, gap.Split(lines[1], -1), len(gap.Split(lines[0], -1)), table)
+func TestNoTextMovesTheCursorForgesALineOrPasses100Columns(t *testing.T) {
+	ownLines := func(text string) (count int) {
+		for line := range strings.Lines(written(t, hostileReport(text))) {
+			requirePrintable(t, line)
+			require.LessOrEqual(t, utf8.RuneCountInString(line)+strings.Count(line, "界"), 101, line)
+			if !strings.HasPrefix(line, continuation) {
+				count++
+			}
+		}
+		return count
 	}
-	require.Equal(t, []int{1, 1, 1, 1, 1, 2}, rows)
+	for _, text := range []string{hostile, strings.Repeat("x", 1024), strings.Repeat("界", 80), strings.Repeat("a ", 128), strings.Repeat(" ", 256)} {
+		require.Equal(t, ownLines("plain"), ownLines(text), text)
+	}
 
-	sent, err := json.Marshal(hostileReport())
+	var out strings.Builder
+	sent, err := json.Marshal(hostileReport(hostile))
 	require.NoError(t, err)
-	out.Reset()
 	require.NoError(t, WriteJSON(&out, sent))
 	requirePrintable(t, out.String())
 	require.JSONEq(t, string(sent), out.String())
 }
 
-func TestRowsAreSortedByCostAcrossResources(t *testing.T) {
-	resource := func(name string, bytes int64, behind int) report.Resource {
-		return report.Resource{Name: name, Capability: "supported", Bytes: report.Bytes{History: bytes}, Behind: []report.Watcher{{Revisions: behind}}}
+func healthy(name string, bytes int64) report.Resource {
+	return report.Resource{Name: name, Ready: true, Capability: "supported", Objects: 2, Bytes: report.Bytes{History: bytes}}
+}
+
+func TestTheVerdictComesFirstAndTheDearestRowsNext(t *testing.T) {
+	small, large := healthy("small", 10), healthy("large", 2e6)
+	small.Behind, large.Behind = []report.Watcher{{Revisions: 9}}, []report.Watcher{{Revisions: 1}}
+	require.Regexp(t, `(?s)^Healthy. 2 caches with 4 objects and 0 watchers.\nMemory: 2.0MB .*behind\n  small: 9 .*\n  large: 1 .*Resources\n.*\nlarge +2 +2.0MB .*\nsmall `,
+		written(t, report.Report{Resources: []report.Resource{small, large}}))
+}
+
+func TestEachProblemIsSaidOnce(t *testing.T) {
+	for want, spoil := range map[string]func(*report.Resource){
+		"still filling, because etcd is away": func(r *report.Resource) { r.Ready, r.SourceError = false, "etcd is away" },
+		"still filling: it has read 7":        func(r *report.Resource) { r.Ready, r.ObjectsRead = false, 7 },
+		"cut off, because etcd is away":       func(r *report.Resource) { r.CutOff, r.SourceError = true, "etcd is away" },
+		"behind its source for 4.0s":          func(r *report.Resource) { r.LagSeconds = 4 },
+		"1 object cannot be read":             func(r *report.Resource) { r.BadObjects = 1 },
+		"watch-list is unsupported: old":      func(r *report.Resource) { r.Capability, r.Reason = "unsupported", "old" },
+		"a watcher is over 10 s behind":       func(r *report.Resource) { r.Behind = []report.Watcher{{Seconds: 11}} },
+		"the shadow has stopped":              func(r *report.Resource) { r.Shadow = &report.Shadow{Panicked: true} },
+		"the shadow has differed":             func(r *report.Resource) { r.Shadow = &report.Shadow{Gets: report.Comparisons{Different: 1}} },
+	} {
+		var r report.Report
+		for _, name := range strings.Fields("a b c d e") {
+			one := healthy(name, 0)
+			spoil(&one)
+			r.Resources = append(r.Resources, one)
+		}
+		require.Regexp(t, `(?s)^1 problem\. .*\nProblems\n  Each of a, b, c and 2 more: `+want, written(t, r))
 	}
-	var out strings.Builder
-	require.NoError(t, WriteTables(&out, report.Report{Resources: []report.Resource{resource("small", 10, 9), resource("large", 2e6, 1)}}))
-	require.Regexp(t, `(?s)^Resources\n.*\nlarge +0 +2.0MB .*\nsmall .*\nWatchers.*\nsmall +9 .*\nlarge +1 `, out.String())
+}
+
+func TestOneResourceKeepsTheFieldsOfLaterReleases(t *testing.T) {
+	sent := []byte(`{"later":1,"resources":[{"name":"pods"},{"name":"deployments.apps","later":2}]}`)
+	var all report.Report
+	require.NoError(t, json.Unmarshal(sent, &all))
+	for _, name := range []string{"deployments", "Deployments.apps"} {
+		one, limited, err := Only(name, all, sent)
+		require.NoError(t, err)
+		require.Equal(t, all.Resources[1:], one.Resources)
+		require.JSONEq(t, `{"later":1,"resources":[{"name":"deployments.apps","later":2}]}`, string(limited))
+	}
+	_, _, err := Only("pod", all, sent)
+	require.ErrorContains(t, err, `no cache of "pod"`)
 }
 
 func TestAServerWithoutAReportIsNamed(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"path"
 	"slices"
 	"strings"
 	"sync"
@@ -13,6 +14,7 @@ import (
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"k8s.io/apiserver/pkg/storage/storagebackend"
 
@@ -20,11 +22,7 @@ import (
 	"github.com/freshet-io/freshet/internal/etcd/etcdconn"
 )
 
-const (
-	// directory is read, and need not have any key.
-	directory  = "/freshet/probe/"
-	roundTrips = 9
-)
+const roundTrips = 9
 
 // Endpoint is what was found at one endpoint.
 type Endpoint struct {
@@ -46,8 +44,11 @@ type Report struct {
 	Reason    string `json:"reason,omitempty"`
 }
 
-// Run probes each endpoint. It fails only for a transport that cannot be set up.
-func Run(ctx context.Context, transport storagebackend.TransportConfig) (Report, error) {
+// Run probes each endpoint, and reads only under a prefix, as a server does. It
+// fails only for a transport that cannot be set up.
+func Run(ctx context.Context, transport storagebackend.TransportConfig, prefix string) (Report, error) {
+	// It need not have any key.
+	directory := path.Join("/", prefix, "freshet-probe") + "/"
 	report := Report{Endpoints: make([]Endpoint, len(transport.ServerList))}
 	var probing sync.WaitGroup
 	defer probing.Wait()
@@ -62,7 +63,7 @@ func Run(ctx context.Context, transport storagebackend.TransportConfig) (Report,
 			defer func() { _ = client.Close() }()
 			found := &report.Endpoints[i]
 			found.Endpoint = server
-			if err := found.probe(ctx, client.Client); err != nil {
+			if err := found.probe(ctx, client.Client, directory); err != nil {
 				found.Error = err.Error()
 			}
 		})
@@ -78,10 +79,10 @@ func Run(ctx context.Context, transport storagebackend.TransportConfig) (Report,
 	verdict := feature.ForEtcd(versions)
 	report.WatchList = verdict.State == feature.Supported
 	report.Reason = verdict.Reason
-	deaf := func(e Endpoint) bool { return e.Error == etcdconn.ErrDeaf.Error() }
-	if report.WatchList && slices.ContainsFunc(report.Endpoints, deaf) {
+	dropsProgress := func(e Endpoint) bool { return e.Error == etcdconn.ErrDropsProgress.Error() }
+	if report.WatchList && slices.ContainsFunc(report.Endpoints, dropsProgress) {
 		report.WatchList = false
-		report.Reason = etcdconn.ErrDeaf.Error()
+		report.Reason = etcdconn.ErrDropsProgress.Error()
 	}
 	if report.WatchList && !slices.ContainsFunc(report.Endpoints, func(e Endpoint) bool { return e.WatchList }) {
 		report.WatchList = false
@@ -90,7 +91,7 @@ func Run(ctx context.Context, transport storagebackend.TransportConfig) (Report,
 	return report, nil
 }
 
-func (e *Endpoint) probe(ctx context.Context, client *clientv3.Client) error {
+func (e *Endpoint) probe(ctx context.Context, client *clientv3.Client, directory string) error {
 	member, err := etcdconn.Ask(ctx, client, e.Endpoint)
 	if member.Version == "" {
 		return err
@@ -99,13 +100,18 @@ func (e *Endpoint) probe(ctx context.Context, client *clientv3.Client) error {
 	if err != nil {
 		return err
 	}
-	e.RangeStream = streamsRanges(ctx, client)
+	e.RangeStream = streamsRanges(ctx, client, directory)
 	if feature.ForEtcd(map[string]string{e.Endpoint: e.Version}).State != feature.Supported {
 		return nil
 	}
-	median, err := measureProgress(ctx, client)
-	if errors.Is(err, etcdconn.ErrDeaf) {
+	median, err := measureProgress(ctx, client, directory)
+	if errors.Is(err, etcdconn.ErrDropsProgress) {
 		return err
+	}
+	// A server that may not read there would not try to. It goes by the version.
+	if errors.Is(rpctypes.Error(err), rpctypes.ErrPermissionDenied) {
+		e.WatchList = true
+		return fmt.Errorf("progress requests were not tried, as etcd's user may not read %s: give its prefix in --etcd-prefix", directory)
 	}
 	if err != nil {
 		return fmt.Errorf("requesting progress: %w", err)
@@ -117,7 +123,7 @@ func (e *Endpoint) probe(ctx context.Context, client *clientv3.Client) error {
 
 // streamsRanges asks for a range of the kind that a store does. A failure says
 // nothing about watch-list, so it does not end the probe.
-func streamsRanges(ctx context.Context, client *clientv3.Client) bool {
+func streamsRanges(ctx context.Context, client *clientv3.Client, directory string) bool {
 	all := &pb.RangeRequest{Key: []byte(directory), RangeEnd: []byte(clientv3.GetPrefixRangeEnd(directory))}
 	stream, err := pb.NewKVClient(client.ActiveConnection()).RangeStream(ctx, all)
 	for err == nil {
@@ -126,8 +132,8 @@ func streamsRanges(ctx context.Context, client *clientv3.Client) bool {
 	return errors.Is(err, io.EOF)
 }
 
-func measureProgress(ctx context.Context, client *clientv3.Client) (time.Duration, error) {
-	scratch, err := etcdconn.OpenScratch(ctx, client)
+func measureProgress(ctx context.Context, client *clientv3.Client, key string) (time.Duration, error) {
+	scratch, err := etcdconn.OpenScratch(ctx, client, key)
 	if err != nil {
 		return 0, err
 	}
@@ -151,7 +157,7 @@ func (r Report) WriteTable(out io.Writer) error {
 		row := []string{e.Endpoint, e.Version, yes[e.WatchList], yes[e.RangeStream], "-"}
 		if e.Version == "" {
 			row = []string{e.Endpoint, "-", "-", "-", "-"}
-		} else if e.WatchList {
+		} else if e.ProgressMillis > 0 {
 			row[4] = fmt.Sprintf("%.2f ms", e.ProgressMillis)
 		}
 		if e.Error != "" {

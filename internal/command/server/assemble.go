@@ -29,6 +29,8 @@ import (
 	"k8s.io/component-base/compatibility"
 
 	"github.com/freshet-io/freshet/internal/base/report"
+	"github.com/freshet-io/freshet/internal/monitor"
+	"github.com/freshet-io/freshet/internal/wrap"
 )
 
 // assemble builds the server by hand: the recommended options look for a cluster.
@@ -57,6 +59,7 @@ func assemble(opts Options, listener net.Listener, creds credentials) (*generics
 		return nil, fmt.Errorf("configuring storage: %w", err)
 	}
 	config.RESTOptionsGetter = opts.Storage(config.RESTOptionsGetter)
+	wrap.IdentifyClients(&config.Config)
 
 	crds, err := (&crdserver.Config{GenericConfig: config, ExtraConfig: crdserver.ExtraConfig{
 		CRDRESTOptionsGetter: opts.Storage(crdoptions.NewCRDRESTOptionsGetter(*etcd, config.ResourceTransformers, config.StorageObjectCountTracker)),
@@ -69,7 +72,7 @@ func assemble(opts Options, listener net.Listener, creds credentials) (*generics
 	}
 	installRoots(crds)
 	server := crds.GenericAPIServer
-	server.Handler.NonGoRestfulMux.Handle(report.Path, &report.Handler{})
+	server.Handler.NonGoRestfulMux.Handle(report.Path, &monitor.Handler{})
 	server.ShutdownTimeout = 5 * time.Second
 	return server, server.AddPostStartHook("storage-readiness", server.StorageReadinessHook.Hook)
 }

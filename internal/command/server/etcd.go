@@ -20,6 +20,9 @@ import (
 )
 
 const (
+	// cacheTimeout is how long a compaction waits for the caches. A cache that is
+	// overtaken is rebuilt, which costs less than a store that refuses writes.
+	cacheTimeout = 2 * time.Second
 	reachTimeout = 4 * time.Second
 	// progressEvery keeps quiet resources ahead of compaction on the embedded etcd.
 	progressEvery = 5 * time.Second
@@ -32,7 +35,7 @@ const spaceCheck = "etcd-space"
 type ownEtcd struct {
 	url     string
 	keeper  *embedded.Keeper
-	caches  *caches
+	stores  *Stores
 	stopped <-chan struct{}
 	stop    func()
 }
@@ -61,10 +64,10 @@ func embed(ctx context.Context, dir *dataDir, opts Options) (*ownEtcd, error) {
 	}
 	level.SetLevel(zapcore.ErrorLevel)
 
-	caches := newCaches()
-	keeper := embedded.NewKeeper(member.Server, keeperConfig(opts, caches))
+	stores := &Stores{}
+	keeper := embedded.NewKeeper(member.Server, keeperConfig(opts, stores))
 	// An alarm from the last run is dealt with before any client can meet it.
-	keeper.Turn(ctx)
+	keeper.Step(ctx)
 	keeping, dismiss := context.WithCancel(ctx)
 	var running sync.WaitGroup
 	running.Go(func() { keeper.Run(keeping) })
@@ -75,11 +78,16 @@ func embed(ctx context.Context, dir *dataDir, opts Options) (*ownEtcd, error) {
 		member.Close()
 		remove()
 	}
-	return &ownEtcd{url: socket.String(), keeper: keeper, caches: caches, stopped: member.Server.StopNotify(), stop: stop}, nil
+	return &ownEtcd{url: socket.String(), keeper: keeper, stores: stores, stopped: member.Server.StopNotify(), stop: stop}, nil
 }
 
-func keeperConfig(opts Options, caches *caches) embedded.KeeperConfig {
-	config := embedded.KeeperConfig{AwaitReaders: caches.await, Remedy: "delete objects, or raise --etcd-quota"}
+func keeperConfig(opts Options, stores *Stores) embedded.KeeperConfig {
+	config := embedded.KeeperConfig{Remedy: "delete objects, or raise --etcd-quota"}
+	config.AwaitReaders = func(ctx context.Context, revision int64) {
+		ctx, cancel := context.WithTimeout(ctx, cacheTimeout)
+		defer cancel()
+		stores.AwaitRevision(ctx, revision)
+	}
 	if opts.CompactEvery == 0 {
 		config.KeepHistory = true
 		config.Remedy = "--etcd-compaction-interval=0 keeps all history, so set an interval or raise --etcd-quota"
@@ -91,7 +99,7 @@ func keeperConfig(opts Options, caches *caches) embedded.KeeperConfig {
 func (e *ownEtcd) attach(opts Options) (Options, healthz.HealthChecker) {
 	storage := opts.Storage
 	opts.Storage = func(getter generic.RESTOptionsGetter) generic.RESTOptionsGetter {
-		return trackingGetter{getter: storage(getter), caches: e.caches}
+		return e.stores.Track(storage(getter), nil)
 	}
 	opts.Etcd.ServerList = []string{e.url}
 	return opts, healthz.NamedCheck(spaceCheck, func(*http.Request) error { return e.keeper.Check() })

@@ -25,16 +25,16 @@ const (
 	// MaxQuota bounds the address space that etcd maps at its start.
 	MaxQuota = 64 << 30
 
-	// lookEvery is as often as etcd commits, which is when its sizes change.
-	lookEvery = 100 * time.Millisecond
+	// checkEvery is as often as etcd commits, which is when its sizes change.
+	checkEvery = 100 * time.Millisecond
 	// A defragmentation stops reads and writes. So the next one waits for
-	// restFactor times as long as it took, and for minRest at least.
-	restFactor = 9
-	minRest    = time.Second
+	// pauseFactor times as long as it took, and for minPause at least.
+	pauseFactor = 9
+	minPause    = time.Second
 	// retryAfter follows a failure, such as that of a full disk.
 	retryAfter = 10 * time.Second
-	// turnTimeout bounds the requests of one turn.
-	turnTimeout = 10 * time.Minute
+	// stepTimeout bounds the requests of one step.
+	stepTimeout = 10 * time.Minute
 )
 
 // KeeperConfig says what a Keeper may do.
@@ -55,7 +55,7 @@ type KeeperConfig struct {
 // shrinks it. Once a write has met the quota, an alarm refuses all but deletions
 // until someone clears it.
 //
-// One goroutine at a time may call Turn or Run. Anyone may call Check.
+// One goroutine at a time may call Step or Run. Anyone may call Check.
 type Keeper struct {
 	server *etcdserver.EtcdServer
 	config KeeperConfig
@@ -63,8 +63,8 @@ type Keeper struct {
 
 	// floor is the fewest bytes that were in use since the last compaction.
 	floor int64
-	// rested is the earliest time for the next defragmentation.
-	rested time.Time
+	// nextDefrag is the earliest time for the next defragmentation.
+	nextDefrag time.Time
 	// fullAt is the revision at which nothing could be freed, or zero.
 	fullAt int64
 	// unannounced says that the last compaction is not in etcdconn.CompactKey yet.
@@ -84,24 +84,24 @@ func (k *Keeper) Check() error {
 	return fmt.Errorf("the quota of %d MiB is used up: %s", k.quota>>20, k.config.Remedy)
 }
 
-// Run takes turns until ctx ends.
+// Run calls Step until ctx ends.
 func (k *Keeper) Run(ctx context.Context) {
-	for group.Sleep(ctx, lookEvery) {
-		if !k.Turn(ctx) {
+	for group.Sleep(ctx, checkEvery) {
+		if !k.Step(ctx) {
 			group.Sleep(ctx, retryAfter)
 		}
 	}
 }
 
-// Turn does what is due. It logs a failure, and reports whether there was none.
-func (k *Keeper) Turn(ctx context.Context) bool {
+// Step does what is due. It logs a failure, and reports whether there was none.
+func (k *Keeper) Step(ctx context.Context) bool {
 	step := k.prevent
 	if k.alarmed() {
-		step = k.cure
+		step = k.recoverSpace
 	}
-	turn, cancel := context.WithTimeout(ctx, turnTimeout)
+	bounded, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
-	err := step(turn)
+	err := step(bounded)
 	if err != nil && ctx.Err() == nil {
 		klog.ErrorS(err, "Making room in the embedded etcd failed")
 	}
@@ -128,17 +128,17 @@ func (k *Keeper) prevent(ctx context.Context) error {
 		return k.compact(ctx, revision)
 	}
 	worthwhile := k.server.Backend().Size()-used >= k.quota/10
-	if k.tight() && worthwhile && time.Now().After(k.rested) {
+	if k.tight() && worthwhile && time.Now().After(k.nextDefrag) {
 		return k.defragment()
 	}
 	return nil
 }
 
-// cure clears the alarm if there is room, or if it can make some.
-func (k *Keeper) cure(ctx context.Context) error {
+// recoverSpace clears the alarm if there is room, or if it can make some.
+func (k *Keeper) recoverSpace(ctx context.Context) error {
 	if k.tight() {
 		revision := k.server.KV().Rev()
-		if revision == k.fullAt || time.Now().Before(k.rested) {
+		if revision == k.fullAt || time.Now().Before(k.nextDefrag) {
 			return nil
 		}
 		if err := k.compact(ctx, revision); err != nil {
@@ -187,7 +187,7 @@ func (k *Keeper) compact(ctx context.Context, revision int64) error {
 	return nil
 }
 
-// announce is a write, so under an alarm it is left for a later turn.
+// announce is a write, so under an alarm it is left for a later step.
 func (k *Keeper) announce(ctx context.Context, revision int64) {
 	_, err := k.server.Put(ctx, &pb.PutRequest{Key: []byte(etcdconn.CompactKey), Value: strconv.AppendInt(nil, revision, 10)})
 	k.unannounced = err != nil
@@ -197,7 +197,7 @@ func (k *Keeper) defragment() error {
 	before := k.server.Backend().Size()
 	began := time.Now()
 	err := k.server.Defragment()
-	k.rested = time.Now().Add(max(minRest, restFactor*time.Since(began)))
+	k.nextDefrag = time.Now().Add(max(minPause, pauseFactor*time.Since(began)))
 	if err != nil {
 		return fmt.Errorf("defragmenting: %w", err)
 	}

@@ -47,7 +47,7 @@ func TestAFileWithFreePagesShrinksBeforeAWriteFails(t *testing.T) {
 	require.Eventually(t, func() bool {
 		// Pages count as free only after later commits.
 		_, err := server.Put(t.Context(), &pb.PutRequest{Key: []byte("small")})
-		return err == nil && keeper.Turn(t.Context()) && server.Backend().Size() < MinQuota/10
+		return err == nil && keeper.Step(t.Context()) && server.Backend().Size() < MinQuota/10
 	}, 30*time.Second, 20*time.Millisecond)
 	require.NoError(t, keeper.Check())
 }
@@ -61,7 +61,7 @@ func TestACompactionSparesTheNewerHalfAndAwaitsItsReaders(t *testing.T) {
 		awaited = append(awaited, revision)
 	}})
 
-	require.True(t, keeper.Turn(t.Context()))
+	require.True(t, keeper.Step(t.Context()))
 	require.Equal(t, []int64{revision - revision/2}, awaited)
 	require.Equal(t, awaited[0], server.KV().FirstRev())
 }
@@ -74,7 +74,7 @@ func TestSteadyRewritesUseHalfOfTheQuota(t *testing.T) {
 	for range 3 * MinQuota / size {
 		rewrite(t, server, "key", size)
 		peak = max(peak, server.Backend().SizeInUse())
-		require.True(t, keeper.Turn(t.Context()))
+		require.True(t, keeper.Step(t.Context()))
 	}
 	require.InDelta(t, 0.5, float64(peak)/MinQuota, 0.06)
 }

@@ -4,7 +4,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/freshet-io/freshet/internal/base/limits"
+	"golang.org/x/sync/semaphore"
+	"golang.org/x/time/rate"
+
+	"github.com/freshet-io/freshet/storage"
 )
 
 const (
@@ -14,25 +17,25 @@ const (
 	timeShare = 0.05
 )
 
-// Budget is what the replays of etcd's history on one transport may cost
-// together. The zero value is full. Any goroutine may use it.
-//
-// Invariant: held is within limits.ReplayBytes, and spent only grows.
+// Budget is what the replays of etcd's history on one transport may cost together.
+// It is safe for concurrent use.
 type Budget struct {
-	mu sync.Mutex
-	// paidOff is when the time spent so far will have been earned back.
-	paidOff time.Time
-	spent   time.Duration
-	held    int64
+	// Bytes bounds what they hold at once.
+	Bytes *semaphore.Weighted
+	// time has a token for each microsecond of etcd's work, and can go into debt.
+	time *rate.Limiter
+
+	mu    sync.Mutex
+	spent time.Duration
+}
+
+// NewBudget returns a full one.
+func NewBudget() *Budget {
+	return &Budget{Bytes: semaphore.NewWeighted(storage.ReplayBytes), time: rate.NewLimiter(timeShare*1e6, int(TimeBurst.Microseconds()))}
 }
 
 // HasTime reports whether some of the burst is left.
-func (b *Budget) HasTime() bool {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	debt := time.Duration(timeShare * float64(time.Until(b.paidOff)))
-	return debt < TimeBurst
-}
+func (b *Budget) HasTime() bool { return b.time.Tokens() > 0 }
 
 // Spent is the sum of all charges.
 func (b *Budget) Spent() time.Duration {
@@ -47,29 +50,10 @@ func (b *Budget) Spent() time.Duration {
 func (b *Budget) Charge(work, spentBefore time.Duration) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	now := time.Now()
 	work = max(0, work-(b.spent-spentBefore))
 	b.spent += work
-	if b.paidOff.Before(now) {
-		b.paidOff = now
+	// A limiter takes no more than its burst at once.
+	for ; work > 0; work -= TimeBurst {
+		b.time.ReserveN(time.Now(), int(min(work, TimeBurst).Microseconds()))
 	}
-	b.paidOff = b.paidOff.Add(time.Duration(float64(work) / timeShare))
-}
-
-// Hold takes bytes from the budget, and reports false if they do not fit.
-func (b *Budget) Hold(bytes int64) bool {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.held+bytes > limits.ReplayBytes {
-		return false
-	}
-	b.held += bytes
-	return true
-}
-
-// Release gives held bytes back.
-func (b *Budget) Release(bytes int64) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.held -= bytes
 }

@@ -10,7 +10,7 @@ import (
 
 func TestTheBudgetEarnsItsTimeBack(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var budget Budget
+		budget := NewBudget()
 		const pass = 200 * time.Millisecond
 		// greedy reads whenever it may, and counts its reads.
 		greedy := func(d time.Duration) (reads int) {

@@ -35,8 +35,8 @@ const (
 // Invariant: intervals has only those that a store still wants, and the process
 // compacts only while it has one.
 type Compactor struct {
-	client *clientv3.Client
-	lanes  *lanes
+	client  *clientv3.Client
+	streams streamOpener
 	// revision is written by observe alone. Anyone may read it.
 	revision atomic.Int64
 	// changed wakes compact after a change to intervals.
@@ -47,8 +47,8 @@ type Compactor struct {
 	intervals map[time.Duration]int
 }
 
-func newCompactor(client *clientv3.Client, watches *lanes) *Compactor {
-	return &Compactor{client: client, lanes: watches, changed: make(chan struct{}, 1), intervals: map[time.Duration]int{}}
+func newCompactor(client *clientv3.Client, streams streamOpener) *Compactor {
+	return &Compactor{client: client, streams: streams, changed: make(chan struct{}, 1), intervals: map[time.Duration]int{}}
 }
 
 // Revision is the last compaction that an apiserver has announced, or zero.
@@ -85,7 +85,7 @@ func (c *Compactor) interval() (time.Duration, bool) {
 }
 
 func (c *Compactor) compact(ctx context.Context) {
-	var seen sighting
+	var seen keyState
 	last := time.Now()
 	for {
 		var due <-chan time.Time
@@ -100,7 +100,7 @@ func (c *Compactor) compact(ctx context.Context) {
 		case <-due:
 		}
 		var err error
-		seen, err = c.takeTurn(ctx, seen)
+		seen, err = c.compactOnce(ctx, seen)
 		last = time.Now()
 		if err != nil && ctx.Err() == nil {
 			klog.ErrorS(err, "Compacting etcd failed")
@@ -108,21 +108,21 @@ func (c *Compactor) compact(ctx context.Context) {
 	}
 }
 
-// sighting is CompactKey's version, which is zero if it is missing, at one of etcd's revisions.
-type sighting struct{ version, revision int64 }
+// keyState is CompactKey's version, which is zero if it is missing, at one of etcd's revisions.
+type keyState struct{ version, revision int64 }
 
-// takeTurn compacts up to the last sighting, unless someone has had a turn since.
-// It returns the sighting for the next turn, also with an error.
-func (c *Compactor) takeTurn(ctx context.Context, last sighting) (sighting, error) {
-	ctx, cancel := context.WithTimeout(ctx, Patience)
+// compactOnce compacts up to the revision of the last state, unless another server has compacted since.
+// It returns the state for the next attempt, also with an error.
+func (c *Compactor) compactOnce(ctx context.Context, last keyState) (keyState, error) {
+	ctx, cancel := context.WithTimeout(ctx, Timeout)
 	defer cancel()
 	now, err := readKey(ctx, c.client, CompactKey)
 	if err != nil {
 		return last, err
 	}
 	if revision := now.GetHeader().GetRevision(); revision < last.revision {
-		// etcd was restored, so the last sighting must not be announced.
-		return sighting{firstValue(now).GetVersion(), revision}, nil
+		// etcd was restored, so the last state must not be announced.
+		return keyState{firstValue(now).GetVersion(), revision}, nil
 	}
 
 	// Imitations of etcd know this transaction by its shape.
@@ -132,7 +132,7 @@ func (c *Compactor) takeTurn(ctx context.Context, last sighting) (sighting, erro
 	if err != nil {
 		return last, err
 	}
-	next := sighting{revision: claim.Header.GetRevision()}
+	next := keyState{revision: claim.Header.GetRevision()}
 	if !claim.Succeeded {
 		for _, resp := range claim.Responses {
 			next.version = firstValue(resp.GetResponseRange()).GetVersion()
@@ -170,7 +170,7 @@ func (c *Compactor) follow(ctx context.Context) error {
 	}
 	c.revision.Store(announced(firstValue(now)))
 	create := &pb.WatchCreateRequest{Key: []byte(CompactKey), StartRevision: now.GetHeader().GetRevision() + 1}
-	w, err := openWatch(ctx, c.lanes, create, Patience)
+	w, err := openWatch(ctx, c.client, c.streams, create, Timeout)
 	if err != nil {
 		return err
 	}
@@ -198,7 +198,7 @@ func announced(kv *mvccpb.KeyValue) int64 {
 
 // readKey reads one key linearizably, from a voting member.
 func readKey(ctx context.Context, client *clientv3.Client, key string) (*pb.RangeResponse, error) {
-	ctx, cancel := context.WithTimeout(ctx, Patience)
+	ctx, cancel := context.WithTimeout(ctx, Timeout)
 	defer cancel()
 	return clientv3.RetryKVClient(client).Range(ctx, &pb.RangeRequest{Key: []byte(key)}, grpc.WaitForReady(true))
 }

@@ -9,11 +9,8 @@ import (
 	"net"
 	"net/url"
 	"strings"
-	"sync"
 	"time"
 
-	grpcprom "github.com/grpc-ecosystem/go-grpc-middleware/providers/prometheus"
-	"github.com/prometheus/client_golang/prometheus"
 	"go.etcd.io/etcd/client/pkg/v3/transport"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/client/v3/kubernetes"
@@ -23,30 +20,18 @@ import (
 	"google.golang.org/grpc/backoff"
 	"k8s.io/apiserver/pkg/server/egressselector"
 	"k8s.io/apiserver/pkg/storage/storagebackend"
-	_ "k8s.io/apiserver/pkg/storage/storagebackend/factory" // it must register the gRPC metrics before we do, or it panics
-	"k8s.io/component-base/metrics/legacyregistry"
 	"k8s.io/component-base/tracing"
+
+	"github.com/freshet-io/freshet/internal/kube/etcdclient"
 )
 
 const (
-	// Patience bounds the wait for one answer from etcd. It is the apiserver's
+	// Timeout bounds the wait for one answer from etcd. It is the apiserver's
 	// default timeout for a request.
-	Patience = time.Minute
+	Timeout = time.Minute
 	// connectTimeout leaves a busy etcd time for a TLS handshake.
 	connectTimeout = 20 * time.Second
 )
-
-// grpcMetrics is the collector that upstream's client records in.
-var grpcMetrics = sync.OnceValue(func() *grpcprom.ClientMetrics {
-	ours := grpcprom.NewClientMetrics()
-	err := legacyregistry.Registerer().Register(ours)
-	if taken, ok := errors.AsType[prometheus.AlreadyRegisteredError](err); ok {
-		if theirs, ok := taken.ExistingCollector.(*grpcprom.ClientMetrics); ok {
-			return theirs
-		}
-	}
-	return ours
-})
 
 // Dial makes a client. It does not wait for a connection.
 func Dial(config storagebackend.TransportConfig) (*kubernetes.Client, error) {
@@ -64,8 +49,8 @@ func Dial(config storagebackend.TransportConfig) (*kubernetes.Client, error) {
 		Logger:               zap.NewNop(), // every error is returned to a caller, who logs it
 		DialOptions: []grpc.DialOption{
 			grpc.WithConnectParams(grpc.ConnectParams{Backoff: retry, MinConnectTimeout: connectTimeout}),
-			grpc.WithChainStreamInterceptor(grpcMetrics().StreamClientInterceptor()),
-			grpc.WithChainUnaryInterceptor(respellRefusal, grpcMetrics().UnaryClientInterceptor()),
+			grpc.WithChainStreamInterceptor(etcdclient.Metrics().StreamClientInterceptor()),
+			grpc.WithChainUnaryInterceptor(respellRefusal, etcdclient.Metrics().UnaryClientInterceptor()),
 		},
 	}
 	if config.TracerProvider != nil {

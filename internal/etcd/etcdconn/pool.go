@@ -1,14 +1,19 @@
 package etcdconn
 
 import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"fmt"
+	"os"
 	"reflect"
-	"slices"
+	"strings"
 	"sync"
 	"time"
-	"unsafe"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/client/v3/kubernetes"
+	"go.opentelemetry.io/otel/trace"
 	"golang.org/x/sync/semaphore"
 	"k8s.io/apiserver/pkg/storage/storagebackend"
 
@@ -35,113 +40,113 @@ type Conn struct {
 	// Release gives the hold up. It is safe twice.
 	Release func()
 
-	hearing *hearing
+	progress *progressCheck
 }
 
 // cluster is what the stores on one transport share. The pool's lock guards
 // clients, holds and handedOut.
 //
-// Invariant: a cluster from Acquire is in the pool exactly while it has a hold.
+// Invariant: a cluster is in the pool exactly while it has a hold.
 type cluster struct {
-	transport storagebackend.TransportConfig
-	clients   []*kubernetes.Client
-	holds     int
-	// handedOut counts every hold so far, so that the clients take turns.
+	key     clusterKey
+	clients []*kubernetes.Client
+	holds   int
+	// handedOut counts every hold so far, so that the clients are handed out in rotation.
 	handedOut int
 
 	probe       *Probe
 	compactor   *Compactor
-	budget      Budget
-	lanes       *lanes
-	hearing     *hearing
+	budget      *Budget
+	watches     *watchPool
+	progress    *progressCheck
 	comparisons *semaphore.Weighted
 	running     *group.Group
+	observing   sync.Once
+}
+
+// clusterKey is equal for the transports that can share their connections.
+type clusterKey struct {
+	servers, certFile, keyFile, egress string
+	// authority is the CA file's content. A client reads that only once, unlike
+	// its own certificate. So a store needs new clients once it has changed.
+	authority string
+	tracer    trace.TracerProvider
+}
+
+func keyOf(transport storagebackend.TransportConfig, egress string) (clusterKey, error) {
+	key := clusterKey{servers: strings.Join(transport.ServerList, " "), certFile: transport.CertFile, keyFile: transport.KeyFile, tracer: transport.TracerProvider}
+	if transport.EgressLookup != nil {
+		key.egress = cmp.Or(egress, rand.Text())
+	}
+	if key.tracer != nil && !reflect.ValueOf(key.tracer).Comparable() {
+		key.tracer, key.egress = nil, rand.Text()
+	}
+	if transport.TrustedCAFile != "" {
+		authority, err := os.ReadFile(transport.TrustedCAFile)
+		if err != nil {
+			return key, fmt.Errorf("loading the TLS files for etcd: %w", err)
+		}
+		key.authority = string(authority)
+	}
+	return key, nil
 }
 
 // pool is process-wide because decorators are made independently of each other.
-var pool struct {
+var pool = struct {
 	sync.Mutex
-	clusters []*cluster
-}
+	clusters map[clusterKey]*cluster
+}{clusters: map[clusterKey]*cluster{}}
 
-// Acquire returns a hold on the pooled clients of a transport. With a positive
+// Acquire returns a hold on the pooled clients of a transport. Transports with an
+// EgressLookup share clients only if egress gives them one name. With a positive
 // interval, the process takes part in compaction for as long as the hold lasts.
-func Acquire(transport storagebackend.TransportConfig, compactEvery time.Duration) (*Conn, error) {
+func Acquire(transport storagebackend.TransportConfig, egress string, compactEvery time.Duration) (*Conn, error) {
+	key, err := keyOf(transport, egress)
+	if err != nil {
+		return nil, err
+	}
 	pool.Lock()
 	defer pool.Unlock()
-	at := slices.IndexFunc(pool.clusters, func(c *cluster) bool { return sameTransport(c.transport, transport) })
-	var c *cluster
-	if at >= 0 {
-		c = pool.clusters[at]
-	}
+	c := pool.clusters[key]
 	if c == nil || len(c.clients) < poolSize {
 		client, err := Dial(transport)
 		if err != nil {
 			return nil, err
 		}
 		if c == nil {
-			watches, err := dialLanes(transport)
-			if err != nil {
-				closeClient(client.Client)
-				return nil, err
-			}
-			c = start(client.Client, watches)
-			c.transport = transport
-			pool.clusters = append(pool.clusters, c)
+			c = start(key, client.Client, transport)
+			pool.clusters[key] = c
 		}
 		c.clients = append(c.clients, client)
 	}
 	client := c.clients[c.handedOut%len(c.clients)]
 	c.handedOut++
 	c.holds++
-	return c.hold(client, compactEvery, c.release), nil
-}
 
-func dialLanes(transport storagebackend.TransportConfig) (*lanes, error) {
-	dial := func() (*clientv3.Client, error) {
-		client, err := Dial(transport)
-		if err != nil {
-			return nil, err
-		}
-		return client.Client, nil
+	withdraw := c.compactor.want(compactEvery)
+	// A user of etcd may be confined to its own prefix. One that compacts is not.
+	if compactEvery > 0 || transport.CertFile == "" {
+		c.observing.Do(func() { c.running.Go(c.compactor.observe) })
 	}
-	first, err := dial()
-	if err != nil {
-		return nil, err
-	}
-	return newLanes(first, dial), nil
+	release := sync.OnceFunc(func() {
+		withdraw()
+		c.release()
+	})
+	return &Conn{Client: client, Probe: c.probe, Compactor: c.compactor, Budget: c.budget, Comparisons: c.comparisons, Release: release, progress: c.progress}, nil
 }
 
-// Borrow returns a hold on the caller's client, which it leaves open. That
-// client carries the watches too.
-func Borrow(client *kubernetes.Client, compactEvery time.Duration) *Conn {
-	c := start(client.Client, newLanes(client.Client, nil))
-	return c.hold(client, compactEvery, c.running.Close)
-}
-
-func start(client *clientv3.Client, watches *lanes) *cluster {
+func start(key clusterKey, client *clientv3.Client, transport storagebackend.TransportConfig) *cluster {
+	watches := &watchPool{transport: transport}
 	c := &cluster{
-		probe: newProbe(client), compactor: newCompactor(client, watches), lanes: watches,
+		key: key, probe: newProbe(client), compactor: newCompactor(client, watches.stream), budget: NewBudget(), watches: watches,
 		comparisons: semaphore.NewWeighted(comparisons), running: group.New(),
 	}
-	c.hearing = &hearing{client: client, lanes: watches, probe: c.probe, suspicions: make(chan struct{})}
-	c.running.Go(c.hearing.run)
+	c.progress = &progressCheck{client: client, streams: watches.stream, probe: c.probe, suspicions: make(chan string)}
+	c.running.Go(c.progress.run)
 	c.running.Go(c.probe.run)
 	c.running.Go(c.compactor.compact)
-	c.running.Go(c.compactor.observe)
+	c.running.Go(func(ctx context.Context) { c.probe.liveness.countOutages(ctx, client.ActiveConnection()) })
 	return c
-}
-
-func (c *cluster) hold(client *kubernetes.Client, compactEvery time.Duration, release func()) *Conn {
-	withdraw := c.compactor.want(compactEvery)
-	giveUp := sync.OnceFunc(func() {
-		withdraw()
-		release()
-	})
-	return &Conn{
-		Client: client, Probe: c.probe, Compactor: c.compactor, Budget: &c.budget,
-		Comparisons: c.comparisons, Release: giveUp, hearing: c.hearing,
-	}
 }
 
 func (c *cluster) release() {
@@ -149,25 +154,14 @@ func (c *cluster) release() {
 	c.holds--
 	last := c.holds == 0
 	if last {
-		pool.clusters = slices.DeleteFunc(pool.clusters, func(other *cluster) bool { return other == c })
+		delete(pool.clusters, c.key)
 	}
 	pool.Unlock()
 	if last {
 		c.running.Close()
-		c.lanes.close()
+		c.watches.close()
 		for _, client := range c.clients {
 			closeClient(client.Client)
 		}
 	}
-}
-
-func sameTransport(a, b storagebackend.TransportConfig) bool {
-	// Go cannot compare funcs, and reflect gives only the code, which two
-	// closures that dial different networks may share. So compare the closures.
-	egressA := *(*unsafe.Pointer)(unsafe.Pointer(&a.EgressLookup))
-	egressB := *(*unsafe.Pointer)(unsafe.Pointer(&b.EgressLookup))
-	ta, tb := a.TracerProvider, b.TracerProvider
-	sameTracer := (ta == nil || reflect.ValueOf(ta).Comparable()) && ta == tb
-	return egressA == egressB && sameTracer && slices.Equal(a.ServerList, b.ServerList) &&
-		a.CertFile == b.CertFile && a.KeyFile == b.KeyFile && a.TrustedCAFile == b.TrustedCAFile
 }

@@ -15,27 +15,26 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
-	apistorage "k8s.io/apiserver/pkg/storage"
-	apifeature "k8s.io/apiserver/pkg/storage/feature"
 	"k8s.io/klog/v2"
 
 	"github.com/freshet-io/freshet/feature"
 	"github.com/freshet-io/freshet/internal/base/group"
+	"github.com/freshet-io/freshet/internal/kube/etcdclient"
 )
 
 const (
 	probeEvery = 5 * time.Second
 	// probeRetry is the pause while no endpoint has ever answered.
 	probeRetry = 200 * time.Millisecond
-	// probeRest is the least pause, however many streams ask for a round.
+	// probeRest is the least pause, however many streams ask for a cycle.
 	probeRest = 20 * time.Millisecond
 	// probeTimeout bounds a question on a new connection, and sharedTimeout one on an open connection.
 	probeTimeout  = connectTimeout + 3*time.Second
 	sharedTimeout = time.Second
-	// Changes of the verdict are logged logBurst at once, and then one each logEvery.
+	// Changes of the result are logged logBurst at once, and then one each logEvery.
 	logEvery = 30 * time.Second
 	logBurst = 5
-	// probeGrace is how long a silent endpoint delays the verdict on the others.
+	// probeGrace is how long a silent endpoint delays the result on the others.
 	probeGrace = 500 * time.Millisecond
 )
 
@@ -70,19 +69,20 @@ func askOn(ctx context.Context, conn *grpc.ClientConn) (Member, error) {
 	}
 }
 
-// Probe keeps a feature.Checker current, by asking every endpoint in rounds.
+// Probe keeps a feature.Checker current, by asking every endpoint in cycles.
 // An endpoint that falls silent keeps its last answer.
-// Only its rounds and the hearing write to it, and any goroutine may call Gate.
+// Only its cycles and the progress check write to it, and any goroutine may call Gate.
 //
 // Invariant: Features has heard of an endpoint's old version before that answer
 // can be seen under mu.
 type Probe struct {
 	Features feature.Checker
 
-	client *clientv3.Client
-	// kick asks for a round ahead of time.
+	client   *clientv3.Client
+	liveness liveness
+	// kick asks for a cycle ahead of time.
 	kick chan struct{}
-	// asking has the questions on new connections, which may outlast their round.
+	// asking has the questions on new connections, which may outlast their cycle.
 	asking sync.WaitGroup
 
 	mu sync.Mutex
@@ -91,27 +91,30 @@ type Probe struct {
 	// members has the last answer of each member, by ID. Behind a load balancer,
 	// one endpoint stands for several members.
 	members map[uint64]answer
-	// begun and finished are the numbers of the last rounds that did so.
+	// begun and finished are the numbers of the last cycles that did so.
 	begun, finished int64
 	// pending has the endpoints that are being asked. None is asked twice at once.
 	pending map[string]bool
-	// deaf is the last verdict of the hearing.
-	deaf bool
+	// failures has the error of each endpoint whose last question on a new connection got no answer.
+	failures map[string]error
+	// dropsProgress is the last result of the progress check.
+	dropsProgress bool
 	// logged is the last status that the log has.
 	logged feature.Status
 	logs   *rate.Limiter
 }
 
-// answer is what a member said, and in which round.
+// answer is what a member said, and in which cycle.
 type answer struct {
 	Member
-	round int64
+	cycle int64
 }
 
 func newProbe(client *clientv3.Client) *Probe {
 	return &Probe{
 		client: client, kick: make(chan struct{}, 1), answers: map[string]answer{}, members: map[uint64]answer{}, pending: map[string]bool{},
-		logged: feature.ForEtcd(nil), logs: rate.NewLimiter(rate.Every(logEvery), logBurst),
+		failures: map[string]error{}, logged: feature.ForEtcd(nil), logs: rate.NewLimiter(rate.Every(logEvery), logBurst),
+		liveness: liveness{silent: map[string]silentEndpoint{}},
 	}
 }
 
@@ -119,11 +122,11 @@ func newProbe(client *clientv3.Client) *Probe {
 // returns says whether a progress request may go out on that stream now.
 //
 // The member may just have come back with another version, so only an answer
-// from after the stream opened can vouch for it. Lacking one starts a round.
+// from after the stream opened can verify it. Lacking one starts a cycle.
 func (p *Probe) Gate(member uint64) func() bool {
-	needed := p.nextRound()
+	needed := p.nextCycle()
 	return func() bool {
-		if !p.vouches(member, needed) {
+		if !p.verified(member, needed) {
 			p.hurry()
 			return false
 		}
@@ -132,9 +135,9 @@ func (p *Probe) Gate(member uint64) func() bool {
 	}
 }
 
-// awaitVouching is Gate for a trial, which goes ahead while the backend is deaf.
-func (p *Probe) awaitVouching(ctx context.Context, member uint64) error {
-	needed := p.nextRound()
+// awaitVerified is Gate for a trial, which goes ahead while the backend drops progress requests.
+func (p *Probe) awaitVerified(ctx context.Context, member uint64) error {
+	needed := p.nextCycle()
 	p.hurry()
 	for group.Sleep(ctx, probeRest) {
 		p.mu.Lock()
@@ -142,7 +145,7 @@ func (p *Probe) awaitVouching(ctx context.Context, member uint64) error {
 		over := p.finished > needed
 		p.mu.Unlock()
 		switch {
-		case promised && p.vouches(member, needed):
+		case promised && p.verified(member, needed):
 			return nil
 		case !promised || over:
 			return errors.New("the member is not known to be new enough")
@@ -151,7 +154,7 @@ func (p *Probe) awaitVouching(ctx context.Context, member uint64) error {
 	return ctx.Err()
 }
 
-func (p *Probe) nextRound() int64 {
+func (p *Probe) nextCycle() int64 {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.begun + 1
@@ -164,27 +167,27 @@ func (p *Probe) hurry() {
 	}
 }
 
-func (p *Probe) setDeaf(deaf bool) {
+func (p *Probe) setDropsProgress(dropsProgress bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.deaf = deaf
+	p.dropsProgress = dropsProgress
 	p.publishLocked()
 }
 
-func (p *Probe) vouches(member uint64, round int64) bool {
+func (p *Probe) verified(member uint64, cycle int64) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if a, known := p.members[member]; known && (a.tooOld() || a.round >= round) {
+	if a, known := p.members[member]; known && (a.tooOld() || a.cycle >= cycle) {
 		return !a.tooOld()
 	}
 	// Behind a load balancer, the probe may never meet the stream's member. But
 	// an endpoint that is silent may be that member.
-	return p.finished >= round && !p.silentSinceLocked(round)
+	return p.finished >= cycle && !p.silentSinceLocked(cycle)
 }
 
-// silentSinceLocked reports whether some endpoint has no answer from that round or a later one.
-func (p *Probe) silentSinceLocked(round int64) bool {
-	return slices.ContainsFunc(p.client.Endpoints(), func(endpoint string) bool { return p.answers[endpoint].round < round })
+// silentSinceLocked reports whether some endpoint has no answer from that cycle or a later one.
+func (p *Probe) silentSinceLocked(cycle int64) bool {
+	return slices.ContainsFunc(p.client.Endpoints(), func(endpoint string) bool { return p.answers[endpoint].cycle < cycle })
 }
 
 // DataBytes is the most that an endpoint has last reported, or zero.
@@ -197,19 +200,32 @@ func (p *Probe) DataBytes() (bytes int64) {
 	return bytes
 }
 
+// Unreachable names the first endpoint to which no new connection can be made. It is nil if there is none.
+func (p *Probe) Unreachable() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	endpoints := p.client.Endpoints()
+	for _, endpoint := range endpoints {
+		if err := p.failures[endpoint]; err != nil {
+			return fmt.Errorf("%d of %d etcd endpoints cannot be reached, such as %s: %s", len(p.failures), len(endpoints), endpoint, status.Convert(err).Message())
+		}
+	}
+	return nil
+}
+
 func (m Member) tooOld() bool {
 	return feature.ForEtcd(map[string]string{"": m.Version}).State != feature.Supported
 }
 
 func (p *Probe) run(ctx context.Context) {
-	p.repeatRounds(ctx)
+	p.repeatCycles(ctx)
 	p.asking.Wait()
 }
 
-func (p *Probe) repeatRounds(ctx context.Context) {
+func (p *Probe) repeatCycles(ctx context.Context) {
 	primed := false
 	for {
-		p.round(ctx)
+		p.cycle(ctx)
 		pause := probeEvery
 		current, _ := p.Features.RequestWatchProgress()
 		switch {
@@ -217,7 +233,7 @@ func (p *Probe) repeatRounds(ctx context.Context) {
 			pause = probeRetry
 		case current.State == feature.Supported && !primed:
 			primed = true
-			primeUpstream()
+			etcdclient.AnnounceProgressSupport()
 		}
 		if !group.Sleep(ctx, probeRest) {
 			return
@@ -231,30 +247,33 @@ func (p *Probe) repeatRounds(ctx context.Context) {
 	}
 }
 
-func (p *Probe) round(ctx context.Context) {
+func (p *Probe) cycle(ctx context.Context) {
 	p.mu.Lock()
 	p.begun++
-	round := p.begun
+	cycle := p.begun
 	p.mu.Unlock()
 
-	p.askEach(ctx, round)
+	began := time.Now()
+	p.askEach(ctx, cycle)
 	p.mu.Lock()
 	p.publishLocked()
-	incomplete := p.silentSinceLocked(round)
+	incomplete := p.silentSinceLocked(cycle)
 	p.mu.Unlock()
 	if incomplete {
-		p.askShared(ctx, round)
+		p.askShared(ctx, cycle)
 	}
-	p.finish(round)
+	if ctx.Err() == nil {
+		p.finish(cycle, began)
+	}
 }
 
 // askEach asks the endpoints on new connections, and waits for at most probeGrace.
-func (p *Probe) askEach(ctx context.Context, round int64) {
+func (p *Probe) askEach(ctx context.Context, cycle int64) {
 	endpoints := p.claimEndpoints()
 	done := make(chan struct{}, len(endpoints))
 	for _, endpoint := range endpoints {
 		p.asking.Go(func() {
-			p.ask(ctx, endpoint, round)
+			p.ask(ctx, endpoint, cycle)
 			done <- struct{}{}
 		})
 	}
@@ -281,24 +300,26 @@ func (p *Probe) claimEndpoints() (claimed []string) {
 	return claimed
 }
 
-func (p *Probe) ask(ctx context.Context, endpoint string, round int64) {
+func (p *Probe) ask(ctx context.Context, endpoint string, cycle int64) {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	member, err := Ask(ctx, p.client, endpoint)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	delete(p.pending, endpoint)
+	delete(p.failures, endpoint)
 	if member.Version == "" {
+		p.failures[endpoint] = err
 		klog.V(4).InfoS("An etcd endpoint did not report its version", "endpoint", endpoint, "err", err)
 		return
 	}
-	p.recordLocked(answer{member, round}, endpoint)
+	p.recordLocked(answer{member, cycle}, endpoint)
 }
 
 // askShared asks on the connections that are open already. They may live on
 // while no new one can be made, as after a certificate has expired. An answer
-// names its member, so it vouches for no stream that another one serves.
-func (p *Probe) askShared(ctx context.Context, round int64) {
+// names its member, so it verifies no stream that another one serves.
+func (p *Probe) askShared(ctx context.Context, cycle int64) {
 	ctx, cancel := context.WithTimeout(ctx, sharedTimeout)
 	defer cancel()
 	var asking sync.WaitGroup
@@ -306,7 +327,7 @@ func (p *Probe) askShared(ctx context.Context, round int64) {
 		asking.Go(func() {
 			member, err := askOn(ctx, p.client.ActiveConnection())
 			if err == nil {
-				p.recordShared(answer{member, round})
+				p.recordShared(answer{member, cycle})
 			}
 		})
 	}
@@ -327,25 +348,33 @@ func (p *Probe) recordShared(a answer) {
 // recordLocked keeps an answer, except over one to a later question.
 func (p *Probe) recordLocked(a answer, endpoints ...string) {
 	for _, endpoint := range endpoints {
-		if a.round >= p.answers[endpoint].round {
+		p.liveness.answered(endpoint)
+		if a.cycle >= p.answers[endpoint].cycle {
 			p.answers[endpoint] = a
 		}
 	}
-	if a.round >= p.members[a.ID].round {
+	if a.cycle >= p.members[a.ID].cycle {
 		p.members[a.ID] = a
 	}
-	// Bad news is published before this answer can vouch for a stream. A late
-	// answer has no round left to publish it.
-	if a.tooOld() || p.finished >= a.round {
+	// Bad news is published before this answer can verify a stream. A late
+	// answer has no cycle left to publish it.
+	if a.tooOld() || p.finished >= a.cycle {
 		p.publishLocked()
 	}
 }
 
-func (p *Probe) finish(round int64) {
+func (p *Probe) finish(cycle int64, began time.Time) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.publishLocked()
-	p.finished = round
+	p.finished = cycle
+	endpoints := p.client.Endpoints()
+	for _, endpoint := range endpoints {
+		// Until its first answer, an endpoint's silence shows in the status.
+		if a, met := p.answers[endpoint]; met && a.cycle < cycle {
+			p.liveness.unanswered(endpoint, a.ID, began, len(endpoints))
+		}
+	}
 }
 
 func (p *Probe) versionsLocked() map[string]string {
@@ -360,31 +389,14 @@ func (p *Probe) versionsLocked() map[string]string {
 
 func (p *Probe) publishLocked() {
 	versions := p.versionsLocked()
-	verdict := feature.ForEtcd(versions)
-	if verdict.State == feature.Supported && p.deaf {
-		verdict = feature.Status{State: feature.Unsupported, Reason: ErrDeaf.Error()}
+	judged := feature.ForEtcd(versions)
+	if judged.State == feature.Supported && p.dropsProgress {
+		judged = feature.Status{State: feature.Unsupported, Reason: ErrDropsProgress.Error()}
 	}
-	p.Features.SetRequestWatchProgress(verdict)
-	// A change that comes too soon is logged by a later round, if it lasts.
-	if verdict != p.logged && p.logs.Allow() {
-		p.logged = verdict
-		klog.InfoS("Checked etcd for RequestWatchProgress", "state", verdict.State, "reason", verdict.Reason, "versions", versions)
+	p.Features.SetRequestWatchProgress(judged)
+	// A change that comes too soon is logged by a later cycle, if it lasts.
+	if judged != p.logged && p.logs.Allow() {
+		p.logged = judged
+		klog.InfoS("Checked etcd for RequestWatchProgress", "state", judged.State, "reason", judged.Reason, "versions", versions)
 	}
-}
-
-// primeUpstream tells upstream's global checker that progress requests work.
-// Priority and fairness reads it, and otherwise prices every consistent list as
-// a scan of etcd. Bad news is not passed on: there it would be final, and would
-// refuse watch-lists on upstream's stores in this process whatever their etcd.
-func primeUpstream() {
-	apifeature.DefaultFeatureSupportChecker.CheckClient(context.Background(), checkedCluster{}, apistorage.RequestWatchProgress)
-}
-
-// checkedCluster hands a verdict to upstream's checker, which takes only clients.
-type checkedCluster struct{}
-
-func (checkedCluster) Endpoints() []string { return []string{"freshet:checked"} }
-
-func (checkedCluster) Status(context.Context, string) (*clientv3.StatusResponse, error) {
-	return &clientv3.StatusResponse{Version: "3.5.13"}, nil
 }

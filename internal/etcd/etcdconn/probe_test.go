@@ -26,13 +26,13 @@ func TestAFlappingVerdictIsLoggedAtABoundedRate(t *testing.T) {
 
 	synctest.Test(t, func(t *testing.T) {
 		p := newProbe(client.Client)
-		p.answers[endpoint] = answer{Member: Member{Version: "3.7.5"}}
+		p.answers[endpoint] = answer{Member: Member{Version: "3.7.5"}, cycle: 1}
 		for i := range 100 {
-			p.setDeaf(i%2 == 1)
+			p.setDropsProgress(i%2 == 1)
 		}
 		require.Len(t, lines, logBurst)
 		time.Sleep(logEvery)
-		p.finish(1)
+		p.finish(1, time.Now())
 		require.Len(t, lines, logBurst+1, "the state that lasted is logged in the end")
 		require.Regexp(t, `"state"="unsupported".*drops them.*`+endpoint, lines[logBurst])
 	})

@@ -18,7 +18,7 @@ const (
 	// learnerTries bounds how often one watch is offered to a learner.
 	learnerTries = 30
 	// learnerPause bounds a random pause between tries. Without it, watches that
-	// open together could keep each other's turns.
+	// open together could keep meeting the learner.
 	learnerPause = 10 * time.Millisecond
 )
 
@@ -36,44 +36,57 @@ type Watch struct {
 	// Close ends the stream.
 	Close context.CancelFunc
 
+	// These three are as they were when it opened.
+	cluster, term uint64
+	outages       int64
+
 	stream  pb.Watch_WatchClient
 	silence silence
 	// suspect, if set, is told when progress requests stay unanswered.
 	suspect func()
+	// failed, if set, is told why the stream has broken.
+	failed func(error)
 }
 
-// OpenWatch waits, for at most patience, for a connection and then for a voting
+// OpenWatch waits, for at most timeout, for a connection and then for a voting
 // member to accept the watch.
-func (c *Conn) OpenWatch(ctx context.Context, create *pb.WatchCreateRequest, patience time.Duration) (*Watch, error) {
-	w, err := openWatch(ctx, c.hearing.lanes, create, patience)
+func (c *Conn) OpenWatch(ctx context.Context, create *pb.WatchCreateRequest, timeout time.Duration) (*Watch, error) {
+	w, err := openWatch(ctx, c.Client.Client, c.progress.streams, create, timeout)
 	if err != nil {
+		c.Probe.liveness.failed(err)
 		return nil, err
 	}
-	w.suspect = c.hearing.suspect
+	w.suspect = func() { c.progress.suspect(string(create.Key)) }
+	w.failed = c.Probe.liveness.failed
+	w.outages = c.Probe.liveness.outages.Load()
 	return w, nil
 }
 
-func openWatch(ctx context.Context, ls *lanes, create *pb.WatchCreateRequest, patience time.Duration) (*Watch, error) {
-	deadline := time.Now().Add(patience)
+// streamOpener opens a stream that lasts as long as ctx.
+type streamOpener func(ctx context.Context) (pb.Watch_WatchClient, error)
+
+// openWatch takes the number of endpoints from client.
+func openWatch(ctx context.Context, client *clientv3.Client, open streamOpener, create *pb.WatchCreateRequest, timeout time.Duration) (*Watch, error) {
+	deadline, endpoints := time.Now().Add(timeout), len(client.Endpoints())
 	for tries := 1; ; tries++ {
-		w, err := offerWatch(ctx, ls, create, deadline)
+		w, err := offerWatch(ctx, open, create, deadline)
 		// The client retries no stream by itself, but gives the next one to the next member.
-		if !FromLearner(err) || ls.endpoints == 1 || tries == learnerTries {
+		if !FromLearner(err) || endpoints == 1 || tries == learnerTries {
 			return w, err
 		}
-		if tries >= ls.endpoints && !group.Sleep(ctx, rand.N(learnerPause)) {
+		if tries >= endpoints && !group.Sleep(ctx, rand.N(learnerPause)) {
 			return nil, ctx.Err()
 		}
 	}
 }
 
 // offerWatch asks one member. The deadline is only for its acceptance.
-func offerWatch(ctx context.Context, ls *lanes, create *pb.WatchCreateRequest, deadline time.Time) (*Watch, error) {
+func offerWatch(ctx context.Context, open streamOpener, create *pb.WatchCreateRequest, deadline time.Time) (*Watch, error) {
 	// A member that is cut off from its leader then ends the stream.
 	ctx, cancel := context.WithCancel(clientv3.WithRequireLeader(ctx))
 	overdue := time.AfterFunc(time.Until(deadline), cancel)
 	w := &Watch{Close: cancel}
-	err := w.open(ctx, ls, create)
+	err := w.open(ctx, open, create)
 	inTime := overdue.Stop()
 	if !inTime {
 		err = fmt.Errorf("waiting for etcd to accept a watch: %w", context.DeadlineExceeded)
@@ -85,8 +98,8 @@ func offerWatch(ctx context.Context, ls *lanes, create *pb.WatchCreateRequest, d
 	return w, nil
 }
 
-func (w *Watch) open(ctx context.Context, ls *lanes, create *pb.WatchCreateRequest) (err error) {
-	w.stream, err = ls.stream(ctx)
+func (w *Watch) open(ctx context.Context, open streamOpener, create *pb.WatchCreateRequest) (err error) {
+	w.stream, err = open(ctx)
 	if err != nil {
 		return err
 	}
@@ -99,6 +112,7 @@ func (w *Watch) open(ctx context.Context, ls *lanes, create *pb.WatchCreateReque
 		return errors.New("etcd answered a new watch without confirming it")
 	}
 	w.Member = created.GetHeader().GetMemberId()
+	w.cluster, w.term = created.GetHeader().GetClusterId(), created.GetHeader().GetRaftTerm()
 	w.Revision = created.GetHeader().GetRevision()
 	return nil
 }
@@ -111,6 +125,9 @@ func (w *Watch) create(create *pb.WatchCreateRequest) {
 // Next returns etcd's next response. One goroutine may call it.
 func (w *Watch) Next() (*pb.WatchResponse, error) {
 	resp, err := w.stream.Recv()
+	if err != nil && w.failed != nil {
+		w.failed(err)
+	}
 	switch {
 	case err != nil:
 		return nil, err

@@ -15,12 +15,14 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/apis/example"
 	apistorage "k8s.io/apiserver/pkg/storage"
+	"k8s.io/apiserver/pkg/storage/storagebackend"
 	suite "k8s.io/apiserver/pkg/storage/testing"
 	"k8s.io/apiserver/pkg/storage/value"
 
 	"github.com/freshet-io/freshet/cacher"
 	"github.com/freshet-io/freshet/etcd3"
 	"github.com/freshet-io/freshet/internal/base/corrupt"
+	"github.com/freshet-io/freshet/internal/etcd/etcdconn"
 	"github.com/freshet-io/freshet/internal/testkit/fixture"
 )
 
@@ -45,7 +47,8 @@ type Subject struct {
 }
 
 func (r Release) newSubject(t *testing.T, server string, cached bool, tweaks []func(*cacher.Config)) *Subject {
-	s := &Subject{Cached: cached, Client: fixture.Client(t, server), original: suite.NewPrefixTransformer([]byte(storedPrefix), false)}
+	config := fixture.Config(server)
+	s := &Subject{Cached: cached, Client: nextPooledClient(t, config.Transport), original: suite.NewPrefixTransformer([]byte(storedPrefix), false)}
 	s.Calls = suite.NewKubernetesRecorder(s.Client.Kubernetes)
 	s.reads = suite.NewKVRecorder(s.Client.KV, s.Calls)
 	s.Client.Kubernetes = s.Calls
@@ -53,7 +56,6 @@ func (r Release) newSubject(t *testing.T, server string, cached bool, tweaks []f
 	s.transformer.set(s.original)
 	s.codec.Codec = fixture.Codec
 
-	config := fixture.Config()
 	if !cached {
 		config.Prefix = ""
 	}
@@ -61,7 +63,7 @@ func (r Release) newSubject(t *testing.T, server string, cached bool, tweaks []f
 	config.Codec = &s.codec
 	config.Transformer = &s.transformer
 	config.LeaseManagerConfig.ReuseDurationSeconds = 1
-	store, err := etcd3.New(s.Client, config, etcd3.Resource{Prefix: "/pods/", New: fixture.NewPod})
+	store, err := etcd3.Open(config, etcd3.Resource{Prefix: "/pods/", New: fixture.NewPod})
 	require.NoError(t, err)
 	t.Cleanup(store.Close)
 	s.below = r.Raw(store)
@@ -80,6 +82,20 @@ func (r Release) newSubject(t *testing.T, server string, cached bool, tweaks []f
 	return s
 }
 
+// nextPooledClient returns the client that the next store on a transport will get, so that its calls can be recorded.
+func nextPooledClient(t *testing.T, transport storagebackend.TransportConfig) *kubernetes.Client {
+	acquire := func() *kubernetes.Client {
+		conn, err := etcdconn.Acquire(transport, "", 0)
+		require.NoError(t, err)
+		t.Cleanup(conn.Release)
+		return conn.Client
+	}
+	// The pool hands its two clients out in rotation.
+	first, second, third := acquire(), acquire(), acquire()
+	require.Same(t, first, third)
+	return second
+}
+
 // UnderlyingStorage returns the store, without a cache.
 func (s *Subject) UnderlyingStorage() apistorage.Interface { return s.below }
 
@@ -95,6 +111,9 @@ func (s *Subject) UpdateTransformer(modify suite.TransformerModifier) func() {
 	s.transformer.set(modify(s.original))
 	return func() { s.transformer.set(s.original) }
 }
+
+// ExcuseTransformer is for the tests that upstream runs on a store which takes no failure of a transformer for corruption.
+func (s *Subject) ExcuseTransformer() { s.transformer.blameless.Store(true) }
 
 func (s *Subject) failTransformer(fail bool) {
 	s.transformer.set(s.original)
@@ -157,12 +176,19 @@ func (p pastUnrecorded) GetList(ctx context.Context, key string, opts apistorage
 
 type swappable struct {
 	current atomic.Pointer[value.Transformer]
+	// blameless makes its errors say that the data is not corrupt, unless they are errCorrupt.
+	// A store takes any other error of a transformer for corruption, as one from upstream's factory does.
+	blameless atomic.Bool
 }
 
 func (s *swappable) set(t value.Transformer) { s.current.Store(&t) }
 
 func (s *swappable) TransformFromStorage(ctx context.Context, data []byte, key value.Context) ([]byte, bool, error) {
-	return (*s.current.Load()).TransformFromStorage(ctx, data, key)
+	plain, stale, err := (*s.current.Load()).TransformFromStorage(ctx, data, key)
+	if err != nil && s.blameless.Load() && !errors.Is(err, errCorrupt) {
+		err = corrupt.Excuse(err)
+	}
+	return plain, stale, err
 }
 
 func (s *swappable) TransformToStorage(ctx context.Context, data []byte, key value.Context) ([]byte, error) {

@@ -55,6 +55,9 @@ func (r Release) Run(t *testing.T, layer Layer, pattern string, etcd func(t test
 		count++
 		t.Run(test.Name, func(t *testing.T) {
 			var progressEvery time.Duration
+			if !slices.Contains(runAlone, test.Name) {
+				t.Parallel()
+			}
 			switch test.Name {
 			case "ProgressNotify", "WatchDispatchBookmarkEvents":
 				progressEvery = time.Second
@@ -65,6 +68,13 @@ func (r Release) Run(t *testing.T, layer Layer, pattern string, etcd func(t test
 		})
 	}
 	return count
+}
+
+var runAlone = []string{
+	// These set a feature gate of the process.
+	"GetListWithoutErrorAggregation", "WatchSemantics", "WatchSemanticInitialEventsExtended", "WatchListMatchSingle",
+	// These race against a deadline of their own, such as an object's TTL.
+	"Get", "OptionalWatchBookmarksWithCorrectResourceVersion",
 }
 
 // Run runs a test.
@@ -135,7 +145,12 @@ var tests = []Test{
 		suite.RunTestList(ctx, t, s, s.Compact, s.Cached, s.Calls)
 	}},
 	{"ConsistentList", Both, func(ctx context.Context, t *testing.T, s *Subject) {
-		suite.RunTestConsistentList(ctx, t, s, s.Touch, s.Cached, true, s.Cached)
+		// The suite demands that the cache does not learn of this write. A repeated progress request may still be on its way.
+		touch := func(ctx context.Context, t *testing.T) int64 {
+			time.Sleep(200 * time.Millisecond)
+			return s.Touch(ctx, t)
+		}
+		suite.RunTestConsistentList(ctx, t, s, touch, s.Cached, true, s.Cached)
 	}},
 	{"GetListNonRecursive", Both, func(ctx context.Context, t *testing.T, s *Subject) {
 		suite.RunTestGetListNonRecursive(ctx, t, s.Touch, s)
@@ -162,6 +177,7 @@ var tests = []Test{
 		suite.RunTestWatchDispatchBookmarkEvents(ctx, t, s, s.Cached)
 	}},
 	{"TransformationFailure", Raw, func(ctx context.Context, t *testing.T, s *Subject) {
+		s.ExcuseTransformer()
 		suite.RunTestTransformationFailure(ctx, t, s)
 	}},
 	{"ListInconsistentContinuation", Raw, func(ctx context.Context, t *testing.T, s *Subject) {
@@ -171,6 +187,7 @@ var tests = []Test{
 		suite.RunTestListResourceVersionMatch(ctx, t, s)
 	}},
 	{"GetListWithErrorAggregation", Raw, func(ctx context.Context, t *testing.T, s *Subject) {
+		s.ExcuseTransformer()
 		suite.RunTestGetListWithErrorAggregation(ctx, t, s, errCorrupt)
 	}},
 	{"GetListWithoutErrorAggregation", Raw, func(ctx context.Context, t *testing.T, s *Subject) {

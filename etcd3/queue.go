@@ -1,0 +1,86 @@
+package etcd3
+
+import (
+	"context"
+	"sync"
+	"time"
+)
+
+// queue keeps etcd read while its consumer is slow. One goroutine fills it, and one takes from it.
+type queue[T any] struct {
+	size func(T) int64
+
+	mu    sync.Mutex
+	items []T
+	bytes int64
+	// err comes after the items.
+	err error
+
+	grown, shrunk chan struct{}
+	// waited is how long the filler has waited for room, in all.
+	waited time.Duration
+}
+
+func newQueue[T any](size func(T) int64) *queue[T] {
+	return &queue[T]{size: size, grown: make(chan struct{}, 1), shrunk: make(chan struct{}, 1)}
+}
+
+func signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+func (q *queue[T]) held() int64 {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.bytes
+}
+
+// awaitRoom reports whether the queue got below a limit before all waits together reached maxWait.
+func (q *queue[T]) awaitRoom(ctx context.Context, limit int64, maxWait time.Duration) bool {
+	for q.held() >= limit && q.waited < maxWait && ctx.Err() == nil {
+		began := time.Now()
+		select {
+		case <-q.shrunk:
+		case <-time.After(maxWait - q.waited):
+		case <-ctx.Done():
+		}
+		q.waited += time.Since(began)
+	}
+	return q.held() < limit
+}
+
+// put adds an item or, with an error, ends the queue.
+func (q *queue[T]) put(item T, err error) {
+	defer signal(q.grown)
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.err = err
+	if err == nil {
+		q.items = append(q.items, item)
+		q.bytes += q.size(item)
+	}
+}
+
+// next waits for an item, or for the error that has ended the queue.
+func (q *queue[T]) next() (item T, _ error) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for len(q.items) == 0 {
+		q.items = nil
+		if q.err != nil {
+			return item, q.err
+		}
+		q.mu.Unlock()
+		<-q.grown
+		q.mu.Lock()
+	}
+	item = q.items[0]
+	clear(q.items[:1])
+	q.items = q.items[1:]
+	q.bytes -= q.size(item)
+	signal(q.shrunk)
+	return item, nil
+}

@@ -1,0 +1,88 @@
+package informer
+
+import (
+	"context"
+	"reflect"
+	"time"
+
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/freshet-io/freshet/internal/object"
+)
+
+// store is client-go's, less the handles. What a user puts into it stays as it is.
+type store struct {
+	cache.Indexer
+	pool *object.Pool
+}
+
+func (s *store) Get(obj any) (any, bool, error)         { return s.one(s.Indexer.Get(obj)) }
+func (s *store) GetByKey(key string) (any, bool, error) { return s.one(s.Indexer.GetByKey(key)) }
+func (s *store) List() []any                            { return s.all(s.Indexer.List()) }
+
+func (s *store) Index(index string, obj any) ([]any, error) {
+	held, err := s.Indexer.Index(index, obj)
+	return s.all(held), err
+}
+
+func (s *store) ByIndex(index, value string) ([]any, error) {
+	held, err := s.Indexer.ByIndex(index, value)
+	return s.all(held), err
+}
+
+func (s *store) AddIndexers(indexers cache.Indexers) error {
+	return s.Indexer.AddIndexers(unpackingIndexers(indexers))
+}
+
+// Transaction implements cache.TransactionStore.
+func (s *store) Transaction(changes ...cache.Transaction) *cache.TransactionError {
+	return s.Indexer.(cache.TransactionStore).Transaction(changes...)
+}
+
+func (s *store) one(held any, exists bool, err error) (any, bool, error) {
+	if h, ok := held.(*handle); ok {
+		return s.pool.Get(&h.Shared), exists, err
+	}
+	return held, exists, err
+}
+
+// all replaces the handles in a slice, which client-go has made for this call.
+func (s *store) all(held []any) []any {
+	listing := s.pool.List(len(held), false)
+	for _, one := range held {
+		if h, ok := one.(*handle); ok {
+			listing.AddShared(&h.Shared)
+		}
+	}
+	// Without a deadline nothing fails, and without a memory bound nothing is left to finish.
+	objects, _ := listing.Objects(context.Background())
+	for i, one := range held {
+		if _, ok := one.(*handle); ok {
+			held[i], objects = objects[0], objects[1:]
+		}
+	}
+	return held
+}
+
+// expire drops the decoded copies that nobody has read for a minute.
+func (s *store) expire(context.Context) {
+	s.pool.Expire(time.Now(), func(yield func(*object.Value) bool) {
+		for _, held := range s.Indexer.List() {
+			if h, ok := held.(*handle); ok && !yield(&h.Value) {
+				return
+			}
+		}
+	})
+}
+
+func unpackingIndexers(indexers cache.Indexers) cache.Indexers {
+	unpacking := cache.Indexers{}
+	for name, index := range indexers {
+		unpacking[name] = func(held any) ([]string, error) { return index(toObject(held)) }
+		// Nearly every informer has this index, and a handle knows its namespace.
+		if reflect.ValueOf(index).Pointer() == reflect.ValueOf(cache.MetaNamespaceIndexFunc).Pointer() {
+			unpacking[name] = index
+		}
+	}
+	return unpacking
+}

@@ -1,0 +1,162 @@
+package cache
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/klog/v2"
+
+	"github.com/freshet-io/freshet/feature"
+	"github.com/freshet-io/freshet/internal/base/group"
+	"github.com/freshet-io/freshet/internal/base/request"
+	"github.com/freshet-io/freshet/internal/cache/index"
+	"github.com/freshet-io/freshet/internal/cache/replica"
+	"github.com/freshet-io/freshet/storage"
+)
+
+const (
+	// checkEvery, with its jitter, is under the usual compaction interval. A check
+	// reads at the current revision, which keeps a quiet cache ahead of compaction.
+	checkEvery  = 4 * time.Minute
+	checkJitter = 0.2
+	// checkAfterFill is stretched by up to as much again, so that the caches do not all check at once.
+	checkAfterFill = 5 * time.Second
+)
+
+// checkRetries spaces out the comparisons that cannot be made.
+var checkRetries = wait.Backoff{Duration: 5 * time.Second, Factor: 2, Cap: checkEvery, Steps: math.MaxInt}
+
+// checker compares the cache's keys and revisions with the source's, and ends the
+// epoch if they differ. It does so soon after the fill, periodically, and after each
+// compaction, because some sources can lose a deletion to one. It has one goroutine.
+type checker struct {
+	*writer
+	// due is the time of the next periodic check.
+	due time.Time
+	// fillDue is the time of the check after the fill, and zero once that is done.
+	fillDue time.Time
+	// checked is the last compaction that a check has followed.
+	checked int64
+	pauses  wait.Backoff
+	retryAt time.Time
+	// previous is the stale channel of the snapshot that the last tick saw.
+	previous <-chan struct{}
+}
+
+func (c *checker) run(ctx context.Context) {
+	c.passed(c.Source.CompactRevision())
+	if c.Gates.PeriodicCheck {
+		c.fillDue = time.Now().Add(wait.Jitter(checkAfterFill, 1))
+	}
+	everyTick(ctx, func(ctx context.Context) {
+		c.checkFill(ctx)
+		c.checkIfDue(ctx)
+	})
+}
+
+func (c *checker) passed(compacted int64) {
+	c.checked, c.pauses = compacted, checkRetries
+	c.due = time.Now().Add(wait.Jitter(checkEvery, checkJitter))
+}
+
+// checkFill finds a write that the fill has missed. That can happen on kine: in
+// SQL, a lower revision may become visible after a higher one.
+func (c *checker) checkFill(ctx context.Context) {
+	s := c.Current()
+	if c.fillDue.IsZero() || time.Now().Before(c.fillDue) || !s.Live() {
+		return
+	}
+	c.fillDue = time.Time{}
+	// If the comparison cannot be made, the periodic one is next.
+	if err := c.compare(ctx, s.State, s.Revision, keysOnly); provesWrong(err) {
+		c.epoch.end(err)
+	}
+}
+
+func (c *checker) checkIfDue(ctx context.Context) {
+	s := c.Current()
+	quiet := s.stale == c.previous
+	c.previous = s.stale
+	now, compacted := time.Now(), c.Source.CompactRevision()
+	due := compacted != c.checked || c.Gates.PeriodicCheck && !now.Before(c.due)
+	if !due || !s.Live() || now.Before(c.retryAt) {
+		return
+	}
+
+	// This also takes a quiet cache past the next compaction, so that its feed can be reopened.
+	if fresher, err := c.Snapshot(ctx, request.Age{Latest: true}, ReadTimeout); err == nil {
+		s = fresher
+	}
+	// Without progress reports, a quiet cache never reaches the compaction's revision.
+	// Unless it has lost a deletion, its content is what the source had at that revision.
+	behind := s.Revision < compacted
+	if behind && (!quiet || c.Capability().State != feature.Unsupported) {
+		return
+	}
+	switch err := c.compare(ctx, s.State, max(s.Revision, compacted), keysOnly); {
+	case behind && c.Current() != s: // The cache was only late.
+	case provesWrong(err):
+		c.epoch.end(err)
+	case err != nil:
+		klog.ErrorS(err, "Comparing the cache with its source failed", "resource", c.Metrics.Resource)
+		c.retryAt = time.Now().Add(c.pauses.Step())
+	default:
+		c.passed(compacted)
+	}
+}
+
+// provesWrong judges a comparison's error. A compaction only prevents the comparison.
+func provesWrong(err error) bool {
+	return rebuildCause(err) != "" && !errors.Is(err, storage.ErrCompacted)
+}
+
+// depth says how much a comparison looks at.
+type depth bool
+
+const (
+	keysOnly depth = false
+	// withValues costs a transfer of the values. It is for where a restore is possible.
+	withValues depth = true
+)
+
+// compare checks a state against what the source held at a revision.
+func (c *Cache) compare(ctx context.Context, state *index.State, revision int64, d depth) error {
+	err := c.findDifference(ctx, state, revision, d)
+	// The source's reads may only trail its feed for a moment.
+	if errors.Is(err, storage.ErrFutureRevision) && group.Sleep(ctx, confirmTime) {
+		err = c.findDifference(ctx, state, revision, d)
+	}
+	switch {
+	case err == nil:
+		c.Metrics.Compared("success")
+	case provesWrong(err):
+		c.Metrics.Compared("failure")
+	default:
+		c.Metrics.Compared("error")
+	}
+	return err
+}
+
+func (c *Cache) findDifference(ctx context.Context, state *index.State, revision int64, d depth) error {
+	count := 0
+	err := c.Source.Stamps(ctx, c.Root, revision, d == withValues, func(theirs storage.Stamp) error {
+		ours := state.Get(theirs.Key)
+		if ours == nil && theirs.Optional {
+			return nil
+		}
+		count++
+		sameVersion := ours != nil && ours.Revision == theirs.Revision
+		if !sameVersion || d == withValues && ours.Checksum != theirs.Checksum {
+			return fmt.Errorf("%w at %s", replica.ErrMismatch, theirs.Key)
+		}
+		return nil
+	})
+	if err == nil && count != state.Len() {
+		return fmt.Errorf("%w: the cache holds %d objects that its source does not", replica.ErrMismatch, state.Len()-count)
+	}
+	return err
+}

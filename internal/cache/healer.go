@@ -1,0 +1,143 @@
+package cache
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"math"
+	"slices"
+	"time"
+
+	"golang.org/x/time/rate"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/klog/v2"
+
+	"github.com/freshet-io/freshet/internal/cache/index"
+	"github.com/freshet-io/freshet/internal/cache/replica"
+	"github.com/freshet-io/freshet/internal/monitor"
+	"github.com/freshet-io/freshet/storage"
+)
+
+const (
+	// healFailures in a row end a pass: a webhook that is down fails every retry.
+	healFailures = 32
+	// So does healTimeout without a success, so that slow faults make way for new ones.
+	healTimeout = 5 * time.Second
+	// healers is how many retries run at once while they succeed, as many as decode a fill.
+	healers = 10
+	// Results are published when there are healBatch, or a tick has passed.
+	healBatch = 256
+)
+
+// healRetries spaces out the retries of one entry.
+var healRetries = wait.Backoff{Duration: tick, Factor: 4, Cap: 5 * time.Second, Steps: math.MaxInt}
+
+// healer reads bad entries again, as their fault may have passed. It has one goroutine.
+//
+// The entries that have failed least go first, so lasting faults do not hide one that passes.
+type healer struct {
+	*writer
+	// bad has the entries of the last pass that can be retried.
+	bad    map[*index.Entry]*badEntry
+	logged rate.Sometimes
+}
+
+type badEntry struct {
+	*index.Entry
+	pauses wait.Backoff
+	due    time.Time
+}
+
+func (h *healer) run(ctx context.Context) {
+	h.logged.Interval = time.Minute
+	everyTick(ctx, func(bounded context.Context) {
+		var healed []storage.Item
+		published := time.Now()
+		publish := func() {
+			if len(healed) > 0 {
+				h.edit(func(r *replica.Replica) { r.Heal(healed) })
+			}
+			healed, published = nil, time.Now()
+		}
+		h.pass(bounded, h.due(), func(item storage.Item) {
+			healed = append(healed, item)
+			if len(healed) == healBatch || time.Since(published) >= tick {
+				publish()
+			}
+		})
+		publish()
+	})
+}
+
+// due returns the bad entries that should be retried now, in order.
+func (h *healer) due() (due []*badEntry) {
+	known := h.bad
+	h.bad = map[*index.Entry]*badEntry{}
+	now := time.Now()
+	for bad := range h.Current().State.Bad(h.Root, "") {
+		if bad.Fault.Retry == nil {
+			continue
+		}
+		entry := cmp.Or(known[bad], &badEntry{Entry: bad, pauses: healRetries})
+		h.bad[bad] = entry
+		if !now.Before(entry.due) {
+			due = append(due, entry)
+		}
+	}
+	// Of those that were never retried, the newest go first.
+	slices.SortFunc(due, func(a, b *badEntry) int {
+		return cmp.Or(cmp.Compare(a.pauses.Duration, b.pauses.Duration), a.due.Compare(b.due), cmp.Compare(b.Revision, a.Revision))
+	})
+	return due
+}
+
+// retried is the outcome of one retry.
+type retried struct {
+	entry *badEntry
+	item  storage.Item
+}
+
+// pass calls heal with each item that can be read now. It starts with one retry at a
+// time, and adds one with each success: a service that is down gets few calls.
+func (h *healer) pass(ctx context.Context, due []*badEntry, heal func(storage.Item)) {
+	began := time.Now()
+	lastSuccess := began
+	results := make(chan retried, healers)
+	running, allowed, failures := 0, 1, 0
+	for {
+		goesOn := failures < healFailures && ctx.Err() == nil && time.Since(lastSuccess) <= healTimeout
+		for ; goesOn && len(due) > 0 && running < allowed; running++ {
+			entry := due[0]
+			due = due[1:]
+			go func() { results <- retried{entry, entry.Fault.Retry(ctx)} }()
+		}
+		if running == 0 {
+			return
+		}
+		result := <-results
+		running--
+		if result.item.Err != nil {
+			failures++
+			allowed = 1
+			h.failed(result, began)
+			continue
+		}
+		failures, lastSuccess = 0, time.Now()
+		if h.Gates.ConcurrentDecode {
+			allowed = min(allowed+1, healers)
+		}
+		heal(result.item)
+	}
+}
+
+func (h *healer) failed(result retried, began time.Time) {
+	entry, err := result.entry, result.item.Err
+	if errors.Is(err, storage.ErrWithdrawn) {
+		h.epoch.end(err)
+		return
+	}
+	entry.due = began.Add(entry.pauses.Step())
+	h.logged.Do(func() {
+		klog.ErrorS(monitor.ForLog(err), "A stored object cannot be read", "resource", h.Metrics.Resource, "badObjects", len(h.bad))
+	})
+}

@@ -1,0 +1,94 @@
+package cache
+
+import (
+	"sync"
+	"time"
+
+	"github.com/freshet-io/freshet/storage"
+)
+
+// lagMeter tells how long the cache has been known to be behind its source, or
+// without an answer from it. It is safe for concurrent use.
+//
+// Invariant: at time since, the source was at revision lacking and the cache was behind it.
+type lagMeter struct {
+	mu      sync.Mutex
+	lacking int64
+	since   time.Time
+	// silentSince is when a call began that got no answer. It is zero once another has got one.
+	silentSince time.Time
+}
+
+// note records that the source has a revision. An older revision that the cache still lacks is kept.
+func (l *lagMeter) note(s *Snapshot, revision int64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.lacking <= s.Revision {
+		l.lacking = revision
+		l.since = time.Now()
+	}
+}
+
+// unanswered records that the source has not answered a call in time.
+func (l *lagMeter) unanswered(began time.Time) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.silentSince.IsZero() {
+		l.silentSince = began
+	}
+}
+
+func (l *lagMeter) answered() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.silentSince = time.Time{}
+}
+
+// silent reports whether the source has yet to answer again.
+func (l *lagMeter) silent() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return !l.silentSince.IsZero()
+}
+
+// reset forgets the revisions of an epoch that has ended.
+func (l *lagMeter) reset() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.lacking = 0
+}
+
+// Lag is how long the cache has been known to be behind its source, or cut off from it.
+func (c *Cache) Lag() time.Duration {
+	s, l := c.Current(), &c.lag
+	if s.feed == nil {
+		return time.Since(s.cutOff)
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	var lag time.Duration
+	if l.lacking > s.Revision {
+		lag = time.Since(l.since)
+	}
+	for _, since := range []time.Time{l.silentSince, silentSince(s.feed)} {
+		if !since.IsZero() {
+			lag = max(lag, time.Since(since))
+		}
+	}
+	return lag
+}
+
+// behind reports whether the cache lacks a revision that a reader has waited for.
+func (l *lagMeter) behind(s *Snapshot) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.lacking > s.Revision
+}
+
+// silentSince is when a feed's server stopped answering. It is zero if it answers, or the feed cannot tell.
+func silentSince(feed storage.Feed) time.Time {
+	if monitored, ok := feed.(storage.MonitoredFeed); ok {
+		return monitored.SilentSince()
+	}
+	return time.Time{}
+}

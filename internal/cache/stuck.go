@@ -1,0 +1,66 @@
+package cache
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"github.com/freshet-io/freshet/internal/base/request"
+)
+
+// A feed is reopened when it has delivered nothing for stuckAfter, although its
+// source has more. It may only be slow, and reopening loses its work. So that
+// time doubles up to maxStuckAfter, until a feed delivers.
+const (
+	stuckAfter    = 10 * time.Second
+	maxStuckAfter = 5 * time.Minute
+)
+
+// stuckDetector follows up on the trouble that readers have met. It has one goroutine.
+type stuckDetector struct {
+	*writer
+	// The cache has been behind its source, and at this revision, since behindSince.
+	revision    int64
+	behindSince time.Time
+	timeout     time.Duration
+}
+
+func (d *stuckDetector) run(ctx context.Context) {
+	d.timeout = stuckAfter
+	everyTick(ctx, func(ctx context.Context) {
+		// Asking again lets the lag end as soon as the source answers.
+		if d.lag.silent() {
+			_, _ = d.SourceRevision(ctx, revisionTimeout)
+		}
+		d.reopenIfStuck(ctx)
+	})
+}
+
+func (d *stuckDetector) reopenIfStuck(ctx context.Context) {
+	s := d.Current()
+	moved := s.Revision != d.revision
+	if moved {
+		d.revision, d.timeout = s.Revision, stuckAfter
+	}
+	if moved || !s.Live() || !d.lag.behind(s) {
+		d.behindSince = time.Now()
+	}
+	if time.Since(d.behindSince) < d.timeout {
+		return
+	}
+
+	// The last reader's progress request may merely have been dropped.
+	_, err := d.Snapshot(ctx, request.Age{Latest: true}, ReadTimeout)
+	d.behindSince = time.Now()
+	if !errors.Is(err, ErrLagging) || d.Current().Revision != s.Revision {
+		return
+	}
+	klog.InfoS("The cache's feed is stuck, so it is reopened", "resource", d.Metrics.Resource, "revision", s.Revision)
+	d.timeout = min(2*d.timeout, maxStuckAfter)
+	select {
+	case d.stuck <- s.feed:
+	case <-ctx.Done():
+	}
+}

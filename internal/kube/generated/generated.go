@@ -1,0 +1,35 @@
+// Package generated depends on the insides of the code that informer-gen writes.
+// The tests of package informer fail when that changes.
+package generated
+
+import (
+	"fmt"
+	"reflect"
+)
+
+// WithFactory returns a copy of a generated resource, such as a PodInformer, that
+// calls another factory than its own. No other way leads to the resource's constructor,
+// which alone knows the factory's namespace and list options.
+func WithFactory[Resource, Own, Other any](resource Resource, own Own, other Other) (none Resource, _ error) {
+	original := reflect.ValueOf(resource)
+	if original.Kind() != reflect.Pointer || original.Elem().Kind() != reflect.Struct {
+		return none, notGenerated(resource)
+	}
+	clone := reflect.New(original.Type().Elem())
+	clone.Elem().Set(original.Elem())
+	field := clone.Elem().FieldByName("factory")
+	if !field.IsValid() || !reflect.TypeOf(other).AssignableTo(field.Type()) {
+		return none, notGenerated(resource)
+	}
+	// Reflection does not set an unexported field, but does set the memory at its address.
+	factory := reflect.NewAt(field.Type(), field.Addr().UnsafePointer()).Elem()
+	if !factory.Equal(reflect.ValueOf(own)) {
+		return none, fmt.Errorf("the %T is of another factory", resource)
+	}
+	factory.Set(reflect.ValueOf(other))
+	return clone.Interface().(Resource), nil
+}
+
+func notGenerated[Resource any](resource Resource) error {
+	return fmt.Errorf("a %T is not what this kind of factory has for a resource, such as factory.Core().V1().Pods()", resource)
+}

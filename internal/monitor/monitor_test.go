@@ -1,0 +1,58 @@
+package monitor
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"runtime/debug"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/freshet-io/freshet/internal/base/corrupt"
+)
+
+func TestVersions(t *testing.T) {
+	commit := []debug.BuildSetting{{Key: "vcs.revision", Value: "0123456789abcdef"}}
+	user := debug.Module{Path: "example.com/server", Version: "v9.0.0"}
+	checkout := []*debug.Module{{Path: module, Version: "v0.0.0", Replace: &debug.Module{Path: "../..", Version: "(devel)"}}}
+	for want, info := range map[string]debug.BuildInfo{
+		"v1.2.3":               {Main: debug.Module{Path: module, Version: "v1.2.3"}},
+		"v1.2.4":               {Main: user, Deps: []*debug.Module{{Path: module, Version: "v1.2.4"}}},
+		"(devel)":              {Main: user, Deps: checkout, Settings: commit},
+		"(devel) 0123456789ab": {Main: debug.Module{Path: module + "/examples/kube-apiserver"}, Deps: checkout, Settings: commit},
+	} {
+		require.Equal(t, want, versionIn(&info))
+	}
+}
+
+func TestCausesHaveNoContent(t *testing.T) {
+	_, missing := os.Open("/nonexistent/inventory")
+	refused := &net.OpError{Op: "dial", Net: "tcp", Err: errors.New("connection refused")}
+	for want, err := range map[string]error{
+		"no such file":       missing,
+		"connection refused": refused,
+		"no token":           apierrors.NewUnauthorized("no token"),
+		"log has":            apierrors.NewBadRequest("confidential"),
+		"server's log":       errors.New("confidential"),
+	} {
+		cause := CauseOf(fmt.Errorf("at confidential: %w", err))
+		require.Contains(t, cause, want)
+		require.NotContains(t, cause, "confidential")
+	}
+	for want, read := range map[string]corrupt.ReadError{
+		"key service failed: dial tcp": {Step: corrupt.Transform, Err: fmt.Errorf("confidential: %w", refused)},
+		"cannot be decrypted":          {Step: corrupt.Transform, Err: errors.New("confidential")},
+		"is compressed":                {Step: corrupt.Transform, Err: corrupt.ErrCompressed},
+		"panicked":                     {Step: corrupt.Decode, Err: fmt.Errorf("%w: confidential", corrupt.ErrPanic)},
+		"cannot be decoded":            {Step: corrupt.Decode, Err: errors.New("confidential")},
+	} {
+		read.Key = "/registry/pods/ns/a"
+		bad := BadObject("/pods/ns/a", &read)
+		require.Equal(t, read.Key, bad.Key)
+		require.Contains(t, bad.Cause, want)
+		require.NotContains(t, bad.Cause, "confidential")
+	}
+}

@@ -1,0 +1,186 @@
+package pack
+
+import (
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"unique"
+	"unsafe"
+	"weak"
+
+	"github.com/klauspost/compress/s2"
+)
+
+const (
+	// A first dictionary is tried after firstReview bytes of output, and another
+	// after each reviewEvery. So a small resource pays for none.
+	firstReview = 8 << 10
+	reviewEvery = 128 << 10
+	// Each trial in a row that fails doubles that, up to so many times. Random data fails them all.
+	maxDoublings = 4
+	// A candidate is tried on trialInputs inputs. It must save a tenth.
+	trialInputs = 16
+	// maxSample is how much of one input goes into a dictionary.
+	maxSample = 32 << 10
+	// maxDictionaries bounds those that are alive, as one old object can keep one so.
+	maxDictionaries = 32
+)
+
+// Bytes is something compressed. It never changes. The zero value is nothing.
+type Bytes struct {
+	data string
+	// refs is nil if data stands alone.
+	refs *references
+}
+
+// references is what compressed bytes need beside themselves. All those of one
+// dictionary share it, unless they have large strings.
+type references struct {
+	// dict is nil if none was used.
+	dict  *s2.Dict
+	large []unique.Handle[string]
+}
+
+// Heap is the memory of the bytes, without their dictionary and their large strings.
+func (b Bytes) Heap() int { return allocation(len(b.data)) }
+
+// Expand returns the original bytes, in buffer if that is large enough.
+func (b Bytes) Expand(buffer []byte) []byte {
+	decode := s2.Decode
+	if b.refs != nil && b.refs.dict != nil {
+		decode = b.refs.dict.Decode
+	}
+	data, err := decode(buffer, unsafe.Slice(unsafe.StringData(b.data), len(b.data)))
+	if err != nil {
+		panic(fmt.Sprintf("freshet: expanding packed bytes: %v", err)) // They never left the process.
+	}
+	return data
+}
+
+// Compressor compresses inputs that resemble each other, against a dictionary
+// of earlier ones. It adds a sample to that whenever a trial shows a gain. The
+// zero value is ready, and any goroutine may use it.
+//
+// Invariant: each dictionary was made after at least its own size in output.
+type Compressor struct {
+	current atomic.Pointer[dictionary]
+
+	// reviewing guards the rest. Whoever finds it taken leaves the review to the one who has it.
+	reviewing        sync.Mutex
+	output, failures int
+	candidate        *dictionary
+	// made has the decoders of earlier dictionaries, for as long as Bytes refer to them.
+	made  []madeDictionary
+	trial struct{ inputs, without, with int }
+}
+
+type madeDictionary struct {
+	decoder weak.Pointer[s2.Dict]
+	bytes   int
+}
+
+// dictionary has its samples once, for decoding and for encoding.
+type dictionary struct {
+	samples []byte
+	refs    *references
+	// encoders grow a table of 32 KiB. The garbage collector frees that while nothing is compressed.
+	encoders sync.Pool
+}
+
+var buffers = sync.Pool{New: func() any { return new([]byte) }}
+
+// Compress leaves input as it is.
+func (c *Compressor) Compress(input []byte) Bytes {
+	buffer := buffers.Get().(*[]byte)
+	defer buffers.Put(buffer)
+	*buffer = slices.Grow((*buffer)[:0], s2.MaxEncodedLen(len(input)))
+
+	d := c.current.Load()
+	result := Bytes{data: string(d.encode(*buffer, input))}
+	if d != nil {
+		result.refs = d.refs
+	}
+	if c.reviewing.TryLock() {
+		defer c.reviewing.Unlock()
+		c.review(input, len(result.data), *buffer)
+	}
+	return result
+}
+
+// Heap is the memory of the dictionaries that are alive.
+func (c *Compressor) Heap() (bytes int64) {
+	c.reviewing.Lock()
+	defer c.reviewing.Unlock()
+	for _, made := range c.made {
+		if made.decoder.Value() != nil {
+			bytes += int64(made.bytes)
+		}
+	}
+	if c.candidate != nil {
+		bytes += int64(cap(c.candidate.samples))
+	}
+	return bytes
+}
+
+// encode works without a dictionary too.
+func (d *dictionary) encode(buffer, input []byte) []byte {
+	if d == nil {
+		return s2.Encode(buffer, input)
+	}
+	encoder := d.encoders.Get().(*s2.Dict)
+	defer d.encoders.Put(encoder)
+	return encoder.Encode(buffer, input)
+}
+
+// review takes one step towards a better dictionary. size is what input was compressed to.
+func (c *Compressor) review(input []byte, size int, buffer []byte) {
+	if c.candidate == nil {
+		c.propose(input, size)
+		return
+	}
+	c.trial.inputs++
+	c.trial.without += size
+	c.trial.with += len(c.candidate.encode(buffer, input))
+	if c.trial.inputs < trialInputs {
+		return
+	}
+	if c.trial.with < c.trial.without*9/10 {
+		c.made = append(c.made, madeDictionary{weak.Make(c.candidate.refs.dict), cap(c.candidate.samples)})
+		c.current.Store(c.candidate)
+		c.failures = 0
+	} else {
+		c.failures = min(c.failures+1, maxDoublings)
+	}
+	c.candidate = nil
+	c.trial.inputs, c.trial.without, c.trial.with = 0, 0, 0
+}
+
+// propose makes a candidate of the current samples and an input, if that is due.
+func (c *Compressor) propose(input []byte, size int) {
+	c.output += size
+	var samples []byte
+	due := firstReview
+	if d := c.current.Load(); d != nil {
+		samples = d.samples
+	}
+	if samples != nil || c.failures > 0 {
+		due = reviewEvery
+	}
+	if c.output < due<<c.failures || len(input) < s2.MinDictSize {
+		return
+	}
+	c.output = 0
+	c.made = slices.DeleteFunc(c.made, func(d madeDictionary) bool { return d.decoder.Value() == nil })
+	if len(c.made) == maxDictionaries {
+		return
+	}
+	sample := input[:min(len(input), maxSample)]
+	samples = samples[max(0, len(samples)+len(sample)-s2.MaxDictSize):]
+	// s2 copies a dictionary that has no room for its reads past the end.
+	const slack = 16
+	joined := make([]byte, 0, len(samples)+len(sample)+slack)
+	joined = append(append(joined, samples...), sample...)
+	c.candidate = &dictionary{samples: joined, refs: &references{dict: s2.MakeDict(joined, nil)}}
+	c.candidate.encoders.New = func() any { return s2.MakeDict(joined, nil) }
+}

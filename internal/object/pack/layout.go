@@ -1,0 +1,240 @@
+// Package pack turns objects into few bytes, and those back into equal objects.
+//
+//	object ─ flatten ─▶ bytes ─ compress against samples of its kind ─▶ Bytes
+//
+// It works on an object's memory, and not through a codec. So it is exact, also
+// for 1.0 against 1 and for empty against nil, and unpacking runs none of the
+// user's code: no conversion, no webhook, no key service. The bytes mean nothing
+// outside the process, and are never stored.
+//
+// A value is written as its layout's leaves, in groups of eight. A byte says which
+// of a group are not zero, and only those follow.
+//
+// An unpacked object shares nothing that can be changed: not with another
+// object, and not between its own fields.
+package pack
+
+import (
+	"math/bits"
+	"reflect"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+	"unique"
+	"unsafe"
+)
+
+// maxDepth is far above that of any real object, and ends a cycle.
+const maxDepth = 512
+
+// layout is a type as a flat list of leaves, with nested structs spelled out.
+// It never changes once it is in the registry.
+type layout struct {
+	id     int
+	typ    reflect.Type
+	size   uintptr
+	leaves []leaf
+}
+
+// leaf is a part of a value that is no struct.
+type leaf struct {
+	offset uintptr
+	kind   kind
+	typ    reflect.Type
+	// elem is set for pointers, a slice and an otherMap, and key for the last.
+	key, elem *layout
+}
+
+type kind uint8
+
+const (
+	// opaque is what cannot be copied safely. An object can be packed only if those are zero.
+	opaque kind = iota
+	bits8
+	bits16
+	bits32
+	bits64
+	text
+	byteSlice
+	slice
+	pointer
+	stringMap
+	jsonMap
+	otherMap
+	jsonValue
+	otherInterface
+	timeZone
+	uniqueText
+)
+
+// sliceHeader is how Go holds a slice.
+type sliceHeader struct {
+	data     unsafe.Pointer
+	len, cap int
+}
+
+func (l *leaf) isZero(p unsafe.Pointer) bool {
+	switch l.kind {
+	case opaque:
+		return reflect.NewAt(l.typ, p).Elem().IsZero()
+	case bits8:
+		return *(*uint8)(p) == 0
+	case bits16:
+		return *(*uint16)(p) == 0
+	case bits32:
+		return *(*uint32)(p) == 0
+	case bits64:
+		return *(*uint64)(p) == 0
+	case text:
+		return *(*string)(p) == ""
+	}
+	// Each of the rest is nil exactly if its first word is.
+	return *(*unsafe.Pointer)(p) == nil
+}
+
+// registry has the layout of each type that has been packed, so the program's types bound it.
+var registry struct {
+	byType sync.Map
+	byID   atomic.Pointer[[]*layout]
+	// adding lets one goroutine at a time add layouts.
+	adding sync.Mutex
+}
+
+func layoutOf(t reflect.Type) *layout {
+	if known, ok := registry.byType.Load(t); ok {
+		return known.(*layout)
+	}
+	registry.adding.Lock()
+	defer registry.adding.Unlock()
+	added := planner{}
+	l := added.layout(t)
+
+	// They refer to each other, so all are complete before any is published.
+	var all []*layout
+	if known := registry.byID.Load(); known != nil {
+		all = slices.Clone(*known)
+	}
+	for _, one := range added {
+		one.id = len(all)
+		all = append(all, one)
+	}
+	registry.byID.Store(&all)
+	for _, one := range added {
+		registry.byType.Store(one.typ, one)
+	}
+	return l
+}
+
+// layoutByID returns nil for an unknown one.
+func layoutByID(id uint64) *layout {
+	all := registry.byID.Load()
+	if all == nil || id >= uint64(len(*all)) {
+		return nil
+	}
+	return (*all)[id]
+}
+
+// planner holds the layouts that are being made.
+type planner map[reflect.Type]*layout
+
+func (p planner) layout(t reflect.Type) *layout {
+	if known, ok := registry.byType.Load(t); ok {
+		return known.(*layout)
+	}
+	if p[t] == nil {
+		l := &layout{typ: t, size: t.Size()}
+		p[t] = l
+		l.leaves = p.leaves(nil, t, 0, true)
+	}
+	return p[t]
+}
+
+// plainPackages are those whose unexported pointers are known to be plain data.
+// Any other may stand for an identity, which a copy would lose.
+var plainPackages = []string{"k8s.io/apimachinery/pkg/api/resource", "gopkg.in/inf.v0", "math/big", "time"}
+
+// leaves appends those of a type at an offset. mayFollow says whether its pointers may be followed.
+func (p planner) leaves(into []leaf, t reflect.Type, offset uintptr, mayFollow bool) []leaf {
+	l := leaf{offset: offset, typ: t, kind: kindOf(t)}
+	if l.kind == opaque && t.Kind() == reflect.Struct {
+		for field := range t.Fields() {
+			plain := field.IsExported() || slices.Contains(plainPackages, field.PkgPath)
+			into = p.leaves(into, field.Type, offset+field.Offset, plain)
+		}
+		return into
+	}
+	if l.kind > text && !mayFollow {
+		l.kind = opaque
+	}
+	switch l.kind {
+	case pointer, slice:
+		l.elem = p.layout(t.Elem())
+	case otherMap:
+		l.key, l.elem = p.layout(t.Key()), p.layout(t.Elem())
+	}
+	return append(into, l)
+}
+
+func kindOf(t reflect.Type) kind {
+	switch t {
+	case reflect.TypeFor[*time.Location]():
+		return timeZone
+	case reflect.TypeFor[unique.Handle[string]]():
+		return uniqueText
+	case reflect.TypeFor[document]():
+		return jsonValue
+	}
+	switch k := t.Kind(); {
+	case k >= reflect.Bool && k <= reflect.Uint64, k == reflect.Float32, k == reflect.Float64:
+		return bits8 + kind(bits.TrailingZeros(uint(t.Size())))
+	case k == reflect.String:
+		return text
+	case k == reflect.Pointer:
+		return pointer
+	case k == reflect.Interface:
+		return otherInterface
+	case k == reflect.Slice && t.Elem().Kind() == reflect.Uint8:
+		return byteSlice
+	case k == reflect.Slice && t.Elem().Size() > 0:
+		return slice
+	case k == reflect.Map:
+		return kindOfMap(t)
+	}
+	return opaque
+}
+
+func kindOfMap(t reflect.Type) kind {
+	switch {
+	case t.ConvertibleTo(reflect.TypeFor[map[string]string]()):
+		return stringMap
+	case t.ConvertibleTo(reflect.TypeFor[map[string]document]()):
+		return jsonMap
+	case t.Key().Kind() == reflect.String:
+		return otherMap
+	}
+	return opaque
+}
+
+// document is any part of an unstructured object.
+type document = any
+
+// A document starts with a tag.
+const (
+	tagNull = iota
+	tagFalse
+	tagTrue
+	tagString
+	tagInt
+	tagFloat
+	tagMap
+	tagList
+	// tagOther is followed by a layout's id. It covers nil maps and lists too.
+	tagOther
+)
+
+// These follow a time zone's bit.
+const (
+	zoneLocal = iota
+	zoneUTC
+)

@@ -1,0 +1,263 @@
+package pack
+
+import (
+	"encoding/binary"
+	"errors"
+	"math"
+	"math/bits"
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+	"unique"
+	"unsafe"
+
+	"k8s.io/apimachinery/pkg/runtime"
+)
+
+var errMalformed = errors.New("the packed bytes are malformed")
+
+// rebuilder undoes a flattener. It has one owner.
+type rebuilder struct {
+	// in is what is left to read.
+	in    string
+	depth int
+	// failed says that in was malformed. From then on, all that is read is zero.
+	failed bool
+	// borrow makes strings and bytes parts of in, which saves their allocations and keeps all of it alive.
+	borrow bool
+	// large has the strings that were held apart, and read is how many of them have been used.
+	large []unique.Handle[string]
+	read  int
+}
+
+func (r *rebuilder) object() (runtime.Object, error) {
+	var obj runtime.Object
+	r.dynamic(reflect.ValueOf(&obj).Elem())
+	if r.failed || r.in != "" {
+		return nil, errMalformed
+	}
+	return obj, nil
+}
+
+func (r *rebuilder) fail() {
+	r.failed = true
+	r.in = ""
+}
+
+func (r *rebuilder) number() (n uint64) {
+	for i := 0; i < len(r.in) && i < binary.MaxVarintLen64; i++ {
+		n |= uint64(r.in[i]&0x7f) << (7 * i)
+		if r.in[i] < 0x80 {
+			r.in = r.in[i+1:]
+			return n
+		}
+	}
+	r.fail()
+	return 0
+}
+
+// count reads the number of some things, each of which takes at least a byte.
+func (r *rebuilder) count() int {
+	n := r.number()
+	if n > uint64(len(r.in)) {
+		r.fail()
+		return 0
+	}
+	return int(n)
+}
+
+// take returns the next bytes, which stay part of in.
+func (r *rebuilder) take(n int) string {
+	if n > len(r.in) {
+		r.fail()
+		return strings.Repeat("\x00", n)
+	}
+	taken := r.in[:n]
+	r.in = r.in[n:]
+	return taken
+}
+
+func (r *rebuilder) text() string {
+	length := r.number()
+	if length == largeString && r.read < len(r.large) {
+		r.read++
+		return r.large[r.read-1].Value()
+	}
+	if length > uint64(len(r.in)) {
+		r.fail()
+		return ""
+	}
+	s := r.take(int(length))
+	if r.borrow {
+		return s
+	}
+	return strings.Clone(s)
+}
+
+// bytes may borrow too. No string overlaps the result, so its owner may change it.
+func (r *rebuilder) bytes() []byte {
+	s := r.take(r.count())
+	if r.borrow && s != "" {
+		return unsafe.Slice(unsafe.StringData(s), len(s))
+	}
+	return slices.Clip([]byte(s))
+}
+
+// descend reports false if nothing more should be read. Otherwise the caller must lower depth again.
+func (r *rebuilder) descend() bool {
+	if r.depth == maxDepth {
+		r.fail()
+	}
+	if !r.failed {
+		r.depth++
+	}
+	return !r.failed
+}
+
+// value fills in the zero value at p.
+func (r *rebuilder) value(l *layout, p unsafe.Pointer) {
+	if !r.descend() {
+		return
+	}
+	for first := 0; first < len(l.leaves); first += 8 {
+		for group := r.take(1)[0]; group != 0; group &= group - 1 {
+			i := first + bits.TrailingZeros8(group)
+			if i >= len(l.leaves) {
+				r.fail()
+				break
+			}
+			r.leaf(&l.leaves[i], unsafe.Add(p, l.leaves[i].offset))
+		}
+	}
+	r.depth--
+}
+
+func (r *rebuilder) leaf(l *leaf, p unsafe.Pointer) {
+	switch l.kind {
+	case bits8:
+		*(*uint8)(p) = uint8(r.number())
+	case bits16:
+		*(*uint16)(p) = uint16(r.number())
+	case bits32:
+		*(*uint32)(p) = uint32(r.number())
+	case bits64:
+		*(*uint64)(p) = r.number()
+	case text:
+		*(*string)(p) = r.text()
+	case byteSlice:
+		*(*[]byte)(p) = r.bytes()
+	case pointer:
+		target := reflect.New(l.elem.typ).UnsafePointer()
+		r.value(l.elem, target)
+		*(*unsafe.Pointer)(p) = target
+	case slice:
+		r.slice(l, (*sliceHeader)(p))
+	case stringMap:
+		*(*map[string]string)(p) = readMap(r, r.text)
+	case otherMap:
+		*(*unsafe.Pointer)(p) = r.otherMap(l).UnsafePointer()
+	case jsonMap:
+		*(*map[string]document)(p) = readMap(r, r.document)
+	case jsonValue:
+		*(*document)(p) = r.document()
+	case otherInterface:
+		r.dynamic(reflect.NewAt(l.typ, p).Elem())
+	case timeZone:
+		*(**time.Location)(p) = r.timeZone()
+	case uniqueText:
+		*(*unique.Handle[string])(p) = unique.Make(r.take(r.count()))
+	case opaque:
+		r.fail()
+	}
+}
+
+func (r *rebuilder) slice(l *leaf, s *sliceHeader) {
+	n := r.count()
+	// Unlike MakeSlice, Grow allocates no header. But it leaves an empty slice nil.
+	target := reflect.NewAt(l.typ, unsafe.Pointer(s)).Elem()
+	if n == 0 {
+		target.Set(reflect.MakeSlice(l.typ, 0, 0))
+	}
+	target.Grow(n)
+	s.len, s.cap = n, n
+	for i := range uintptr(n) {
+		r.value(l.elem, unsafe.Add(s.data, i*l.elem.size))
+	}
+}
+
+func (r *rebuilder) timeZone() *time.Location {
+	if r.number() == zoneLocal {
+		return time.Local
+	}
+	return time.UTC
+}
+
+// dynamic reads a value with its type into an interface.
+func (r *rebuilder) dynamic(into reflect.Value) {
+	l := layoutByID(r.number())
+	if l == nil || !l.typ.AssignableTo(into.Type()) {
+		r.fail()
+		return
+	}
+	v := reflect.New(l.typ)
+	r.value(l, v.UnsafePointer())
+	into.Set(v.Elem())
+}
+
+func readMap[V string | document](r *rebuilder, read func() V) map[string]V {
+	n := r.count()
+	m := make(map[string]V, n)
+	for range n {
+		key := r.text()
+		m[key] = read()
+	}
+	return m
+}
+
+func (r *rebuilder) otherMap(l *leaf) reflect.Value {
+	n := r.count()
+	m := reflect.MakeMapWithSize(l.typ, n)
+	key, elem := reflect.New(l.key.typ).Elem(), reflect.New(l.elem.typ)
+	for range n {
+		key.SetString(r.text())
+		elem.Elem().SetZero()
+		r.value(l.elem, elem.UnsafePointer())
+		m.SetMapIndex(key, elem.Elem())
+	}
+	return m
+}
+
+func (r *rebuilder) document() (d document) {
+	if r.descend() {
+		d = r.tagged()
+		r.depth--
+	}
+	return d
+}
+
+func (r *rebuilder) tagged() document {
+	switch tag := r.number(); tag {
+	case tagNull:
+		return nil
+	case tagFalse, tagTrue:
+		return tag == tagTrue
+	case tagString:
+		return r.text()
+	case tagInt:
+		return int64(r.number())
+	case tagFloat:
+		return math.Float64frombits(r.number())
+	case tagMap:
+		return readMap(r, r.document)
+	case tagList:
+		items := make([]document, r.count())
+		for i := range items {
+			items[i] = r.document()
+		}
+		return items
+	}
+	var other document
+	r.dynamic(reflect.ValueOf(&other).Elem())
+	return other
+}

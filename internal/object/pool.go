@@ -1,0 +1,179 @@
+package object
+
+import (
+	"cmp"
+	"iter"
+	"math"
+	"sync/atomic"
+	"time"
+	"unique"
+
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/freshet-io/freshet/internal/object/memory"
+	"github.com/freshet-io/freshet/internal/object/pack"
+)
+
+const (
+	// DecodedLifetime is how long an object stays decoded after a list has used it.
+	DecodedLifetime = time.Minute
+	// sweepEvery is how often the values are searched for copies that have had their time.
+	sweepEvery = 10 * time.Second
+	// heapPerStoredByte estimates an object that cannot be measured.
+	heapPerStoredByte = 7
+	// A pool's first packed bytes have no dictionary yet. So up to smallPool of
+	// them only have to be smaller than their objects, as they cannot add up to much.
+	smallPool = 128 << 10
+)
+
+// Config describes a pool.
+type Config struct {
+	// KeepDecoded packs nothing but encodings.
+	KeepDecoded bool
+	// Memory bounds the copies. It may be nil.
+	Memory *memory.Bound
+}
+
+// Pool makes the values of one resource, and decides how long their copies live.
+// Any goroutine may use it, but only one may call Expire.
+//
+// Invariant: what has been taken from the memory bound is released once.
+type Pool struct {
+	config  Config
+	objects pack.Compressor
+	recent  recentEncodings
+	formats formats
+	// modes has the mode of most handles, by origin.
+	modes [origins]mode
+
+	// clock is in Unix nanoseconds. Expire moves it, which spares each use a look at the time.
+	clock atomic.Int64
+	// warm counts the packed values that keep a decoded copy.
+	warm atomic.Int64
+	// initials counts the watchers that are sending initial events.
+	initials atomic.Int64
+	// packedBytes is the sum of all that have been packed.
+	packedBytes atomic.Int64
+	swept       time.Time
+}
+
+// NewPool returns an empty pool.
+func NewPool(config Config) *Pool {
+	p := &Pool{config: config, swept: time.Now()}
+	for origin := range origins {
+		p.modes[origin] = mode{pool: p, origin: origin}
+	}
+	p.recent.init(config.Memory)
+	p.clock.Store(p.swept.UnixNano())
+	return p
+}
+
+// Item is an object to hold.
+type Item struct {
+	// Object belongs to the pool, unless it is Shared: then the pool leaves it as it is.
+	Object runtime.Object
+	Shared bool
+	// Size is its size as stored.
+	Size int
+}
+
+// Hold makes v, which is new, the value of an item's object.
+func (p *Pool) Hold(v *Value, item Item) {
+	if p.config.KeepDecoded {
+		v.holdDecoded(item, pack.Heap(item.Object))
+		return
+	}
+	packed, heap := p.objects.Object(item.Object)
+	v.packed = packed
+	v.heap = clamp(heap - v.largeBytes())
+	limit := v.allowance()
+	if p.packedBytes.Add(int64(packed.Heap())) < smallPool {
+		limit = max(limit, int(v.heap)*3/4)
+	}
+	// What hardly packs, such as a key or a certificate, is better left as it is.
+	if !v.IsPacked() || packed.Heap() > limit {
+		v.holdDecoded(item, heap)
+	}
+}
+
+// holdDecoded takes the object's estimated memory, or zero.
+func (v *Value) holdDecoded(item Item, heap int) {
+	v.packed = pack.Bytes{}
+	v.heap = clamp(cmp.Or(heap, heapPerStoredByte*item.Size))
+	d := &decoded{}
+	d.get(func() runtime.Object {
+		if item.Shared {
+			return item.Object.DeepCopyObject() // A lister may edit it.
+		}
+		return item.Object
+	})
+	v.decoded.Store(d)
+}
+
+func clamp(bytes int) uint32 { return uint32(min(max(bytes, 0), math.MaxInt32)) }
+
+// Retire drops the lasting copies of a value that is not the current one of its key.
+func (p *Pool) Retire(v *Value) {
+	v.flags.Or(retired)
+	p.cool(v)
+	p.dropKept(v, func(*format) bool { return true })
+}
+
+// Expire drops the copies that have had their time. current yields the values
+// that are not retired.
+func (p *Pool) Expire(now time.Time, current iter.Seq[*Value]) {
+	p.clock.Store(now.UnixNano())
+	p.recent.expire(now)
+	if now.Sub(p.swept) < sweepEvery {
+		return
+	}
+	p.swept = now
+	formatsEnded := p.formats.expire(now)
+	if p.warm.Load() == 0 && !formatsEnded {
+		return
+	}
+	unusedSince := now.Add(-DecodedLifetime).UnixNano()
+	for v := range current {
+		if d := v.decoded.Load(); d != nil && d.used.Load() < unusedSince {
+			p.cool(v)
+		}
+		if formatsEnded {
+			p.dropKept(v, func(f *format) bool { return f.ended.Load() })
+		}
+	}
+}
+
+// Clear drops every copy. Events that are still on their way get none until Resume.
+func (p *Pool) Clear(current iter.Seq[*Value]) {
+	for v := range current {
+		p.Retire(v)
+	}
+	p.recent.suspend(true)
+}
+
+// Resume undoes Clear, for a caller who will call Expire.
+func (p *Pool) Resume() { p.recent.suspend(false) }
+
+// Usage returns the memory of the current values, and of all copies. A large
+// string counts once, though other pools may have it too.
+func (p *Pool) Usage(current iter.Seq[*Value]) (packed, decoded, encodings int64) {
+	packed, encodings = p.objects.Heap(), int64(p.recent.heap())
+	for _, f := range p.formats.list() {
+		encodings += f.compressor.Heap()
+	}
+	counted := map[unique.Handle[string]]bool{}
+	for v := range current {
+		packed += int64(v.packed.Heap())
+		for _, text := range v.packed.Large() {
+			if !counted[text] {
+				counted[text] = true
+				packed += int64(pack.LargeHeap(text))
+			}
+		}
+		if _, obj := v.peek(); obj != nil {
+			decoded += int64(v.decodedHeap())
+		}
+		encodings += int64(v.kept.Load().total())
+	}
+	return packed, decoded, encodings
+}

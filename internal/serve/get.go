@@ -1,0 +1,124 @@
+package serve
+
+import (
+	"context"
+	"errors"
+	"reflect"
+	"time"
+
+	"go.opentelemetry.io/otel/attribute"
+	"k8s.io/apimachinery/pkg/runtime"
+	apistorage "k8s.io/apiserver/pkg/storage"
+
+	"github.com/freshet-io/freshet/feature"
+	"github.com/freshet-io/freshet/internal/base/request"
+	"github.com/freshet-io/freshet/internal/cache"
+	"github.com/freshet-io/freshet/internal/cache/index"
+	"github.com/freshet-io/freshet/storage"
+)
+
+const (
+	// Up to directGets consistent gets at once go to the source. That is one round
+	// trip, where finding out whether the cache is fresh can take two.
+	directGets = 3
+	// getTimeout is how long any others wait for the cache.
+	getTimeout = 100 * time.Millisecond
+)
+
+// Get reads a copy of one object into out. Where the cache cannot answer, or
+// not as cheaply, it returns what fromSource does.
+func (s *Server) Get(ctx context.Context, key string, opts apistorage.GetOptions, out runtime.Object, fromSource func() error) error {
+	if _, err := request.ParseRange(s.cache.ResourcePrefix, key, false); err != nil {
+		return err
+	}
+	age, err := request.ParseAge(opts.ResourceVersion)
+	if err != nil {
+		return err
+	}
+	if !s.cache.Root.Contains(key) || !s.cache.Current().Filled() {
+		return fromSource()
+	}
+	timeout := cache.ReadTimeout
+	if age.Latest {
+		underWay := s.gets.Add(1)
+		defer s.gets.Add(-1)
+		if underWay <= directGets || !s.servesConsistentGets(out) {
+			return s.cache.MeasureRoundTrip(fromSource)
+		}
+		timeout = getTimeout
+	}
+	ctx, span := s.trace(ctx, "cacher.Get", key, attribute.String("resource-version", opts.ResourceVersion))
+	defer span.End(request.Slow)
+
+	snapshot, err := s.cache.Snapshot(ctx, age, timeout)
+	switch {
+	case age.Latest && cache.Unavailable(err):
+		return fromSource()
+	case errors.Is(err, cache.ErrSilent), errors.Is(err, cache.ErrLagging) && !s.fallbacks.Allow():
+		return s.tooManyRequests(err)
+	case cache.Unavailable(err):
+		return fromSource()
+	case err != nil:
+		return err
+	}
+	entry := snapshot.State.Get(key)
+	span.AddEvent(request.EventKey)
+	switch {
+	case entry == nil && opts.IgnoreNotFound:
+		return runtime.SetZeroValue(out)
+	case entry == nil:
+		return apistorage.NewKeyNotFoundError(key, snapshot.Revision)
+	case entry.Fault != nil:
+		return fromSource() // The fault may have passed.
+	}
+	return request.Assign(out, entry.Copy())
+}
+
+// servesConsistentGets reports whether the cache may, and is likely to be quick about it.
+func (s *Server) servesConsistentGets(out runtime.Object) bool {
+	snapshot := s.cache.Current()
+	allowed := s.config.ConsistentGets && reflect.TypeOf(out) == s.objectType
+	return allowed && s.cache.SourceIsNear() && snapshot.Live() && s.cache.Capability().State == feature.Supported && s.cache.Lag() < getTimeout/2
+}
+
+// GetFromSource returns a copy of an object as the MetadataSource has it now, or nil if the query finds none.
+func (s *Server) GetFromSource(ctx context.Context, q Query) (runtime.Object, error) {
+	key := storage.Range{Key: q.Key}
+	read, err := s.sourceReads.Do(ctx, SourceQuery{Range: key, Get: true})
+	if cache.Unavailable(err) {
+		return nil, s.tooManyRequests(err)
+	}
+	if err != nil {
+		return nil, err
+	}
+	selector := index.NewSelector(q.Predicate, q.Access)
+	if err := s.checkFaults(read.state, key, "", &selector); err != nil {
+		return nil, err
+	}
+	entry := selector.Shown(read.state.Get(q.Key))
+	if matches, err := selector.Matches(entry); !matches {
+		return nil, err
+	}
+	return entry.Copy(), nil
+}
+
+// Seed returns a copy of the cached object, for a write whose result has like's type. A snapshot that
+// is not live gives none: after a restore, its revision could stand for another content.
+func (s *Server) Seed(key string, like runtime.Object) storage.Seed {
+	snapshot := s.cache.Current()
+	if !snapshot.Live() {
+		return storage.Seed{}
+	}
+	entry := snapshot.State.Get(key)
+	if entry == nil || entry.Fault != nil {
+		return storage.Seed{}
+	}
+	switch obj := entry.Copy(); {
+	case reflect.TypeOf(obj) != reflect.TypeOf(like):
+		return storage.Seed{}
+	case entry.IsPacked():
+		return storage.Seed{Object: obj, Digest: entry.Digest}
+	default:
+		return storage.Seed{Object: obj} // A lister may have edited the object, so the digest may not fit.
+	}
+}

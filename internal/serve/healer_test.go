@@ -1,0 +1,125 @@
+package serve_test
+
+import (
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/freshet-io/freshet/internal/testkit/fixture"
+)
+
+// spoil writes pods that cannot be read.
+func (w *world) spoil(ids ...string) {
+	w.fail(func(f *faults) {
+		for _, id := range ids {
+			f.unreadable[id] = true
+		}
+	})
+	w.put("", ids...)
+	synctest.Wait()
+}
+
+func (w *world) mend(ids ...string) {
+	w.fail(func(f *faults) {
+		for _, id := range ids {
+			delete(f.unreadable, id)
+		}
+	})
+}
+
+func TestAFaultThatPassesHeals(t *testing.T) {
+	inBubble(t, func(t *testing.T, w *world) {
+		w.start()
+		w.spoil("ns/a")
+		pass(10 * time.Minute)
+		_, err := w.tryList(fixture.At("", "app=other"))
+		require.ErrorContains(t, err, "ns/a")
+		require.InDelta(t, 120, w.counted().retries, 5, "one every 5 s")
+
+		w.mend("ns/a")
+		pass(5 * time.Second)
+		require.Equal(t, []string{"ns/a"}, w.list(latest))
+		require.Zero(t, w.metric("freshet_cache_rebuilds_total"))
+	})
+}
+
+func TestHistoryHealsToo(t *testing.T) {
+	inBubble(t, func(t *testing.T, w *world) {
+		w.start()
+		w.spoil("ns/a")
+		fixture.Expect(t, w.watch(fixture.At("1", "")), "ERROR 500")
+		w.mend("ns/a")
+		pass(time.Second)
+		require.Equal(t, []string{"ADDED ns/a"}, drain(w.watch(fixture.At("1", ""))))
+		require.Zero(t, w.counted().replays)
+	})
+}
+
+func TestAnOutageCostsFewRetries(t *testing.T) {
+	inBubble(t, func(t *testing.T, w *world) {
+		w.start()
+		ids := fixture.Names("ns", 1000)
+		w.spoil(ids...)
+		pass(time.Second)
+		require.Equal(t, 32, w.counted().retries)
+		w.mend(ids...)
+		pass(3 * time.Second)
+		require.Equal(t, ids, w.list(latest))
+	})
+}
+
+func TestSlowRetriesArePublishedAsTheyGo(t *testing.T) {
+	inBubble(t, func(t *testing.T, w *world) {
+		w.start()
+		ids := fixture.Names("ns", 100)
+		w.spoil(ids...)
+		w.mend(ids...)
+		w.fail(func(f *faults) { f.retry = time.Second })
+		pass(8 * time.Second)
+		require.InDelta(t, 55, w.metric("freshet_bad_objects"), 15, "more at once with each success")
+	})
+}
+
+func TestFaultsThatStayHideNoneThatPasses(t *testing.T) {
+	for _, staying := range []int{120, 5000} {
+		inBubble(t, func(t *testing.T, w *world) {
+			w.start()
+			w.spoil(fixture.Names("ns", staying)...)
+			pass(time.Minute)
+			w.spoil("ns/passing")
+			w.mend("ns/passing")
+			pass(time.Second)
+			require.Equal(t, staying, w.metric("freshet_bad_objects"))
+		})
+	}
+}
+
+func TestEachOfManyBadValuesIsRetriedEveryFiveSeconds(t *testing.T) {
+	inBubble(t, func(t *testing.T, w *world) {
+		w.start()
+		ids := fixture.Names("ns", 150)
+		w.spoil(ids...)
+		pass(time.Minute)
+		for healed, id := range []string{ids[0], ids[77], ids[149]} {
+			w.mend(id)
+			pass(5 * time.Second)
+			require.Equal(t, len(ids)-healed-1, w.metric("freshet_bad_objects"))
+		}
+	})
+}
+
+func TestNoErrorOutlivesItsCause(t *testing.T) {
+	inBubble(t, func(t *testing.T, w *world) {
+		w.start()
+		w.spoil("ns/a")
+		w.mend("ns/a")
+		fixed := w.put("", "ns/a")
+		synctest.Wait()
+		fixture.Expect(t, w.watch(fixture.At("1", "")), "ERROR 410")
+		fixture.Expect(t, w.watch(fixture.At("2", "")), "ERROR 410")
+		require.Equal(t, []string{"ns/a"}, w.list(exactly("2")))
+		require.Empty(t, drain(w.watch(fixture.At(fixed, ""))))
+	})
+}

@@ -1,0 +1,107 @@
+package serve
+
+// This file starts a watcher, and sends its initial events.
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/watch"
+	utilflowcontrol "k8s.io/apiserver/pkg/util/flowcontrol"
+
+	"github.com/freshet-io/freshet/internal/base/stream"
+	"github.com/freshet-io/freshet/internal/cache"
+	"github.com/freshet-io/freshet/internal/cache/index"
+	"github.com/freshet-io/freshet/internal/object"
+)
+
+func (s *Server) startWatcher(ctx context.Context, req *watchRequest, at start) watch.Interface {
+	w := s.newWatcher(ctx, req, at)
+	var err error
+	// One key's events fit in the channel, so they need no goroutine to wait for them.
+	if !req.Recursive {
+		err = w.sendInitial(&at, req.List)
+	}
+	go func() {
+		if req.Recursive {
+			err = w.sendInitial(&at, req.List)
+		}
+		utilflowcontrol.WatchInitialized(w.ctx)
+		if err == nil && at.unproven {
+			err = w.proveStart(at.revision)
+		}
+		if err != nil {
+			w.end(err)
+			return
+		}
+		if req.pred.AllowWatchBookmarks {
+			w.startBookmarks()
+		}
+		w.work()
+	}()
+	if s.config.PlainEvents {
+		return w.out
+	}
+	return newHookAwareWatch(ctx, w.out)
+}
+
+// proveStart fails if the source turns out not to have the revision. As upstream's, the watch outlasts a silent source.
+func (w *watcher) proveStart(revision int64) error {
+	for {
+		err := w.server.cache.CheckRevision(w.ctx, revision, cache.ReadTimeout)
+		if !errors.Is(err, cache.ErrSilent) {
+			return err
+		}
+	}
+}
+
+// sendInitial takes the state out of at, so that the watcher does not keep it alive.
+func (w *watcher) sendInitial(at *start, endBookmark bool) error {
+	state := at.state
+	at.state, at.snapshot = nil, nil
+	if state == nil {
+		return nil
+	}
+	w.out.Partial = true
+	defer w.filter.objects.SendingInitial()()
+
+	// Once the client has read nothing for a whole history window, its state is a second copy of the cache.
+	timeout := w.server.cache.HistoryWindow
+	stall := time.NewTimer(timeout)
+	defer stall.Stop()
+	kind := object.Event{Origin: object.Initial}
+	if !w.filter.scope.Recursive {
+		kind.Origin = object.Replayed // The encoding of one key is not worth keeping.
+	}
+	sent := 0
+	var sendErr error
+	query := index.Query{Range: w.filter.scope, Selector: &w.filter.selector}
+	err := query.Run(state, func(entry *index.Entry) bool {
+		sent++
+		if w.out.Room() == 0 {
+			stall.Reset(timeout)
+		}
+		sendErr = w.out.SendUntil(w.ctx, w.filter.event(watch.Added, entry, kind), stall.C)
+		return sendErr == nil
+	})
+	w.server.noteScan(w.ctx, &query)
+	w.server.cache.Metrics.Initial.Add(float64(sent))
+	if errors.Is(sendErr, stream.ErrStalled) {
+		expired := apierrors.NewResourceExpired("the client stopped reading the initial events")
+		w.server.slowLog.log(w, expired)
+		return expired
+	}
+	if err := cmp.Or(err, sendErr); err != nil {
+		return err
+	}
+	if endBookmark {
+		if err := w.sendBookmark(at.revision, true); err != nil {
+			return err
+		}
+	}
+	w.out.Partial = false
+	return nil
+}

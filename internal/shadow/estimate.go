@@ -1,0 +1,77 @@
+package shadow
+
+// This file estimates the heap that the resource takes on upstream, and would take on Freshet.
+
+import (
+	"errors"
+	"math/bits"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/freshet-io/freshet/internal/base/report"
+	"github.com/freshet-io/freshet/internal/object"
+)
+
+const (
+	// Each layer takes so much for a resource of one object, in the benchmark's Saving job with 100 of those.
+	upstreamPerResource = 95 << 10
+	freshetPerResource  = 55 << 10
+	// upstreamPerObject is fitted to that job's generated data. It is for the key, the fields as a map, and the place in the tree.
+	upstreamPerObject = 400
+
+	// maxListed bounds the lists that are remembered.
+	maxListed = 1024
+)
+
+// listID is the same for lists that probably have the same items.
+type listID struct {
+	key, firstNamespace, firstName string
+	magnitude                      int
+}
+
+// noteList remembers a list for as long as Freshet would keep its items decoded.
+func (s *Shadow) noteList(key string, list runtime.Object, length int) {
+	_ = meta.EachListItem(list, func(item runtime.Object) error {
+		first := versionOf(item)
+		s.listed.Add(listID{key, first.namespace, first.name, bits.Len(uint(length))}, length, object.DecodedLifetime)
+		return errFirstOnly
+	})
+}
+
+var errFirstOnly = errors.New("only the first item is wanted")
+
+// estimate takes what the shadow's cache holds. It looks at every object.
+func (s *Shadow) estimate(held report.Bytes) (upstream, freshet int64) {
+	snapshot := s.cache.Current()
+	if !snapshot.Filled() {
+		return 0, 0
+	}
+	var decoded, packedAway int64
+	for value := range snapshot.State.Values {
+		whole, own := value.DecodedHeap()
+		decoded += int64(whole)
+		if value.IsPacked() {
+			packedAway += int64(own)
+		}
+	}
+	objects := int64(snapshot.State.Len())
+	upstream = upstreamPerResource + decoded + objects*upstreamPerObject
+	freshet = freshetPerResource + held.Total()
+	if objects == 0 {
+		return upstream, freshet
+	}
+	// Upstream's history has the objects that its events replaced.
+	upstream += snapshot.Replaced() * (decoded/objects + upstreamPerObject)
+	freshet += min(s.listedItems(), objects) * (packedAway / objects)
+	return upstream, freshet
+}
+
+func (s *Shadow) listedItems() (items int64) {
+	for _, id := range s.listed.Keys() {
+		if length, found := s.listed.Get(id); found {
+			items += int64(length.(int))
+		}
+	}
+	return items
+}

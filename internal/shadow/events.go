@@ -1,0 +1,215 @@
+package shadow
+
+// This file compares one watch of upstream's cache with the cache's event log.
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strconv"
+	"time"
+
+	"k8s.io/apimachinery/pkg/watch"
+	apistorage "k8s.io/apiserver/pkg/storage"
+
+	"github.com/freshet-io/freshet/internal/base/group"
+	"github.com/freshet-io/freshet/internal/base/report"
+	"github.com/freshet-io/freshet/internal/base/request"
+	"github.com/freshet-io/freshet/internal/base/stream"
+	"github.com/freshet-io/freshet/internal/cache"
+	"github.com/freshet-io/freshet/internal/cache/eventlog"
+	"github.com/freshet-io/freshet/internal/cache/replica"
+)
+
+const (
+	// queuedEvents is how far the cache may be behind upstream before the comparison starts again.
+	queuedEvents = 1024
+	// bytesPerEvent is charged for comparing an event's fields, beside the object's size.
+	bytesPerEvent = 1 << 10
+	// eventTimeout is how long the cache gets for an event, before it is asked whether it has passed that.
+	eventTimeout = time.Second
+)
+
+var restarts = group.Backoff{First: 100 * time.Millisecond, Last: 5 * time.Second, ResetAfter: 5 * time.Second}
+
+// event is one of upstream's.
+type event struct {
+	kind watch.EventType
+	version
+}
+
+// change is one of the cache's.
+type change struct {
+	*eventlog.Change
+	revision int64
+}
+
+func (s *Shadow) followEvents(ctx context.Context) {
+	restarts.Repeat(ctx, func() (done bool) {
+		if s.ReadinessCheck() == nil && s.cache.Current().Live() {
+			s.compareStreams(ctx)
+		}
+		return false
+	})
+}
+
+// compareStreams goes on from etcd's current revision, until either stream breaks.
+func (s *Shadow) compareStreams(ctx context.Context) {
+	from, err := s.cache.SourceRevision(ctx, cache.ReadTimeout)
+	snapshot := s.cache.Current()
+	if err != nil || !snapshot.Filled() {
+		return
+	}
+	ours := &streams{Shadow: s, subscription: snapshot.Subscribe(from, s.cache.Root, nil, func() {})}
+	defer ours.subscription.Close()
+	ctx, cancel := context.WithCancel(ours.subscription.Context())
+	defer cancel()
+
+	opts := apistorage.ListOptions{ResourceVersion: strconv.FormatInt(from, 10), Recursive: true, Predicate: apistorage.Everything}
+	opts.Predicate.AllowWatchBookmarks = true
+	theirs, err := s.Watch(ctx, s.cache.ResourcePrefix, opts)
+	if err != nil {
+		return
+	}
+	queue := make(chan *event, queuedEvents)
+	if !s.running.Join() {
+		theirs.Stop()
+		return
+	}
+	go func() {
+		defer s.running.Leave()
+		s.drain(ctx, theirs, queue)
+	}()
+
+	s.following.Store(true)
+	defer s.following.Store(false)
+	for next := range queue {
+		if !ours.match(ctx, next) {
+			s.events.skip()
+			break
+		}
+	}
+	// The cache may find a lost event out by itself, before upstream's has come.
+	if cause := context.Cause(ours.subscription.Context()); errors.Is(cause, replica.ErrMismatch) || errors.Is(cause, replica.ErrOrder) {
+		s.record(&s.events, &report.Difference{Key: s.cache.Root.Key, What: report.Clip(cause.Error())})
+	}
+}
+
+// drain never waits for the queue, because a slow watcher holds up all others of upstream's cache.
+func (s *Shadow) drain(ctx context.Context, theirs watch.Interface, queue chan<- *event) {
+	defer s.running.Recover()
+	defer close(queue)
+	defer theirs.Stop()
+	for {
+		var received watch.Event
+		select {
+		case received = <-theirs.ResultChan():
+		case <-ctx.Done():
+		}
+		snapshot := s.cache.Current()
+		if received.Type == "" || received.Type == watch.Error || !snapshot.Filled() {
+			return
+		}
+		next := &event{received.Type, versionOf(received.Object)}
+		if received.Type != watch.Bookmark && s.events.afford(bytesPerEvent+s.sizeOf(snapshot, &next.version)) {
+			next.content = received.Object
+		}
+		select {
+		case queue <- next:
+		default:
+			s.events.skip()
+			return
+		}
+	}
+}
+
+// sizeOf guesses an object's stored size, as the cache may not have that version yet.
+func (s *Shadow) sizeOf(snapshot *cache.Snapshot, v *version) int64 {
+	return max(snapshot.State.MeanSize(), snapshot.State.Get(s.keyOf(v)).Bytes())
+}
+
+// streams matches upstream's events with the cache's changes. It has one goroutine.
+type streams struct {
+	*Shadow
+	subscription *cache.Subscription
+	// unmatched has the changes that have been read, in order. The last revision in it is whole.
+	unmatched []change
+}
+
+// match reports false if the cache cannot tell what it had at the event's revision.
+func (c *streams) match(ctx context.Context, theirs *event) bool {
+	if theirs.kind != watch.Bookmark && !c.reach(ctx, theirs.revision) || !c.readUpTo(theirs.revision) {
+		return false
+	}
+	for len(c.unmatched) > 0 && c.unmatched[0].revision < theirs.revision {
+		c.record(&c.events, &report.Difference{Key: c.unmatched[0].Key, Revision: c.unmatched[0].revision, What: extra})
+		c.take(0)
+	}
+	if theirs.kind == watch.Bookmark {
+		return true
+	}
+	at := slices.IndexFunc(c.unmatched, func(ours change) bool { return ours.isOf(theirs) })
+	if at < 0 {
+		c.record(&c.events, &report.Difference{Key: c.keyOf(&theirs.version), Revision: theirs.revision, What: missing})
+		return true
+	}
+	switch ours := c.take(at); {
+	case ours.Fault() != nil:
+		c.events.skip()
+	case stream.Kind(ours.Old != nil, ours.New != nil) != theirs.kind:
+		c.record(&c.events, &report.Difference{Key: ours.Key, Revision: ours.revision, What: otherType})
+	case ours.New == nil:
+		c.record(&c.events, c.compareContent(&theirs.version, ours.Old, ours.revision))
+	default:
+		c.record(&c.events, c.compareContent(&theirs.version, ours.New, 0))
+	}
+	return true
+}
+
+// reach waits until the cache is at a revision. Only if no event takes it there does etcd get a progress request.
+func (c *streams) reach(ctx context.Context, revision int64) bool {
+	if c.cache.AwaitEvent(ctx, revision, eventTimeout).Revision < revision {
+		if _, err := c.cache.Snapshot(ctx, request.Age{Revision: revision}, cache.ReadTimeout); err != nil {
+			return false
+		}
+	}
+	return ctx.Err() == nil
+}
+
+// readUpTo reports false if the history no longer has the next changes.
+func (c *streams) readUpTo(revision int64) bool {
+	for len(c.unmatched) == 0 || c.unmatched[len(c.unmatched)-1].revision < revision {
+		read := c.subscription.Read(nil)
+		for _, record := range read.Records {
+			for i := range record.Changes {
+				c.unmatched = append(c.unmatched, change{&record.Changes[i], record.Revision})
+			}
+		}
+		if read.Gone || !read.More {
+			return !read.Gone
+		}
+	}
+	return true
+}
+
+// take removes a change, and keeps the order of the others. It is quick for the first.
+func (c *streams) take(at int) change {
+	taken := c.unmatched[at]
+	copy(c.unmatched[1:], c.unmatched[:at])
+	c.unmatched[0] = change{}
+	c.unmatched = c.unmatched[1:]
+	return taken
+}
+
+// isOf reports whether the change is to the event's object, as far as that can be told.
+func (c change) isOf(theirs *event) bool {
+	switch {
+	case c.revision != theirs.revision:
+		return false
+	case c.Fault() != nil:
+		return true
+	case c.New == nil:
+		return c.Old.UID() == theirs.uid
+	}
+	return c.New.UID() == theirs.uid
+}

@@ -1,0 +1,112 @@
+// Package shadow lets a cache follow beside upstream's storage, and compares the two.
+//
+// Upstream answers every request. A request only leaves a sample of its answer in a
+// queue, if the budget and the queue allow. All else happens on the shadow's own goroutines.
+package shadow
+
+import (
+	"context"
+	"fmt"
+	"reflect"
+	goruntime "runtime"
+	"runtime/debug"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/time/rate"
+	"k8s.io/apimachinery/pkg/runtime"
+	utilcache "k8s.io/apimachinery/pkg/util/cache"
+	apistorage "k8s.io/apiserver/pkg/storage"
+	"k8s.io/klog/v2"
+
+	"github.com/freshet-io/freshet/internal/base/group"
+	"github.com/freshet-io/freshet/internal/base/report"
+	"github.com/freshet-io/freshet/internal/cache"
+	"github.com/freshet-io/freshet/internal/monitor"
+	"github.com/freshet-io/freshet/internal/serve"
+)
+
+const (
+	// Gets, lists and events each have a budget, in stored bytes. Comparing that much takes about 0.2% of a core.
+	bytesPerSecond = 64 << 10
+	burstBytes     = 2 << 20
+	// queuedReads is how many sampled reads may wait for their comparison.
+	queuedReads = 16
+
+	// Differences are logged logBurst at once, and then one each logEvery.
+	logEvery = 10 * time.Second
+	logBurst = 10
+)
+
+// Shadow is upstream's storage of one resource, with a cache beside it. It is safe for concurrent use.
+type Shadow struct {
+	apistorage.Interface
+
+	server  *serve.Server
+	cache   *cache.Cache
+	running *group.Group
+	// objectType is that of the cached objects.
+	objectType reflect.Type
+
+	gets, lists, events tally
+	// reads has the comparisons of sampled gets and lists.
+	reads chan func(context.Context)
+	// listed has the length of each recent list, by listID.
+	listed *utilcache.LRUExpireCache
+
+	// following says that the event streams are being compared.
+	following atomic.Bool
+	// objects counts those that were compared field by field.
+	objects  atomic.Int64
+	last     atomic.Pointer[report.Difference]
+	panicked atomic.Bool
+	logs     *rate.Limiter
+}
+
+// New starts a shadow. config.Metrics must come from monitor.OpenShadow. The caller must Close the shadow.
+func New(upstream apistorage.Interface, config cache.Config, newObject func() runtime.Object) *Shadow {
+	s := &Shadow{
+		Interface:  upstream,
+		objectType: reflect.TypeOf(newObject()),
+		reads:      make(chan func(context.Context), queuedReads),
+		listed:     utilcache.NewLRUExpireCache(maxListed),
+		logs:       rate.NewLimiter(rate.Every(logEvery), logBurst),
+	}
+	s.gets.init("get", config.Metrics)
+	s.lists.init("list", config.Metrics)
+	s.events.init("event", config.Metrics)
+	s.running = group.NewGuarded(func(cause any) { s.notePanic(config.Metrics, cause) })
+	s.server = serve.New(serve.Config{Cache: config, New: newObject, Running: s.running})
+	s.cache = s.server.Cache()
+	s.cache.Metrics.Publish(s.describe)
+	s.running.Go(s.compareReads)
+	s.running.Go(s.followEvents)
+	return s
+}
+
+// Close ends the shadow, and leaves upstream's storage open. It is safe twice.
+func (s *Shadow) Close() { s.server.Close() }
+
+// notePanic leaves out any cause but the runtime's, as that might quote an object.
+func (s *Shadow) notePanic(metrics *monitor.Recorder, cause any) {
+	s.panicked.Store(true)
+	metrics.Differences["panic"].Inc()
+	err := fmt.Errorf("a panic with a %T", cause)
+	if fault, isRuntime := cause.(goruntime.Error); isRuntime {
+		err = fault
+	}
+	klog.ErrorS(err, "The shadow has stopped", "resource", metrics.Resource, "stack", string(debug.Stack()))
+}
+
+func (s *Shadow) describe(detailed bool) report.Resource {
+	r := s.server.Describe(detailed)
+	r.Watchers = 0 // Its one subscription is its own.
+	r.Shadow = &report.Shadow{
+		Following: s.following.Load(), Panicked: s.panicked.Load(), Objects: s.objects.Load(), Last: s.last.Load(),
+		Gets: s.gets.counts(), Lists: s.lists.counts(), Events: s.events.counts(),
+	}
+	if detailed {
+		r.Shadow.UpstreamBytes, r.Shadow.FreshetBytes = s.estimate(r.Bytes)
+	}
+	return r
+}

@@ -1,0 +1,178 @@
+package view
+
+// This file turns a served object into the source object to write.
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/validation"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/apiserver/pkg/warning"
+	"k8s.io/klog/v2"
+
+	"github.com/freshet-io/freshet/internal/base/corrupt"
+	"github.com/freshet-io/freshet/view/internal/api"
+	"github.com/freshet-io/freshet/view/internal/managed"
+	"github.com/freshet-io/freshet/view/internal/source"
+)
+
+// draft is one write in the making. For a create, old and before are empty.
+type draft struct {
+	// old and wanted are the served object before and after.
+	old, wanted metav1.Object
+	// before and next are the source object, without its private data.
+	before, next *unstructured.Unstructured
+	private      api.Private
+	// result is what next will be served as.
+	result runtime.Object
+	// rebuilt says that Back has made new metadata, so that what it has left out was not removed on purpose.
+	rebuilt bool
+
+	// byCollector says that the garbage collector writes, and takes the source for another object.
+	byCollector bool
+	// leftToSource adds that the source has a collector.
+	leftToSource bool
+}
+
+// draft fails if the user would not see the result.
+func (t target) draft(ctx context.Context, served runtime.Object, current *existing) (*draft, error) {
+	d := &draft{old: &metav1.ObjectMeta{}, wanted: source.MetadataOf(served), before: &unstructured.Unstructured{}}
+	var given, selected *unstructured.Unstructured
+	if current != nil {
+		d.old, d.before, d.byCollector = source.MetadataOf(current.served), current.original.DeepCopy(), t.collects(current)
+		d.private = t.api.TakePrivate(d.before)
+		given, selected = d.before.DeepCopy(), current.original
+	}
+	if d.byCollector {
+		at, err := t.api.Site(ctx)
+		if err != nil {
+			return nil, err
+		}
+		d.leftToSource = at != api.NoCluster
+	}
+	var err error
+	if d.next, err = t.back(served, given); err != nil {
+		return nil, err
+	}
+	d.rebuilt = d.next.GetUID() != d.before.GetUID()
+	d.next.SetUID(d.before.GetUID())
+	d.next.SetResourceVersion(d.before.GetResourceVersion())
+	d.next.SetManagedFields(d.before.GetManagedFields())
+	t.carryGenerateName(d)
+	d.carryFinalizers()
+	if err := t.carryOwners(ctx, d); err != nil {
+		return nil, err
+	}
+
+	d.result, err = t.serve(t.sourceOf(d))
+	if err != nil {
+		klog.V(2).InfoS("A write was refused, as its result cannot be converted", "resource", t.served.Resource, "object", t.id, "err", err)
+		refused := field.Invalid(field.NewPath("source"), field.OmitValueType{}, err.Error())
+		return nil, apierrors.NewInvalid(t.kind(), t.id.Name, field.ErrorList{refused})
+	}
+	if d.result == nil || !t.api.Selects(d.next, selected) {
+		return nil, t.outside()
+	}
+	d.dropUnshownFinalizers(source.MetadataOf(d.result))
+	d.keepUnshownOwnersApart(source.MetadataOf(d.result))
+	return d, nil
+}
+
+// carryGenerateName leaves one alone that Back has made up.
+func (t target) carryGenerateName(d *draft) {
+	own, atSource, wanted := d.next.GetGenerateName(), d.before.GetGenerateName(), d.wanted.GetGenerateName()
+	switch {
+	case own != "" && own != atSource && own != wanted:
+	case wanted == d.old.GetGenerateName():
+		d.next.SetGenerateName(atSource)
+	default:
+		d.next.SetGenerateName(source.RenamePrefix(wanted, t.served.Rename.Name.ToSource))
+	}
+}
+
+func (t target) outside() error {
+	return apierrors.NewForbidden(t.served.Resource, t.id.Name, errors.New("the result would not be visible to you"))
+}
+
+// back calls the author's function, and gives its result the source's name.
+func (t target) back(served runtime.Object, given *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+	id, ok := t.served.Rename.ToSource(t.id)
+	if !ok || !t.api.Reaches(id.Namespace) {
+		return nil, t.outside()
+	}
+	next, err := corrupt.Guard(t.id.String(), func() (*unstructured.Unstructured, error) {
+		next, err := t.writes.Back(served.DeepCopyObject(), given)
+		return next.DeepCopy(), err // The copy panics on what is not JSON.
+	})
+	if err != nil || next == nil {
+		return nil, cmp.Or(err, errors.New("the view's Back returned no object"))
+	}
+	t.api.TakePrivate(next) // A client may have forged it.
+	next.SetNamespace(id.Namespace)
+	next.SetName(id.Name)
+	return next, nil
+}
+
+// sourceOf returns the whole object to write.
+func (t target) sourceOf(d *draft) *unstructured.Unstructured {
+	original := d.next.DeepCopy()
+	t.api.PutPrivate(original, d.private)
+	return original
+}
+
+// changesNothing reports whether a write would do no more than move the times of managed fields.
+// An apply does so whenever it has a field that is normalised away, by Back or by the source.
+func (t target) changesNothing(ctx context.Context, d *draft, current *existing) bool {
+	sameManagers, reapplied := managed.Compare(d.old.GetManagedFields(), d.wanted.GetManagedFields())
+	if !sameManagers {
+		return false
+	}
+	next := t.sourceOf(d)
+	if sameContent(next, current.original) {
+		return true
+	}
+	if !reapplied {
+		return false
+	}
+	next, err := t.put(ctx, next, []string{metav1.DryRunAll})
+	return err == nil && sameContent(next, current.original)
+}
+
+// sameContent leaves out the source's own managed fields.
+func sameContent(a, b *unstructured.Unstructured) bool {
+	a, b = a.DeepCopy(), b.DeepCopy()
+	for _, obj := range []*unstructured.Unstructured{a, b} {
+		obj.SetManagedFields(nil)
+		for _, name := range []string{"labels", "annotations"} {
+			if values, _, _ := unstructured.NestedStringMap(obj.Object, "metadata", name); len(values) == 0 {
+				unstructured.RemoveNestedField(obj.Object, "metadata", name)
+			}
+		}
+	}
+	return equality.Semantic.DeepEqual(a.Object, b.Object)
+}
+
+// recordManagedFields drops them if the annotations have no room, as a store does with an object that is too large.
+func (t target) recordManagedFields(ctx context.Context, d *draft) {
+	d.private.ManagedFields = ""
+	entries := d.wanted.GetManagedFields()
+	if len(entries) == 0 {
+		return
+	}
+	room := validation.TotalAnnotationSizeLimitB - len(t.api.ManagedFieldsKey())
+	for key, value := range t.sourceOf(d).GetAnnotations() {
+		room -= len(key) + len(value)
+	}
+	if text, fits := managed.Encode(entries, d.result, room); fits {
+		d.private.ManagedFields = text
+	} else {
+		warning.AddWarning(ctx, "", "the managed fields were dropped, as the annotations leave no room for them")
+	}
+}

@@ -1,0 +1,181 @@
+// Package api is a view's source that is a resource of another Kubernetes API.
+package api
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"slices"
+	"strconv"
+	"sync/atomic"
+
+	"golang.org/x/sync/semaphore"
+	"golang.org/x/time/rate"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/rest"
+
+	"github.com/freshet-io/freshet/feature"
+	"github.com/freshet-io/freshet/internal/cache/index"
+	"github.com/freshet-io/freshet/storage"
+	"github.com/freshet-io/freshet/view/internal/source"
+)
+
+const (
+	// Prefix starts each key.
+	Prefix = "/api"
+	// maxRangeReads is below maxReads, so that slow lists leave room for gets and writes.
+	maxRangeReads = 12
+)
+
+// Config is view.API.
+type Config struct {
+	Config                       *rest.Config
+	Resource                     schema.GroupVersionResource
+	Namespace                    string
+	LabelSelector, FieldSelector string
+	SameCluster                  bool
+}
+
+// Source is an API as seen through a mapper. It is safe for concurrent use.
+type Source struct {
+	mapper *source.Mapper[*unstructured.Unstructured]
+	client *client
+	// namespace and name are each empty, or that of every object in the view.
+	namespace, name string
+	labels          labels.Selector
+	fields          fields.Selector
+	lastSync        *source.LastSync
+	copied          copiedLabels
+	knownSite       atomic.Pointer[knownSite]
+	// sameCluster is API.SameCluster. podCluster says that the source is the cluster of this pod.
+	sameCluster, podCluster bool
+
+	rangeReads *semaphore.Weighted
+	replays    *rate.Limiter
+	// These say when a call that was refused may be tried again, in Unix seconds.
+	noWatchListUntil, noGetUntil atomic.Int64
+}
+
+// Open does not call the API. The result's Source is a *Source.
+func Open(api Config, m *source.Mapper[*unstructured.Unstructured]) (source.Opened, error) {
+	if api.Config == nil || api.Resource.Version == "" || api.Resource.Resource == "" || !source.IsNamespace(api.Namespace) {
+		return source.Opened{}, errors.New("an API needs Config, a Resource with its version, and a valid Namespace or none")
+	}
+	byLabel, labelErr := labels.Parse(api.LabelSelector)
+	byField, fieldErr := fields.ParseSelector(api.FieldSelector)
+	calls, clientErr := newClient(api)
+	if err := errors.Join(labelErr, fieldErr, clientErr); err != nil {
+		return source.Opened{}, err
+	}
+	namespace, _ := byField.RequiresExactMatch("metadata.namespace")
+	name, _ := byField.RequiresExactMatch("metadata.name")
+	s := &Source{
+		mapper: m, client: calls, namespace: cmp.Or(api.Namespace, namespace), name: name, labels: byLabel, fields: byField,
+		lastSync: source.NewLastSync(), copied: copiedLabels{keys: map[string]labelUse{}}, rangeReads: semaphore.NewWeighted(maxRangeReads),
+		replays: rate.NewLimiter(rate.Every(replayEvery), replayBurst), sameCluster: api.SameCluster, podCluster: isPodCluster(api.Config),
+	}
+	features := &feature.Checker{}
+	features.SetRequestWatchProgress(feature.Status{State: feature.Unsupported, Reason: "a Kubernetes API takes no progress request"})
+	return source.Opened{Source: s, Prefix: Prefix, Features: features, LastSync: s.lastSync, Metadata: s}, nil
+}
+
+// selectRange reports false if the source can have nothing in a range of the view.
+// name, unless empty, narrows the range to the objects that are served under it.
+func (s *Source) selectRange(r storage.Range, name string) (selection, bool) {
+	scope, ok := s.mapper.SourceScope(Prefix, r)
+	if ok && name != "" {
+		scope.Name, ok = s.mapper.Rename.Name.ToSource(name)
+	}
+	namespace := cmp.Or(scope.Namespace, s.namespace)
+	if !ok || !s.Reaches(namespace) || s.name != "" && scope.Name != "" && scope.Name != s.name {
+		return selection{}, false
+	}
+	byField := s.fields
+	if scope.Name != "" {
+		byName := fields.OneTermEqualSelector("metadata.name", scope.Name)
+		byField = fields.AndSelectors(slices.DeleteFunc([]fields.Selector{byName, byField}, fields.Selector.Empty)...)
+	}
+	return selection{namespace: namespace, options: metav1.ListOptions{LabelSelector: s.labels.String(), FieldSelector: byField.String()}}, true
+}
+
+// Reaches reports whether the source covers a namespace of its own.
+func (s *Source) Reaches(namespace string) bool {
+	return s.namespace == "" || namespace == s.namespace
+}
+
+// selectAll is the whole view's part.
+func (s *Source) selectAll() (selection, error) {
+	all, ok := s.selectRange(storage.Range{Key: Prefix + "/", Recursive: true}, "")
+	if !ok {
+		return all, errors.New("the view's Rename leads to no namespace that its API has")
+	}
+	return all, nil
+}
+
+// item returns what a source object is in the view, which may be an absence. It
+// reports false for one that has no key there. It takes the object over.
+func (s *Source) item(original *unstructured.Unstructured) (storage.Item, bool) {
+	text, _ := original.MarshalJSON() // It has come from JSON.
+	item, ok := s.Convert(original)
+	item.Size, item.Checksum = len(text), crc32.ChecksumIEEE(text)
+	if item.Object != nil {
+		// An object whose attributes fail is bad, and no selector finds it.
+		if served, _, err := s.mapper.Attrs(item.Object); err == nil {
+			s.copied.observe(original.GetLabels(), served)
+		}
+	}
+	return s.mapper.Admit(item), ok
+}
+
+// Convert is item for an object that is not for the cache, and may not be stored.
+func (s *Source) Convert(original *unstructured.Unstructured) (storage.Item, bool) {
+	id, ok := s.mapper.ServedID(source.IDOf(original))
+	if !ok {
+		return storage.Item{}, false
+	}
+	private := s.TakePrivate(original)
+	item := s.mapper.ServeAt(Prefix, id, original)
+	item.Revision, _ = strconv.ParseInt(original.GetResourceVersion(), 10, 64) // A dry run has none.
+	if item.Object != nil {
+		s.complete(item.Object, original, private)
+	}
+	if fault, ok := errors.AsType[*index.ConversionError](item.Err); ok {
+		fault.Stub = s.mapper.Stub(id, original)
+		s.complete(fault.Stub, original, private)
+	}
+	return item, true
+}
+
+func parseRevision(resourceVersion string) (int64, error) {
+	revision, err := strconv.ParseInt(resourceVersion, 10, 64)
+	if err != nil || revision <= 0 {
+		return 0, fmt.Errorf("the source's resource version %q is no positive number; FromListerWatcher can serve such a source", resourceVersion)
+	}
+	return revision, nil
+}
+
+// readError puts an error of the source in the contract's terms. None of the
+// source's own statuses may reach a client, who would take it for the view's.
+func (s *Source) readError(ctx context.Context, err error) error {
+	switch {
+	case err == nil || ctx.Err() != nil:
+		return cmp.Or(ctx.Err(), err)
+	case apierrors.IsResourceExpired(err) || apierrors.IsGone(err):
+		return storage.ErrCompacted
+	case apierrors.HasStatusCause(err, metav1.CauseTypeResourceVersionTooLarge):
+		return storage.ErrFutureRevision
+	}
+	_ = s.mapper.Report(ctx, err)
+	if apierrors.IsTooManyRequests(err) {
+		pause, _ := apierrors.SuggestsClientDelay(err)
+		return apierrors.NewTooManyRequests(fmt.Sprintf("the source of %s is busy", s.mapper.Resource), max(pause, 1))
+	}
+	return apierrors.NewServiceUnavailable(fmt.Sprintf("the source of %s cannot be read; the server's log has the cause", s.mapper.Resource))
+}

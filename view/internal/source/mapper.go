@@ -1,0 +1,188 @@
+package source
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"reflect"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	apistorage "k8s.io/apiserver/pkg/storage"
+	"k8s.io/klog/v2"
+
+	"github.com/freshet-io/freshet/internal/base/corrupt"
+	"github.com/freshet-io/freshet/internal/cache/index"
+	"github.com/freshet-io/freshet/internal/monitor"
+	"github.com/freshet-io/freshet/storage"
+)
+
+// Served describes the served resource, with its defaults filled in. It never changes.
+type Served struct {
+	Resource   schema.GroupResource
+	Namespaced bool
+	New        func() runtime.Object
+	Attrs      apistorage.AttrFunc
+	Rename     Rename
+	// These three have the meaning that they have in view.Config.
+	SourceUIDs, SkipBadObjects bool
+	MaxAge                     time.Duration
+	// Restricted says that some users may not see every object.
+	Restricted bool
+	Metrics    *monitor.Recorder
+}
+
+// Report counts and returns an error of the source, unless the caller has given up.
+func (s *Served) Report(ctx context.Context, err error) error {
+	if err != nil && ctx.Err() == nil {
+		s.Metrics.SourceFailed(err)
+	}
+	return err
+}
+
+// Mapper turns source objects into served ones. It never changes, so any
+// goroutine may use it.
+//
+// Invariant: each object that it returns is a copy of the served type, with a
+// name and a namespace that fit the view.
+type Mapper[S any] struct {
+	*Served
+	// Filter may be nil.
+	Filter  func(S) bool
+	Convert func(S) (runtime.Object, error)
+	// Type is that of the served objects.
+	Type reflect.Type
+}
+
+// WithNames adds the fields by which a read is pinned to one object.
+func WithNames(attrs apistorage.AttrFunc) apistorage.AttrFunc {
+	if attrs == nil {
+		return apistorage.DefaultNamespaceScopedAttr
+	}
+	return func(obj runtime.Object) (_ labels.Set, _ fields.Set, err error) {
+		defer corrupt.Recover(IDOf(MetadataOf(obj)).String(), &err)
+		theirLabels, theirFields, theirErr := attrs(obj)
+		_, names, err := apistorage.DefaultNamespaceScopedAttr(obj)
+		if theirErr != nil {
+			klog.ErrorS(theirErr, "The attributes of a view's object cannot be read", "object", names)
+		}
+		all := fields.Set{}
+		maps.Copy(all, theirFields)
+		maps.Copy(all, names)
+		return theirLabels, all, errors.Join(theirErr, err)
+	}
+}
+
+// ServedID returns the name that a source object has in the view, or false if it has none.
+func (m *Mapper[S]) ServedID(source types.NamespacedName) (types.NamespacedName, bool) {
+	if m.Rename.IsZero() {
+		return source, true
+	}
+	id, ok := m.Rename.toView(source)
+	return id, ok && m.Namespaced == (id.Namespace != "")
+}
+
+// Serve returns a copy of the served object, and its key. The object is nil if
+// the filter excludes it. id is its name in the view, if that is known already.
+func (m *Mapper[S]) Serve(prefix string, source S, id types.NamespacedName) (key string, obj runtime.Object, err error) {
+	defer corrupt.Recover(describe(source, id), &err)
+	if m.Filter != nil && !m.Filter(source) {
+		return "", nil, nil
+	}
+	converted, err := m.Convert(source)
+	if err != nil {
+		return "", nil, err
+	}
+	if reflect.TypeOf(converted) != m.Type || reflect.ValueOf(converted).IsNil() {
+		return "", nil, fmt.Errorf("the result is no %s, but %T(%[2]v)", m.Type, converted)
+	}
+	obj = converted.DeepCopyObject()
+	served := MetadataOf(obj)
+	if !m.Rename.IsZero() {
+		served.SetNamespace(id.Namespace)
+		served.SetName(id.Name)
+	}
+	namespace, name := served.GetNamespace(), served.GetName()
+	if !IsName(name) || m.Namespaced && !IsName(namespace) || !m.Namespaced && namespace != "" {
+		return "", nil, fmt.Errorf("name %q and namespace %q do not fit a view with Namespaced=%t", name, namespace, m.Namespaced)
+	}
+	if metadata, ok := metadataIn(source); ok {
+		m.identify(served, metadata.GetUID())
+		m.carryMetadata(served, metadata)
+	} else {
+		m.identify(served, "")
+	}
+	return Key(prefix, IDOf(served)), obj, nil
+}
+
+// metadataIn reports false for a source that is no Kubernetes object, or is nil.
+func metadataIn[S any](source S) (metav1.Object, bool) {
+	metadata, ok := any(source).(metav1.Object)
+	value := reflect.ValueOf(source)
+	return metadata, ok && (value.Kind() != reflect.Pointer || !value.IsNil())
+}
+
+// MayExclude reports whether a source object can have a name in the view, and still be left out.
+func (m *Mapper[S]) MayExclude() bool { return m.Filter != nil || m.SkipBadObjects }
+
+// describe names a source object for the log, as well as it can.
+func describe[S any](source S, id types.NamespacedName) string {
+	if id.Name != "" {
+		return id.String()
+	}
+	if named, ok := metadataIn(source); ok {
+		return IDOf(named).String()
+	}
+	return "an item of a poll"
+}
+
+// Admit is for an item on its way to a cache. It logs a bad item, of which a
+// restricted reader is told no details, or turns that into an absence if the author wants so.
+func (s *Served) Admit(item storage.Item) storage.Item {
+	switch {
+	case item.Err == nil:
+	case s.SkipBadObjects:
+		s.Metrics.SourceFailed(item.Err)
+		item.Err = nil
+	default:
+		klog.ErrorS(monitor.ForLog(item.Err), "An object cannot be read", "resource", s.Resource, "key", item.Key)
+	}
+	return item
+}
+
+// ServeAt is Serve for a source that has keys. A failure makes a bad item, which
+// fails only the reads that cover it, by users who may see it.
+func (m *Mapper[S]) ServeAt(prefix string, id types.NamespacedName, obj runtime.Object) storage.Item {
+	stamp := storage.Stamp{Key: Key(prefix, id)}
+	bad := func(err error) storage.Item {
+		fault := &index.ConversionError{
+			Err:    fmt.Errorf("unable to convert %q for %s: %w", stamp.Key, m.Resource, err),
+			Fields: fields.Set{"metadata.namespace": id.Namespace, "metadata.name": id.Name},
+		}
+		if metadata, ok := metadataIn(obj); ok {
+			fault.Labels = maps.Clone(metadata.GetLabels())
+		}
+		return storage.Item{Stamp: stamp, Err: fault}
+	}
+	source, ok := obj.(S)
+	if !ok {
+		return bad(fmt.Errorf("the source has a %T, not a %s", obj, reflect.TypeFor[S]()))
+	}
+	servedKey, served, err := m.Serve(prefix, source, id)
+	if err != nil {
+		return bad(err)
+	}
+	if served != nil && servedKey != stamp.Key {
+		return bad(fmt.Errorf("the result belongs at %q, but must keep its source's name and namespace, unless the view has a Rename", servedKey))
+	}
+	return storage.Item{Stamp: stamp, Object: served}
+}
+
+// Present reports whether an item is an object or a fault, and not an absence.
+func Present(item storage.Item) bool { return item.Object != nil || item.Err != nil }

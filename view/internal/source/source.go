@@ -1,0 +1,41 @@
+// Package source is what a view and the kinds of its sources share. Each kind has
+// a package beside this one, whose Open takes a Mapper and returns an Opened.
+package source
+
+import (
+	"context"
+	"time"
+
+	"github.com/freshet-io/freshet/feature"
+	"github.com/freshet-io/freshet/internal/serve"
+	"github.com/freshet-io/freshet/storage"
+)
+
+// CallTimeout bounds each call to a source that has no setting for that.
+const CallTimeout = time.Minute
+
+// Opened is a view's source, after filter and conversion. The first three fields are required.
+type Opened struct {
+	storage.Source
+	// Prefix starts each key.
+	Prefix   string
+	Features *feature.Checker
+
+	// LastSync is nil if the cache's own lag tells the view's age.
+	LastSync *LastSync
+	// Metadata is set for a source that can say which versions it has, without sending them.
+	Metadata serve.MetadataSource
+	// HoldsObjects says that the source keeps each object decoded, so that packing would save nothing.
+	HoldsObjects bool
+	// Prepare, unless nil, is called before each list and watch. It may change the query.
+	Prepare func(ctx context.Context, q *serve.Query, watch bool) error
+}
+
+// StampsOfSnapshot is Stamps for a source that has no cheaper way.
+func StampsOfSnapshot(ctx context.Context, source storage.Source, r storage.Range, revision int64, visit func(storage.Stamp) error) error {
+	_, err := source.Snapshot(ctx, r, revision, func(item storage.Item) error {
+		item.Optional = item.Retry != nil
+		return visit(item.Stamp)
+	})
+	return err
+}

@@ -1,0 +1,45 @@
+package view
+
+import (
+	"strings"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/freshet-io/freshet/view/internal/source"
+)
+
+// Rename gives the objects of a view other names than they have in its source.
+// The zero value keeps them.
+type Rename struct{ Name, Namespace Mapping }
+
+// Mapping is a reversible change of one string. Each function reports false for
+// a string that has no counterpart. The zero value changes nothing.
+//
+// A source object is in the view only if ToSource leads back to it. An object
+// without a namespace has the empty one.
+type Mapping struct {
+	ToView, ToSource func(string) (string, bool)
+
+	// ordered says that both sides sort alike, so that a page of one is a page of the other.
+	ordered bool
+}
+
+// Prefix is for a source that has it before each string of the view.
+func Prefix(prefix string) Mapping {
+	return Mapping{
+		ToView:   func(source string) (string, bool) { return strings.CutPrefix(source, prefix) },
+		ToSource: func(served string) (string, bool) { return prefix + served, true },
+		ordered:  true,
+	}
+}
+
+func (m Mapping) internal() source.Mapping {
+	return source.Mapping{Forward: m.ToView, Back: m.ToSource, Ordered: m.ordered}
+}
+
+// UID returns the UID that a view serves for the source object with another. It is
+// the version 5 UUID of "freshet.io/view/RESOURCE.GROUP/SOURCE" in the URL namespace.
+//
+// The garbage collector takes two objects with one UID for the same, and then misses what happens to either.
+func UID(view schema.GroupResource, of types.UID) types.UID { return source.UID(view, of) }

@@ -1,0 +1,167 @@
+package view
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	metainternal "k8s.io/apimachinery/pkg/apis/meta/internalversion"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/apiserver/pkg/registry/generic/registry"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/freshet-io/freshet/internal/base/group"
+	"github.com/freshet-io/freshet/storage"
+	"github.com/freshet-io/freshet/view/internal/api"
+	"github.com/freshet-io/freshet/view/internal/listwatch"
+	"github.com/freshet-io/freshet/view/internal/poll"
+	"github.com/freshet-io/freshet/view/internal/source"
+	"github.com/freshet-io/freshet/view/internal/store"
+)
+
+// Source is where a view's objects of type S come from: FromAPI, FromStore,
+// FromRegistry, FromListerWatcher or FromPoll.
+type Source[S any] struct {
+	open func(*source.Mapper[S], *group.Group) (source.Opened, error)
+}
+
+// API names a resource of a Kubernetes API whose resource versions are numbers.
+// The view needs the rights to list and watch it and, if it is writable, to
+// create, update and delete. Without the right to get, it lists one name instead.
+type API struct {
+	// Config is required. If it sets no QPS, there is no limit but that of 16 reads at once.
+	Config *rest.Config
+	// Resource is required.
+	Resource schema.GroupVersionResource
+	// Namespace limits the view to one namespace of the source. By default it has all.
+	Namespace string
+	// LabelSelector and FieldSelector are passed down, so the view never receives
+	// what they exclude. They are in the source's terms. To refuse a write that would
+	// leave the view, a field's name is read as its path, and an omitted field as empty.
+	LabelSelector, FieldSelector string
+	// SameCluster says that the owners which clients give to a served object are in
+	// the source's cluster, so that the source object gets them too. By default that
+	// holds only if Config names the cluster of this pod, and that serves the view.
+	// Otherwise they are kept in an annotation, where no collector takes them for dangling.
+	SameCluster bool
+}
+
+// FromAPI derives a view from a resource of another Kubernetes API, and keeps
+// that resource's revisions. So lists, pages and watches are valid on every
+// replica and after a restart.
+//
+// A get or a consistent read has every write that came before it. That costs a
+// call to the source: a get reads its object, and a list reads the metadata of what
+// it selects, and takes the objects from the cache. Readers share these calls.
+//
+// It fills by watch-list, or else by LIST, and keeps one watch open. The served
+// object gets its generation and timestamps from the source's, unless Convert sets them.
+func FromAPI(config API) Source[*unstructured.Unstructured] {
+	return Source[*unstructured.Unstructured]{func(m *source.Mapper[*unstructured.Unstructured], _ *group.Group) (source.Opened, error) {
+		return api.Open(api.Config(config), m)
+	}}
+}
+
+// FromStore derives a view from a resource that is stored in Freshet. For a
+// registry.Store s, store is s.Storage.Storage. Convert must keep each object's
+// name and namespace, unless the view has a Rename.
+//
+// The view has etcd's revisions, so a watch resumes on any server and after a
+// restart, and a consistent read has every write that came before it. It serves
+// and refuses watch-lists as the store does.
+//
+// It follows the store's cache, so it costs etcd only a read of the revision for
+// each consistent read. On a store without a cache, it keeps an etcd watch of its own,
+// and reads the whole resource at start, after each reconnect and compaction, and about every five minutes.
+func FromStore[S runtime.Object](stored storage.Store) Source[S] {
+	return Source[S]{func(m *source.Mapper[S], _ *group.Group) (source.Opened, error) {
+		freshet, ok := stored.(store.Freshet)
+		if !ok {
+			return source.Opened{}, fmt.Errorf("a %T is no Freshet store; FromRegistry works on any storage", stored)
+		}
+		return store.Open(freshet, m), nil
+	}}
+}
+
+// FromRegistry is FromStore for a registry that is stored in Freshet, and
+// FromListerWatcher for any other. So a view on it outlasts a switch back to
+// upstream's storage, though with revisions of its own.
+func FromRegistry[S runtime.Object](stored *registry.Store) Source[S] {
+	if stored == nil {
+		return FromStore[S](nil)
+	}
+	if _, ok := stored.Storage.Storage.(store.Freshet); ok {
+		return FromStore[S](stored.Storage.Storage)
+	}
+	return FromListerWatcher[S](&cache.ListWatch{
+		ListWithContextFunc: func(ctx context.Context, o metav1.ListOptions) (runtime.Object, error) {
+			return stored.List(ctx, &metainternal.ListOptions{ResourceVersion: o.ResourceVersion, Limit: o.Limit, Continue: o.Continue})
+		},
+		WatchFuncWithContext: func(ctx context.Context, o metav1.ListOptions) (watch.Interface, error) {
+			return stored.Watch(ctx, &metainternal.ListOptions{ResourceVersion: o.ResourceVersion, AllowWatchBookmarks: true})
+		},
+	})
+}
+
+// FromListerWatcher derives a view from anything that client-go can list and
+// watch, such as a resource of another cluster. Convert must keep each object's
+// name and namespace, unless the view has a Rename.
+//
+// It keeps one watch open. It lists at start, and whenever a watch ends before its
+// timeout, as the source may have been restored. A list, and the opening of a watch,
+// each have a minute. It needs neither watch-list nor bookmarks. If the source's lists have no
+// revision, it also lists after opening each watch; should the objects have no
+// numeric revisions either, a change from during that list may be shown twice.
+//
+// A consistent read has every event that has arrived, so it may be behind the
+// source. Once that has been away for Config.MaxAge, it gets 503. Revisions hold
+// for one run of one server; any other gets 410.
+func FromListerWatcher[S runtime.Object](listWatch cache.ListerWatcher) Source[S] {
+	return Source[S]{func(m *source.Mapper[S], running *group.Group) (source.Opened, error) {
+		return listwatch.Open(listWatch, m, running)
+	}}
+}
+
+// Poll describes a source that can only be asked for all its objects.
+type Poll[S any] struct {
+	// List returns them all. It is required, and never called twice at once. After
+	// an error the view stays as it was.
+	//
+	// An item that cannot be converted is skipped, counted and logged. An object
+	// that goes missing as such an item appears may be that item, so it stays. One
+	// that is listed twice, in two ways, stays as it was.
+	List func(context.Context) ([]S, error)
+	// Every is the pause between two calls of List. The default is 30 s. Each call
+	// costs a conversion and a comparison of every object.
+	Every time.Duration
+	// Timeout bounds each call. The default is one minute.
+	Timeout time.Duration
+
+	// LookUp returns one object by its served name, and is trusted over List. It is
+	// optional, and may be called concurrently for different names. It is called:
+	//   - for a get, list or watch that is pinned to one name, if that is consistent
+	//     or the view lacks the object;
+	//   - after a poll, for each object that the poll lacks or has twice, and each on
+	//     which it contradicts a look-up.
+	LookUp func(ctx context.Context, namespace, name string) (obj S, found bool, err error)
+	// Lateness is how old the state that List returns can be. For so long after a
+	// look-up, no poll can undo it. The default is two minutes.
+	Lateness time.Duration
+}
+
+// FromPoll derives a view from a function that is called at start and then at
+// intervals, however many clients there are.
+//
+// A consistent read has the last poll that succeeded, and every look-up since. Once
+// that poll is older than Config.MaxAge, it gets 503, unless a look-up answers it.
+// Revisions hold for one run of one server; any other gets 410.
+func FromPoll[S any](config Poll[S]) Source[S] {
+	return Source[S]{func(m *source.Mapper[S], running *group.Group) (source.Opened, error) {
+		return poll.Open(poll.Config[S](config), m, running)
+	}}
+}
