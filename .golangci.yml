@@ -33,6 +33,12 @@ linters:
             - github.com/freshet-io/freshet/storage
             - github.com/freshet-io/freshet/feature
             - github.com/freshet-io/freshet/internal/base
+        delivery:
+          files: ["**/internal/delivery/**", "!$test"]
+          list-mode: lax
+          deny: [{pkg: github.com/freshet-io/freshet}]
+          allow:
+            - github.com/freshet-io/freshet/internal/kube$
         object:
           files: ["**/internal/object/**", "!$test"]
           list-mode: lax
@@ -64,6 +70,7 @@ linters:
             - github.com/freshet-io/freshet/internal/monitor
             - github.com/freshet-io/freshet/internal/object
             - github.com/freshet-io/freshet/internal/cache
+            - github.com/freshet-io/freshet/internal/delivery
         cacher-and-shadow:
           files: ["**/cacher/*.go", "**/internal/shadow/**", "!$test"]
           list-mode: lax
@@ -130,6 +137,7 @@ linters:
             - github.com/freshet-io/freshet/internal/object
             - github.com/freshet-io/freshet/internal/cache
             - github.com/freshet-io/freshet/internal/shadow
+            - github.com/freshet-io/freshet/internal/delivery
         only-the-store-knows-etcd:
           files: ["**/cacher/*.go", "**/view/**", "**/storage/*.go", "**/feature/*.go", "**/internal/base/**", "**/internal/kube/*.go", "**/internal/monitor/**", "**/internal/object/**", "**/internal/cache/**", "**/internal/serve/**", "**/internal/shadow/**", "!$test"]
           deny:

@@ -23,6 +23,9 @@ type Options struct {
 	CatchUpRevisions int64
 	DecodedObjects   []string
 	PrivateObjects   []string
+
+	// ResponseFilter gathers and compresses the lists and watches that Freshet answers. The default is true.
+	ResponseFilter bool
 }
 
 // NewOptions returns the defaults. What is changed before AddFlags becomes a flag's default.
@@ -37,8 +40,8 @@ func (o *Options) Validate() []error { return (*wrap.Flags)(o).Validate() }
 // ApplyTo wraps the config's RESTOptionsGetter, and any others that the server has, such as
 // a CRD server's ExtraConfig.CRDRESTOptionsGetter. Call it once, after the etcd options are applied.
 //
-// It also calls IdentifyClients, and adds the post-start hook "freshet-flags", which
-// stops the server if a flag names a resource that it does not store.
+// It also calls IdentifyClients, adds the response filter to the config's BuildHandlerChainFunc, and adds
+// the post-start hook "freshet-flags", which stops the server if a flag names a resource that it does not store.
 func (o *Options) ApplyTo(config *server.Config, others ...*generic.RESTOptionsGetter) error {
 	return (*wrap.Flags)(o).ApplyTo(config, others, newGetter)
 }

@@ -23,6 +23,8 @@ func serve(ctx context.Context, args []string) error {
 		Verifier: verifier,
 		Out:      os.Stdout,
 		Storage:  func(getter generic.RESTOptionsGetter) generic.RESTOptionsGetter { return freshet.Wrap(getter) },
+
+		FilterResponses: true,
 	}
 	flags := serveFlags(&opts)
 	err := parse(flags, args, &opts.Etcd)

@@ -89,6 +89,7 @@ var jobs = []job{
 	{"Together", allOfTable, everyLayer},
 	{"HTTPS", dataSet{"widgets", 2000}, []string{freshet, v037}},
 	{"Kube", kubePods, []string{freshet, v037}},
+	{"KubeClients", dataSet{kubePods.kind, 10000}, []string{freshet, v037}},
 	{"KubeShadow", dataSet{kubePods.kind, 5000}, []string{freshet}},
 	{"Unlisted", fewPods, []string{freshet}},
 	{"Reads", fewPods, []string{freshet}},

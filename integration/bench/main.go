@@ -55,7 +55,7 @@ func main() {
 	flag.IntVar(&r.count, "count", 6, "runs of each job")
 	flag.StringVar(&r.profiles, "profiles", "", "`directory` for CPU profiles")
 	flag.StringVar(&r.dump, "dump", "", "`file` with a cluster's objects in JSON or YAML, one after another; without it, the jobs named */cluster are left out")
-	flag.StringVar(&r.edges, "edges", "", "`pattern` of the reads to run in the Edges jobs, which are named like default/cores=2/ListsJSON")
+	flag.StringVar(&r.edges, "edges", "", "`pattern` of the reads to run in the Edges and KubeClients jobs, which are named like default/cores=2/ListsJSON or WatchListJSON")
 	results := flag.String("summarize", "", "run nothing, but print the tables for an output `file`")
 	flag.Parse()
 	grpclog.SetLoggerV2(grpclog.NewLoggerV2(io.Discard, io.Discard, io.Discard))
@@ -214,7 +214,7 @@ func (r *runner) command(ctx context.Context, etcd *rig.Member, layer string, j 
 	if j.needsDump() {
 		args = append(args, "-dump", r.dump)
 	}
-	if strings.HasPrefix(j.scenario, "Edges/") {
+	if strings.HasPrefix(j.scenario, "Edges/") || j.scenario == "KubeClients" {
 		args = append(args, "-edges", r.edges, "-edgeprofiles", r.profiles)
 	}
 	if strings.HasPrefix(j.scenario, "Kube") {

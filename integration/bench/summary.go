@@ -52,12 +52,7 @@ var kubeFigures = []figure{
 	{"KubeRSS/kubepods=20000", "RSS"},
 	{"KubeStartRSS/kubepods=20000", "Peak RSS until it is ready"},
 	{"KubeStart/kubepods=20000", "The start (CPU)"},
-	{"KubeWatchListJSON/kubepods=20000", "One watch-list in JSON (CPU)"},
-	{"KubeWatchList/kubepods=20000", "One watch-list in protobuf (CPU)"},
-	{"KubeHerd/kubepods=20000", "20 of those at once (CPU)"},
-	{"KubeFirstList/kubepods=20000", "The first whole list, in protobuf (CPU)"},
-	{"KubeList/kubepods=20000", "The next one (CPU)"},
-	{"KubePatch/kubepods=20000", "One patch (CPU)"},
+	{"KubeHerd/kubepods=20000", "20 watch-lists at once (CPU)"},
 }
 
 // samples are the runs of one benchmark.
@@ -129,6 +124,7 @@ func summarize(path string) error {
 
 	edgeTables(r)
 	compare(r, kubeFigures, []string{v037})
+	compare(r, clientFigures(), []string{v037})
 	compare(r, figures, []string{v037, v038})
 	compare(r, memoryFigures(), []string{v037, v038})
 	compare(r, encodingFigures(), []string{v037})

@@ -51,13 +51,19 @@ func get(t *testing.T, s *rig.Server, f format, uri string) string {
 	return ageless(string(body))
 }
 
+const largestFrame = 64 << 10
+
+func frameReader(body io.ReadCloser, f format) io.Reader {
+	if f == protobuf {
+		return framer.NewLengthDelimitedFrameReader(body)
+	}
+	return framer.NewJSONFramedReader(body)
+}
+
 // events reads the first so many of a watch, as they were sent.
 func events(t *testing.T, body io.ReadCloser, f format, count int) (frames []string) {
-	reader := framer.NewJSONFramedReader(body)
-	if f == protobuf {
-		reader = framer.NewLengthDelimitedFrameReader(body)
-	}
-	buffer := make([]byte, 1<<20)
+	reader := frameReader(body, f)
+	buffer := make([]byte, largestFrame)
 	for range count {
 		n, err := reader.Read(buffer)
 		require.NoError(t, err)

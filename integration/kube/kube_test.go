@@ -151,6 +151,7 @@ func TestBothServersAnswerAlike(t *testing.T) {
 	}
 	t.Run("CRDs", func(t *testing.T) { p.compareKubectl(t, "crds") })
 	t.Run("live events", p.compareLiveEvents)
+	t.Run("delivery", p.compareDelivery)
 }
 
 // checkStorage shows that the comparison is one of two different things.

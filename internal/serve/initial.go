@@ -15,6 +15,7 @@ import (
 	"github.com/freshet-io/freshet/internal/base/stream"
 	"github.com/freshet-io/freshet/internal/cache"
 	"github.com/freshet-io/freshet/internal/cache/index"
+	"github.com/freshet-io/freshet/internal/delivery"
 	"github.com/freshet-io/freshet/internal/object"
 )
 
@@ -79,6 +80,7 @@ func (w *watcher) sendInitial(at *start, endBookmark bool) error {
 	sent := 0
 	var sendErr error
 	query := index.Query{Range: w.filter.scope, Selector: &w.filter.selector}
+	doneSending := delivery.SendingInitial(w.ctx)
 	err := query.Run(state, func(entry *index.Entry) bool {
 		sent++
 		if w.out.Room() == 0 {
@@ -87,6 +89,7 @@ func (w *watcher) sendInitial(at *start, endBookmark bool) error {
 		sendErr = w.out.SendUntil(w.ctx, w.filter.event(watch.Added, entry, kind), stall.C)
 		return sendErr == nil
 	})
+	doneSending()
 	w.server.noteScan(w.ctx, &query)
 	w.server.cache.Metrics.Initial.Add(float64(sent))
 	if errors.Is(sendErr, stream.ErrStalled) {

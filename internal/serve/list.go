@@ -15,6 +15,7 @@ import (
 	"github.com/freshet-io/freshet/internal/base/request"
 	"github.com/freshet-io/freshet/internal/cache"
 	"github.com/freshet-io/freshet/internal/cache/index"
+	"github.com/freshet-io/freshet/internal/delivery"
 	"github.com/freshet-io/freshet/storage"
 )
 
@@ -56,6 +57,7 @@ func (s *Server) List(ctx context.Context, q Query, list runtime.Object) (err er
 	if err != nil {
 		return err
 	}
+	delivery.ClaimList(ctx)
 	fromSource := func() error {
 		// Storage has no notion of access, so a restricted list must not go there.
 		if s.config.ListFromSource != nil && q.Access.Visible == nil {

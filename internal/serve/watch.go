@@ -16,6 +16,7 @@ import (
 	"github.com/freshet-io/freshet/internal/base/stream"
 	"github.com/freshet-io/freshet/internal/cache"
 	"github.com/freshet-io/freshet/internal/cache/index"
+	"github.com/freshet-io/freshet/internal/delivery"
 )
 
 // watchTimeout is how long a watch waits for a lagging cache. Refusing it
@@ -51,6 +52,7 @@ func (s *Server) Watch(ctx context.Context, q Query) (_ watch.Interface, err err
 	if err != nil {
 		return nil, err
 	}
+	delivery.ClaimWatch(ctx, req.List)
 	traced, span := s.trace(ctx, "cacher.Watch", q.Key)
 	defer span.End(request.Slow)
 

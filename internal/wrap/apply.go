@@ -22,6 +22,8 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/freshet-io/freshet/internal/base/request"
+	"github.com/freshet-io/freshet/internal/delivery"
+	"github.com/freshet-io/freshet/internal/kube"
 	"github.com/freshet-io/freshet/internal/monitor"
 )
 
@@ -54,6 +56,9 @@ func (f *Flags) ApplyTo(config *server.Config, others []*generic.RESTOptionsGett
 		*getter = wrapped
 	}
 	IdentifyClients(config)
+	if f.ResponseFilter && chosen.anyOn() {
+		FilterResponses(config)
+	}
 	monitor.Announce(chosen.String())
 	return nil
 }
@@ -63,6 +68,17 @@ func IdentifyClients(config *server.Config) {
 	buildChain := config.BuildHandlerChainFunc
 	config.BuildHandlerChainFunc = func(api http.Handler, c *server.Config) http.Handler {
 		return buildChain(request.WithClients(api), c)
+	}
+}
+
+// FilterResponses adds the filter of package delivery.
+func FilterResponses(config *server.Config) {
+	buildChain := config.BuildHandlerChainFunc
+	config.BuildHandlerChainFunc = func(api http.Handler, c *server.Config) http.Handler {
+		if c.EnableMetrics {
+			kube.HoldResponseSizes()
+		}
+		return buildChain(delivery.Filter(api), c)
 	}
 }
 

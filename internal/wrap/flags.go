@@ -31,6 +31,7 @@ const (
 	catchUpFlag       = "freshet-catch-up-revisions"
 	decodedFlag       = "freshet-decoded-objects"
 	privateFlag       = "freshet-private-objects"
+	filterFlag        = "freshet-response-filter"
 )
 
 // minBytes catches a size without its unit, and "128m", which is less than a byte.
@@ -45,12 +46,13 @@ type Flags struct {
 	CatchUpRevisions int64
 	DecodedObjects   []string
 	PrivateObjects   []string
+	ResponseFilter   bool
 }
 
 // NewFlags returns the defaults.
 func NewFlags() *Flags {
 	history := resource.NewQuantity(cache.DefaultHistoryBytes, resource.BinarySI)
-	return &Flags{Mode: On, HistoryBytes: resource.QuantityValue{Quantity: *history}, CatchUpRevisions: etcd3.DefaultCatchUpRevisions}
+	return &Flags{Mode: On, HistoryBytes: resource.QuantityValue{Quantity: *history}, CatchUpRevisions: etcd3.DefaultCatchUpRevisions, ResponseFilter: true}
 }
 
 // AddTo takes the present values as the defaults.
@@ -64,6 +66,7 @@ func (f *Flags) AddTo(set *pflag.FlagSet) {
 	set.Int64Var(&f.CatchUpRevisions, catchUpFlag, f.CatchUpRevisions, "How far back in etcd's history a watch may resume. 0 switches that off.")
 	set.StringSliceVar(&f.DecodedObjects, decodedFlag, f.DecodedObjects, "Resources that stay decoded and are not packed, as RESOURCE[.GROUP].")
 	set.StringSliceVar(&f.PrivateObjects, privateFlag, f.PrivateObjects, "Resources whose lists and watches each get objects of their own, as RESOURCE[.GROUP].")
+	set.BoolVar(&f.ResponseFilter, filterFlag, f.ResponseFilter, "Gather and compress the lists and watches that Freshet answers. If false, upstream's handler sends them.")
 }
 
 // Validate returns each fault that shows without a server.
@@ -147,6 +150,11 @@ func (s *settings) bytes(flag string, size resource.Quantity) int64 {
 		s.refuse(flag, "%s is not a size from 1Mi to 1Ei", &size)
 	}
 	return size.Value()
+}
+
+// anyOn reports whether Freshet answers for any resource.
+func (s *settings) anyOn() bool {
+	return s.mode == On || slices.Contains(slices.Collect(maps.Values(s.resourceModes)), On)
 }
 
 // String gives the modes, as in "shadow, pods=on".

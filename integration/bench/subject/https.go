@@ -32,6 +32,7 @@ func init() { scenarios["HTTPS"], scenarios["Serve"] = https, serve }
 func serve(e *env) {
 	opts := server.Options{DataDir: os.Getenv("DATA_DIR"), Listen: "127.0.0.1:0", EtcdPrefix: e.prefix, Out: os.Stdout}
 	opts.Etcd.ServerList = []string{e.etcd}
+	opts.FilterResponses = e.layer == "freshet"
 	opts.Storage = func(getter generic.RESTOptionsGetter) generic.RESTOptionsGetter {
 		if e.layer == "freshet" {
 			return freshet.Wrap(getter)
@@ -53,22 +54,26 @@ func (e *env) startServer(dir string) *rig.Server {
 	must(cmd.StdinPipe())
 	s := must(rig.Connect(must(rig.Spawn(cmd)), dir))
 
-	crd := must(rig.WidgetCRD())
-	version := crd.Object["spec"].(map[string]any)["versions"].([]any)[0].(map[string]any)
-	delete(version, "selectableFields")
-	check(unstructured.SetNestedMap(version, map[string]any{"type": "object", "x-kubernetes-preserve-unknown-fields": true}, "schema", "openAPIV3Schema"))
-	check(unstructured.SetNestedSlice(crd.Object, []any{version}, "spec", "versions"))
-	must(s.Client.Resource(rig.CRDs).Apply(context.Background(), crd.GetName(), crd, metav1.ApplyOptions{FieldManager: "bench"}))
-	check(s.Await(func() bool {
-		list, err := s.Client.Resource(rig.Widgets).List(context.Background(), metav1.ListOptions{ResourceVersion: "0"})
-		return err == nil && len(list.Items) == e.size
-	}))
-	time.Sleep(2 * time.Second)
+	e.installCRD(s)
 	return s
 }
 
-func serverCPU(s *rig.Server) time.Duration {
-	return time.Duration(serverMetric(s, "process_cpu_seconds_total") * float64(time.Second))
+// installCRD waits until the server has the data set in its cache.
+func (e *env) installCRD(s *rig.Server) {
+	kind := e.kind.object(0, e.size).GetObjectKind().GroupVersionKind()
+	crd := &unstructured.Unstructured{}
+	check(crd.UnmarshalJSON(fmt.Appendf(nil, `{
+		"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": "%[1]s.%[2]s"},
+		"spec": {"group": %[2]q, "scope": "Namespaced", "names": {"plural": %[1]q, "kind": %[3]q}, "versions": [{"name": "v1", "served": true, "storage": true,
+			"schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}}}]}}`, e.kind.name, kind.Group, kind.Kind)))
+	must(s.Client.Resource(rig.CRDs).Apply(context.Background(), crd.GetName(), crd, metav1.ApplyOptions{FieldManager: "bench"}))
+	// Only the cache answers a list with a selector, and this one matches nothing.
+	none := metav1.ListOptions{ResourceVersion: "0", LabelSelector: "no-such-label"}
+	check(s.Await(func() bool {
+		_, err := s.Client.Resource(kind.GroupVersion().WithResource(e.kind.name)).List(context.Background(), none)
+		return err == nil
+	}))
+	time.Sleep(2 * time.Second)
 }
 
 func serverMetric(s *rig.Server, name string) float64 {
@@ -91,9 +96,9 @@ func https(e *env) {
 	s := e.startServer(dir)
 	defer s.Kill()
 	measure := func(name string, run func()) {
-		before := serverCPU(s)
+		before := processCPU(s.Process)
 		median(name, 1, nil, func(int) { run() })
-		report(name+"Server", int64(serverCPU(s)-before), "cpu-ns/op")
+		report(name+"Server", int64(processCPU(s.Process)-before), "cpu-ns/op")
 	}
 
 	var updated sync.WaitGroup

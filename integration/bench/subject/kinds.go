@@ -34,6 +34,7 @@ var (
 		"secrets":      builtIn("secrets", &corev1.Secret{}, &corev1.SecretList{}, secret, 10000),
 		"widgets":      custom("widgets", widget, 1000),
 		"largewidgets": custom("largewidgets", largeWidget, 10000),
+		"kubewidgets":  custom("kubewidgets", largeWidget, 10000),
 		"manifests":    custom("manifests", manifest, 80),
 	}
 )

@@ -10,12 +10,12 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/framer"
 
 	"github.com/freshet-io/freshet/integration/rig"
@@ -25,9 +25,9 @@ func init() { scenarios["Kube"] = kube }
 
 var kubeBinary = flag.String("kube-apiserver", "", "`path` of the kube-apiserver for Kube")
 
-// kube measures a whole kube-apiserver over HTTPS. Its clients decode nothing.
+// kube measures the memory of a whole kube-apiserver, and a herd of default clients that decode nothing.
 func kube(e *env) {
-	const herd, patches = 20, 500
+	const herd = 20
 	flags := []string{"--authorization-mode", "Node"}
 	if e.layer == "freshet" {
 		flags = append(flags, "--freshet-packed-informers")
@@ -35,13 +35,7 @@ func kube(e *env) {
 	s, stop := e.startKube(flags...)
 	defer stop()
 	report("KubeStartRSS", peakRSSOf(fmt.Sprint(s.PID())), "B/op")
-	report("KubeStart", int64(serverCPU(s)), "cpu-ns/op")
-	measure := func(name string, ops int, run func()) {
-		collect(s)
-		before := serverCPU(s)
-		run()
-		report(name, int64(serverCPU(s)-before)/int64(ops), "cpu-ns/op")
-	}
+	report("KubeStart", int64(processCPU(s.Process)), "cpu-ns/op")
 
 	// The server's own informers have synced in protobuf. This adds JSON.
 	e.syncOverHTTPS(s, runtime.ContentTypeJSON)
@@ -50,32 +44,15 @@ func kube(e *env) {
 	report("KubeHeap", int64(serverMetric(s, "go_memstats_heap_alloc_bytes")), "B/op")
 	report("KubeRSS", int64(serverMetric(s, "process_resident_memory_bytes")), "B/op")
 
-	measure("KubeWatchListJSON", 1, func() { e.syncOverHTTPS(s, runtime.ContentTypeJSON) })
-	measure("KubeWatchList", 1, func() { e.syncOverHTTPS(s, runtime.ContentTypeProtobuf) })
-	clients := times(herd, func(int) func() { return func() { e.syncOverHTTPS(s, runtime.ContentTypeProtobuf) } })
-	measure("KubeHerd", 1, func() { together(clients, func() {}) })
-	list := func() {
-		body := fetch(s, "/api/v1/pods", runtime.ContentTypeProtobuf)
-		expect("whole pods were listed", must(io.Copy(io.Discard, body)) > int64(e.size*leastProtobuf), true)
-		check(body.Close())
-	}
-	measure("KubeFirstList", 1, list)
-	measure("KubeList", 1, list)
-	client := s.Raw()
-	makeNamespaces(s, patches)
-	measure("KubePatch", patches, func() {
-		patch := fmt.Appendf(nil, `{"metadata":{"annotations":{"stamp":"%d"}}}`, time.Now().UnixNano())
-		for i := range patches {
-			check(client.Patch(types.MergePatchType).AbsPath("/api/v1/namespaces", namespace(i), "pods", e.kind.nameOf(i)).Body(patch).Do(context.Background()).Error())
-		}
-	})
+	before := processCPU(s.Process)
+	together(times(herd, func(int) func() { return func() { e.syncOverHTTPS(s, runtime.ContentTypeProtobuf) } }), func() {})
+	report("KubeHerd", int64(processCPU(s.Process)-before), "cpu-ns/op")
 }
 
-// startKube starts a server on the data set, with compression off.
+// startKube starts a server on the data set.
 func (e *env) startKube(flags ...string) (_ *rig.Server, stop func()) {
 	dir := must(os.MkdirTemp("", "freshet-kube"))
 	s := must(rig.StartKube(*kubeBinary, dir, e.etcd, append(flags, "--etcd-prefix", e.prefix, "--disable-admission-plugins", "NamespaceLifecycle")...))
-	s.Config.DisableCompression = true
 	return s, func() {
 		s.Kill()
 		check(os.RemoveAll(dir))
@@ -113,17 +90,30 @@ func collect(s *rig.Server) {
 
 // syncOverHTTPS reads a watch-list of all pods, up to its bookmark.
 func (e *env) syncOverHTTPS(s *rig.Server, format string) {
-	body := fetch(s, "/api/v1/pods?watch=true&sendInitialEvents=true&allowWatchBookmarks=true&resourceVersionMatch=NotOlderThan", format)
-	defer func() { check(body.Close()) }()
-	buffered := bufio.NewReaderSize(body, 1<<20)
-	next := func() []byte { return must(buffered.ReadSlice('\n')) }
-	if format == runtime.ContentTypeProtobuf {
-		frames := framer.NewLengthDelimitedFrameReader(io.NopCloser(buffered))
-		frame := make([]byte, 1<<20)
-		next = func() []byte { return frame[:must(frames.Read(frame))] }
+	body := fetch(s, "/api/v1/pods"+watchListQuery, format)
+	readInitial(frames(body, format), e.size, leastProtobuf)
+	check(body.Close())
+}
+
+// frames returns the function that reads a watch's next event, without decoding it.
+func frames(body io.Reader, format string) (next func() ([]byte, error)) {
+	const largestEvent = 64 << 10
+	buffered := bufio.NewReaderSize(body, largestEvent)
+	if !strings.HasPrefix(format, runtime.ContentTypeProtobuf) {
+		return func() ([]byte, error) { return buffered.ReadSlice('\n') }
 	}
-	for range e.size {
-		expect("a whole pod was sent", len(next()) > leastProtobuf, true)
+	reader := framer.NewLengthDelimitedFrameReader(io.NopCloser(buffered))
+	frame := make([]byte, largestEvent)
+	return func() ([]byte, error) {
+		n, err := reader.Read(frame)
+		return frame[:n], err
 	}
-	expect("the bookmark follows", bytes.Contains(next(), []byte(metav1.InitialEventsAnnotationKey)), true)
+}
+
+// readInitial reads so many events of more than least bytes, and the bookmark.
+func readInitial(next func() ([]byte, error), events, least int) {
+	for range events {
+		expect("a whole object was sent", len(must(next())) > least, true)
+	}
+	expect("the bookmark follows", bytes.Contains(must(next()), []byte(metav1.InitialEventsAnnotationKey)), true)
 }

@@ -76,7 +76,7 @@ func kubeShadow(e *env) {
 	for _, mode := range modes {
 		servers[mode], stops[mode] = e.startKube("--freshet-mode", mode)
 		e.syncOverHTTPS(servers[mode], runtime.ContentTypeProtobuf)
-		report("KubeShadowStart/mode="+mode, int64(processCPU(servers[mode])), "cpu-ns/op")
+		report("KubeShadowStart/mode="+mode, int64(processCPU(servers[mode].Process)), "cpu-ns/op")
 	}
 	defer stops["off"]()
 	defer stops["shadow"]()
@@ -120,9 +120,9 @@ func (e *env) shadowRequests(servers map[string]*rig.Server) {
 }
 
 // processCPU asks Linux, because a scrape of the metrics costs as much as a turn.
-func processCPU(s *rig.Server) time.Duration {
+func processCPU(p *rig.Process) time.Duration {
 	const clockTick = 10 * time.Millisecond
-	_, afterName, _ := strings.Cut(string(must(os.ReadFile(fmt.Sprint("/proc/", s.PID(), "/stat")))), ") ")
+	_, afterName, _ := strings.Cut(string(must(os.ReadFile(fmt.Sprint("/proc/", p.PID(), "/stat")))), ") ")
 	fields := strings.Fields(afterName)
 	user, system := must(strconv.Atoi(fields[11])), must(strconv.Atoi(fields[12]))
 	return time.Duration(user+system) * clockTick
@@ -138,12 +138,12 @@ func atOnce(servers map[string]*rig.Server, figure string, ops int, run func()) 
 		collect(s)
 	}
 	for mode, s := range servers {
-		before[mode] = processCPU(s)
+		before[mode] = processCPU(s.Process)
 	}
 	run()
 	time.Sleep(comparisonsEnd)
 	for mode, s := range servers {
-		report("KubeShadow"+figure+"/mode="+mode, int64(processCPU(s)-before[mode])/int64(ops), "cpu-ns/op")
+		report("KubeShadow"+figure+"/mode="+mode, int64(processCPU(s.Process)-before[mode])/int64(ops), "cpu-ns/op")
 	}
 }
 
@@ -156,12 +156,12 @@ func inTurns(servers map[string]*rig.Server, figure string, ops int, run func(s 
 	}
 	for turn := range turns {
 		for mode, s := range servers {
-			before := processCPU(s)
+			before := processCPU(s.Process)
 			for i := turn * ops / turns; i < (turn+1)*ops/turns; i++ {
 				run(s, i)
 			}
 			time.Sleep(comparisonsEnd)
-			used[mode] += processCPU(s) - before
+			used[mode] += processCPU(s.Process) - before
 		}
 	}
 	for mode, cpu := range used {

@@ -60,6 +60,9 @@ func assemble(opts Options, listener net.Listener, creds credentials) (*generics
 	}
 	config.RESTOptionsGetter = opts.Storage(config.RESTOptionsGetter)
 	wrap.IdentifyClients(&config.Config)
+	if opts.FilterResponses {
+		wrap.FilterResponses(&config.Config)
+	}
 
 	crds, err := (&crdserver.Config{GenericConfig: config, ExtraConfig: crdserver.ExtraConfig{
 		CRDRESTOptionsGetter: opts.Storage(crdoptions.NewCRDRESTOptionsGetter(*etcd, config.ResourceTransformers, config.StorageObjectCountTracker)),

@@ -37,6 +37,8 @@ type Options struct {
 	Verifier func(ctx context.Context, dir string) *exec.Cmd
 	// Storage chooses the storage layer.
 	Storage func(generic.RESTOptionsGetter) generic.RESTOptionsGetter
+	// FilterResponses adds the response filter. That changes a global of upstream's, so it is not for a process with other servers.
+	FilterResponses bool
 	// Out is told how to reach the server, once that is ready.
 	Out io.Writer
 	// Ready, unless nil, is then given the same as a client config.

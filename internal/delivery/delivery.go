@@ -1,0 +1,98 @@
+// Package delivery sends lists and watches to their clients for less CPU than upstream's handler does.
+//
+// Once objects are encoded, the cost is in small HTTP/2 frames and in gzip. So the filter gathers the
+// handler's writes, and compresses in its place. It sees only bytes, and so can neither add nor drop an object.
+//
+// The filter passes a response through until the cache claims it. That leaves
+// proxied APIs, and the resources on upstream's storage, as they are.
+package delivery
+
+import (
+	"context"
+	"maps"
+	"net/http"
+
+	"k8s.io/apimachinery/pkg/util/httpstream"
+	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
+	apirequest "k8s.io/apiserver/pkg/endpoints/request"
+	"k8s.io/apiserver/pkg/endpoints/responsewriter"
+	"k8s.io/apiserver/pkg/features"
+	"k8s.io/apiserver/pkg/server/routine"
+
+	"github.com/freshet-io/freshet/internal/kube"
+)
+
+type responseKey struct{}
+
+// Filter belongs directly around the API handler, where audit, timeouts and seats cover all that it does.
+func Filter(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		info, _ := apirequest.RequestInfoFrom(req.Context())
+		if !applies(req, info) {
+			next.ServeHTTP(w, req)
+			return
+		}
+		r := &response{ResponseWriter: w, isWatch: info.Verb == "watch", out: gatherer{client: w}}
+		req = req.WithContext(context.WithValue(req.Context(), responseKey{}, r))
+		if acceptsGzip(req, r.isWatch) {
+			// Outer filters may read their header at any time, so a claim changes a copy.
+			r.acceptEncoding = []string{req.Header.Get("Accept-Encoding")}
+			req.Header = maps.Clone(req.Header)
+			req.Header["Accept-Encoding"] = r.acceptEncoding
+		}
+		defer r.close()
+		next.ServeHTTP(responsewriter.WrapForHTTP1Or2(r), req)
+		recordSize := kube.TakeResponseSize(r.written)
+		r.finish()
+		recordSize(r.out.sent)
+	})
+}
+
+func applies(req *http.Request, info *apirequest.RequestInfo) bool {
+	if info == nil || !info.IsResourceRequest || info.Subresource != "" || req.Method != http.MethodGet {
+		return false
+	}
+	// With the gate APIServingWithRoutine, a watch is served after the filters have returned.
+	if httpstream.IsUpgradeRequest(req) || routine.TaskFrom(req.Context()) != nil {
+		return false
+	}
+	return info.Verb == "list" || info.Verb == "watch"
+}
+
+func acceptsGzip(req *http.Request, isWatch bool) bool {
+	gate := features.APIResponseCompression
+	if isWatch {
+		gate = features.WatchListCompression
+	}
+	return responsewriters.ContentEncodingSupported(req, gate) == "gzip"
+}
+
+// responseOf returns nil unless the request has passed the filter.
+func responseOf(ctx context.Context) *response {
+	r, _ := ctx.Value(responseKey{}).(*response)
+	return r
+}
+
+// ClaimList has the filter deliver the request's list.
+func ClaimList(ctx context.Context) {
+	if r := responseOf(ctx); r != nil && !r.isWatch {
+		r.claim(true)
+	}
+}
+
+// ClaimWatch has the filter deliver the request's watch. As upstream, it compresses only a watch-list.
+func ClaimWatch(ctx context.Context, watchList bool) {
+	if r := responseOf(ctx); r != nil && r.isWatch {
+		r.claim(watchList)
+	}
+}
+
+// SendingInitial tells the filter that more events follow at once, until done is called.
+func SendingInitial(ctx context.Context) (done func()) {
+	r := responseOf(ctx)
+	if r == nil {
+		return func() {}
+	}
+	r.moreFollows.Store(true)
+	return func() { r.moreFollows.Store(false) }
+}

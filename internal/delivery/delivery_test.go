@@ -1,0 +1,233 @@
+package delivery_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/apiserver/pkg/features"
+	utilfeature "k8s.io/apiserver/pkg/util/feature"
+	gatetesting "k8s.io/component-base/featuregate/testing"
+	"k8s.io/component-base/metrics/legacyregistry"
+
+	"github.com/freshet-io/freshet/internal/delivery"
+	"github.com/freshet-io/freshet/internal/testkit/fixture"
+)
+
+// compare sends every kind of request to upstream's handler, with the filter and without.
+func compare(t *testing.T, r *registry, paths ...string) (last answer) {
+	for _, http2 := range []bool{false, true} {
+		ours, stock := serve(t, handler(r, true, ""), http2), serve(t, handler(r, false, ""), http2)
+		for _, path := range paths {
+			for _, accept := range []string{runtime.ContentTypeProtobuf, runtime.ContentTypeJSON} {
+				for _, encoding := range []string{"identity", "gzip;q=0", "br, gzip"} {
+					a := ask{path, accept, encoding}
+					want, _, _ := a.of(t, stock)
+					got, _, members := a.of(t, ours)
+					require.Equal(t, want.status, got.status, a)
+					require.Equal(t, want.header, got.header, a)
+					require.True(t, want.body == got.body, "the bodies differ: %v", a)
+					require.LessOrEqual(t, members, 1, a)
+					last = got
+				}
+			}
+		}
+	}
+	return last
+}
+
+func TestAnswersAreUpstreams(t *testing.T) {
+	t.Parallel()
+	for _, objects := range [][2]int{{0, 0}, {1, 100}, {100, 100}, {15, 10_000}, {1, 200_000}} {
+		t.Run(fmt.Sprint(objects), func(t *testing.T) {
+			last := compare(t, holding(objects[0], objects[1]), listPath, listPath+"?pretty=true", listPath+"?limit=x", watchPath, watchListPath)
+			require.Equal(t, "gzip", last.header.Get("Content-Encoding"))
+			require.Equal(t, 2*objects[0]+1, strings.Count(last.body, "\n"))
+		})
+	}
+}
+
+func TestAListIsCompressedFromUpstreamsSize(t *testing.T) {
+	t.Parallel()
+	plain, _, _ := ask{listPath, runtime.ContentTypeJSON, "identity"}.of(t, serve(t, handler(holding(2, 0), false, ""), true))
+	for excess, want := range []string{"", "gzip"} {
+		list := configMaps(2, 0)
+		list.Items[1].Data["text"] = strings.Repeat("x", 128<<10-len(plain.body)+excess)
+		last := compare(t, &registry{list: func() (runtime.Object, error) { return list.DeepCopy(), nil }}, listPath)
+		require.Equal(t, want, last.header.Get("Content-Encoding"))
+	}
+}
+
+func TestErrorsAreUpstreams(t *testing.T) {
+	t.Parallel()
+	refusal := &registry{list: func() (runtime.Object, error) { return nil, apierrors.NewTooManyRequests("later", 3) }}
+	require.Equal(t, "3", compare(t, refusal, listPath).header.Get("Retry-After"))
+
+	// The last object fails to encode in JSON: before the list is large enough to compress, and after.
+	for objects, status := range map[int]int{2: http.StatusInternalServerError, 30: http.StatusOK} {
+		list := configMaps(objects, 10_000)
+		list.Items[objects-1].ManagedFields = []metav1.ManagedFieldsEntry{{FieldsV1: metav1.NewFieldsV1("{")}}
+		last := compare(t, &registry{list: func() (runtime.Object, error) { return list.DeepCopy(), nil }}, listPath)
+		require.Equal(t, status, last.status)
+		require.Contains(t, last.body, `"status":"Failure"`)
+	}
+}
+
+func TestTheGatesSwitchCompressionOff(t *testing.T) {
+	gatetesting.SetFeatureGateDuringTest(t, utilfeature.DefaultFeatureGate, features.WatchListCompression, false)
+	require.Empty(t, compare(t, holding(2, 100), watchListPath).header.Get("Content-Encoding"))
+	gatetesting.SetFeatureGateDuringTest(t, utilfeature.DefaultFeatureGate, features.APIResponseCompression, false)
+	require.Empty(t, compare(t, holding(20, 10_000), listPath).header.Get("Content-Encoding"))
+}
+
+func TestAnUnclaimedResponseIsLeftAlone(t *testing.T) {
+	t.Parallel()
+	r := holding(3, 100)
+	r.elsewhere = true
+	_, _, members := ask{watchListPath, runtime.ContentTypeJSON, "gzip"}.of(t, serve(t, handler(r, true, ""), true))
+	require.Equal(t, 7, members, "upstream starts a member for each flush")
+}
+
+// Each event is sent only once the one before has arrived, so any that is held back stops the test.
+func TestNoEventWaitsForAnother(t *testing.T) {
+	t.Parallel()
+	for _, path := range []string{watchPath, watchListPath} {
+		wanted := make(chan int)
+		r := &registry{send: func(ctx context.Context, events chan<- watch.Event) {
+			done := delivery.SendingInitial(ctx)
+			for i := range wanted {
+				if i == 2 {
+					done()
+				}
+				send(ctx, events, watch.Added, configMap(i, 100))
+			}
+		}}
+		next := follow(t, serve(t, handler(r, true, ""), true), path)
+		for i := range 5 {
+			wanted <- i
+			require.Contains(t, next(), fmt.Sprint("object-", i))
+		}
+		close(wanted)
+	}
+}
+
+func responseSizes(t *testing.T, group string) (count uint64, sum float64) {
+	families, err := legacyregistry.DefaultGatherer.Gather()
+	require.NoError(t, err)
+	for _, family := range families {
+		for _, series := range family.GetMetric() {
+			if family.GetName() == "apiserver_response_sizes" && series.GetLabel()[1].GetValue() == group {
+				count += series.GetHistogram().GetSampleCount()
+				sum += series.GetHistogram().GetSampleSum()
+			}
+		}
+	}
+	return count, sum
+}
+
+func TestResponseSizesCountWhatTheClientGets(t *testing.T) {
+	for _, filtered := range []bool{true, false} {
+		for _, path := range []string{listPath, watchPath, watchListPath, listPath + "?limit=x"} {
+			group := fixture.Unique(t)
+			_, sent, _ := ask{path, runtime.ContentTypeJSON, "gzip"}.of(t, serve(t, handler(holding(20, 10_000), filtered, group), true))
+			if !filtered {
+				fixture.Eventually(t, "a size that no filter takes is recorded", func() bool {
+					count, _ := responseSizes(t, group)
+					return count > 0
+				})
+			}
+			count, sum := responseSizes(t, group)
+			require.EqualValues(t, 1, count, path)
+			require.EqualValues(t, sent, sum, path)
+		}
+	}
+}
+
+func TestEventSizesStayUncompressed(t *testing.T) {
+	total := func() (sum float64) {
+		families, err := legacyregistry.DefaultGatherer.Gather()
+		require.NoError(t, err)
+		for _, family := range families {
+			if family.GetName() == "apiserver_watch_events_sizes" {
+				sum += family.GetMetric()[0].GetHistogram().GetSampleSum()
+			}
+		}
+		return sum
+	}
+	before := total()
+	got, _, _ := ask{watchListPath, runtime.ContentTypeJSON, "gzip"}.of(t, serve(t, handler(holding(20, 10_000), true, ""), true))
+	require.EqualValues(t, len(got.body), total()-before)
+}
+
+// client is the far end of a response. If it stalls, its writes wait for the end of the test.
+type client struct {
+	*httptest.ResponseRecorder
+	ctx     context.Context
+	stalls  bool
+	waiting chan<- struct{}
+}
+
+func (c *client) CloseNotify() <-chan bool { return nil }
+
+func (c *client) Write(p []byte) (int, error) {
+	if !c.stalls {
+		return len(p), nil
+	}
+	c.waiting <- struct{}{}
+	<-c.ctx.Done()
+	return 0, errors.New("the client has gone")
+}
+
+// heapOfWatchers returns the heap for each of many, once all are idle or stalled.
+func heapOfWatchers(t *testing.T, filtered, stalls bool, encoding string) int64 {
+	const watchers = 50
+	ctx, cancel := context.WithCancel(t.Context())
+	ended, waiting := make(chan struct{}), make(chan struct{}, watchers)
+	list := configMaps(30, 10_000)
+	h := handler(&registry{send: func(ctx context.Context, events chan<- watch.Event) {
+		done := delivery.SendingInitial(ctx)
+		for i := range list.Items {
+			send(ctx, events, watch.Added, list.Items[i].DeepCopy())
+		}
+		done()
+		// The handler takes the second once it has flushed the first.
+		send(ctx, events, watch.Bookmark, configMap(0, 0))
+		send(ctx, events, watch.Bookmark, configMap(0, 0))
+		if !stalls {
+			waiting <- struct{}{}
+		}
+		<-ctx.Done()
+	}}, filtered, "")
+	before := fixture.LiveHeap()
+	for range watchers {
+		go func() {
+			h.ServeHTTP(&client{httptest.NewRecorder(), ctx, stalls, waiting}, ask{watchListPath, runtime.ContentTypeJSON, encoding}.request(ctx, ""))
+			ended <- struct{}{}
+		}()
+		<-waiting
+	}
+	used := fixture.LiveHeap() - before
+	cancel()
+	for range watchers {
+		<-ended
+	}
+	return used / watchers
+}
+
+func TestAnIdleWatcherHoldsNoBufferAndAStalledOneABoundedOne(t *testing.T) {
+	for _, encoding := range []string{"identity", "gzip"} {
+		idle := heapOfWatchers(t, true, false, encoding) - heapOfWatchers(t, false, false, encoding)
+		require.Less(t, idle, int64(16<<10), encoding)
+		stalled := heapOfWatchers(t, true, true, encoding) - heapOfWatchers(t, false, true, encoding)
+		require.Less(t, stalled, int64(128<<10), encoding)
+	}
+}
