@@ -52,7 +52,7 @@ kube138:
 	go build -o $(TOOLS)/peer ./internal/testkit/kube137/peer
 	cd kube138 && FRESHET_PEER=$(TOOLS)/peer $(GO127) $(GO_TEST) $(OVERLAP) -count=1 ./... github.com/freshet-io/freshet/informer
 
-# Needs kubectl. The first run builds kube-apiserver and kube-controller-manager.
+# Needs kubectl and curl. The first run builds kube-apiserver and kube-controller-manager.
 kube:
 	cd integration && $(GO_TEST) -count=1 -tags kube ./kube
 

@@ -2,11 +2,15 @@ package upstream
 
 import (
 	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
 
+	"github.com/spf13/pflag"
 	"github.com/stretchr/testify/require"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	apirequest "k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/apiserver/pkg/registry/generic"
 	"k8s.io/apiserver/pkg/registry/generic/registry"
 	"k8s.io/apiserver/pkg/server"
@@ -108,4 +112,29 @@ func TestNothingOverridesTheFlagsInSilence(t *testing.T) {
 	_, err = flagged.Decorator(freshet.Decorator(), fixture.Pods, "--freshet-mode=off")
 	require.ErrorContains(t, err, "pods is on Freshet already")
 	require.ErrorContains(t, freshet.NewOptions().ApplyTo(&server.Config{}), "after the etcd options are applied")
+}
+
+func TestOnlyAServerOnFreshetFiltersItsResponses(t *testing.T) {
+	t.Parallel()
+	for args, want := range map[string]bool{
+		"":                                true,
+		"--freshet-response-filter=false": false,
+		"--freshet-mode=off":              false,
+		"--freshet-mode=shadow":           false,
+		"--freshet-mode=off --freshet-resource-modes=pods=on": true,
+	} {
+		config := &server.Config{
+			RESTOptionsGetter: generic.RESTOptions{}, PostStartHooks: map[string]server.PostStartHookConfigEntry{},
+			BuildHandlerChainFunc: func(api http.Handler, _ *server.Config) http.Handler { return api },
+		}
+		options, flags := freshet.NewOptions(), pflag.NewFlagSet("", pflag.ContinueOnError)
+		options.AddFlags(flags)
+		require.NoError(t, flags.Parse(strings.Fields(args)))
+		require.NoError(t, options.ApplyTo(config))
+		list := apirequest.WithRequestInfo(t.Context(), &apirequest.RequestInfo{IsResourceRequest: true, Verb: "list"})
+		client := httptest.NewRecorder()
+		config.BuildHandlerChainFunc(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			require.Equal(t, want, w != client, args)
+		}), config).ServeHTTP(client, httptest.NewRequestWithContext(list, http.MethodGet, "/", nil))
+	}
 }

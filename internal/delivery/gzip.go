@@ -16,8 +16,11 @@ var (
 	lastBlock = []byte{3, 0}
 )
 
+// level is as fast as level 1 on a stream of like objects, and gives half the bytes.
+const level = 2
+
 var compressors = sync.Pool{New: func() any {
-	compressor, _ := flate.NewWriter(nil, flate.BestSpeed) // Only a bad level fails.
+	compressor, _ := flate.NewWriter(nil, level) // Only a bad level fails.
 	return compressor
 }}
 
