@@ -1,6 +1,7 @@
 package view
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -12,6 +13,9 @@ import (
 	apirequest "k8s.io/apiserver/pkg/endpoints/request"
 
 	"github.com/freshet-io/freshet/internal/base/corrupt"
+	"github.com/freshet-io/freshet/internal/base/group"
+	"github.com/freshet-io/freshet/view/internal/join"
+	"github.com/freshet-io/freshet/view/internal/memstore"
 )
 
 // Visible reports whether one user may see the served object that has these
@@ -49,20 +53,65 @@ func userOf(ctx context.Context) string {
 	return ""
 }
 
-// visibleTo returns what the request's user may see, or nil for everything.
-func (v *View) visibleTo(ctx context.Context) (Visible, error) {
+// AccessChanges tells views that their Access would now answer otherwise. Call a method once the rules have changed, on each replica.
+// The watches of those users then get 410, and so do their reads from an earlier revision. All others go on.
+//
+// The zero value is ready. Any number of views and goroutines may use one.
+type AccessChanges struct{ trackers group.Set[*join.Tracker] }
+
+// ForUsers takes their names.
+func (a *AccessChanges) ForUsers(names ...string) {
+	for _, tracker := range a.trackers.Members() {
+		tracker.UsersChanged(names)
+	}
+}
+
+// ForGroups concerns the users who are in any of them.
+func (a *AccessChanges) ForGroups(names ...string) {
+	for _, tracker := range a.trackers.Members() {
+		tracker.GroupsChanged(names)
+	}
+}
+
+// ForEveryone concerns all users but the control plane.
+func (a *AccessChanges) ForEveryone() {
+	for _, tracker := range a.trackers.Members() {
+		tracker.AllChanged()
+	}
+}
+
+// visibleTo returns what the request's user may see, or nil for everything. The grant is nil if that cannot change.
+func (v *View) visibleTo(ctx context.Context) (visible Visible, grant *join.Grant, err error) {
+	if v.engine != nil {
+		if err := v.engine.Ready(); err != nil {
+			return nil, nil, err
+		}
+	}
 	if v.access == nil || v.isControlPlane(ctx) {
-		return nil, nil
+		return nil, nil, nil
 	}
-	visible, err := v.access(ctx)
+	decide := func(lookup *join.Lookup) (err error) {
+		visible, err = v.access(ctx, (*Lookup)(lookup))
+		return err
+	}
+	if v.followsAccess {
+		who, _ := apirequest.UserFrom(ctx)
+		grant, err = v.engine.Grant(who, cmp.Or(v.served.MaxAge, memstore.DefaultMaxAge), decide)
+	} else {
+		err = decide(nil)
+	}
 	if visible == nil || err != nil {
-		return nil, err
+		return nil, grant, err
 	}
-	// A watch calls it outside the request's goroutine, where a panic would end the server.
+	return guarded(visible), grant, nil
+}
+
+// guarded is for a watch, which calls the function outside the request's goroutine. A panic there would end the server.
+func guarded(visible Visible) Visible {
 	return func(l labels.Labels, f fields.Fields) bool {
 		defer corrupt.Recover(f.Get("metadata.name"), new(error))
 		return visible(l, f)
-	}, nil
+	}
 }
 
 // shows applies the result of visibleTo to an object.

@@ -87,10 +87,18 @@ func (w *Writable) DeleteCollection(ctx context.Context, admit rest.ValidateObje
 
 func (t target) delete(ctx context.Context, admit rest.ValidateObjectFunc, options metav1.DeleteOptions) (result runtime.Object, gone bool, err error) {
 	t.deletes = true
+	var wanted string
+	if options.Preconditions != nil && options.Preconditions.ResourceVersion != nil {
+		wanted = *options.Preconditions.ResourceVersion
+		if err := t.syncJoins(ctx); err != nil {
+			return nil, false, err
+		}
+	}
 	err = t.retry(ctx, func(current *existing) (err error) {
 		if current == nil {
 			return t.notFound()
 		}
+		t.adopt(wanted, current.served)
 		// Only its check of the preconditions counts: the grace period is the source's to decide.
 		if _, _, err := rest.BeforeDelete(t.writes.Strategy, ctx, current.served.DeepCopyObject(), options.DeepCopy()); err != nil {
 			return err

@@ -19,6 +19,7 @@ import (
 
 	"github.com/freshet-io/freshet/internal/base/stream"
 	"github.com/freshet-io/freshet/internal/serve"
+	"github.com/freshet-io/freshet/view/internal/join"
 	"github.com/freshet-io/freshet/view/internal/source"
 )
 
@@ -50,7 +51,7 @@ func (v *View) getFromSource(ctx context.Context, name string, pinned *metainter
 	if err != nil {
 		return nil, err
 	}
-	obj, err := v.server.GetFromSource(ctx, q)
+	obj, err := v.server.GetFromSource(ctx, q.Query)
 	if err != nil {
 		return nil, storeerrors.InterpretListError(err, v.served.Resource)
 	}
@@ -60,41 +61,80 @@ func (v *View) getFromSource(ctx context.Context, name string, pinned *metainter
 	return obj, nil
 }
 
+// listTries bounds how often a list begins again, because its user's access has changed meanwhile.
+const listTries = 4
+
 // List implements rest.Lister.
 func (v *View) List(ctx context.Context, options *metainternal.ListOptions) (runtime.Object, error) {
-	q, err := v.prepare(ctx, options, false)
-	if err != nil {
-		return nil, err
+	for try := range listTries {
+		r, err := v.prepare(ctx, options, false)
+		if err != nil {
+			return nil, err
+		}
+		pinned := try == 0 && r.pin()
+		list := v.newList()
+		err = v.server.List(ctx, r.Query, list)
+		switch {
+		case pinned && apierrors.IsResourceExpired(err), !r.grant.Holds():
+			continue
+		case err != nil:
+			return nil, storeerrors.InterpretListError(err, v.served.Resource)
+		}
+		metadata, err := meta.ListAccessor(list)
+		if err == nil {
+			v.versions.complete(metadata)
+		}
+		return list, err
 	}
-	list := v.newList()
-	if err := v.server.List(ctx, q, list); err != nil {
-		return nil, storeerrors.InterpretListError(err, v.served.Resource)
-	}
-	return list, nil
+	return nil, apierrors.NewTooManyRequests("what you may see keeps changing", 1)
 }
 
 // Watch implements rest.Watcher.
 func (v *View) Watch(ctx context.Context, options *metainternal.ListOptions) (watch.Interface, error) {
-	q, err := v.prepare(ctx, options, true)
+	r, err := v.prepare(ctx, options, true)
 	if apierrors.IsResourceExpired(err) {
 		return stream.Failed(ctx, err), nil // Clients look for this one in the stream.
 	}
 	if err != nil {
 		return nil, err
 	}
-	return v.server.Watch(ctx, q)
-}
-
-func (v *View) prepare(ctx context.Context, options *metainternal.ListOptions, watch bool) (serve.Query, error) {
-	q, err := v.query(ctx, options)
-	if err == nil && v.opened.Prepare != nil {
-		err = v.opened.Prepare(ctx, &q, watch)
+	if r.grant == nil && v.versions == nil {
+		return v.server.Watch(ctx, r.Query)
 	}
-	return q, err
+	revoked, done := r.grant.Watch()
+	if !r.grant.Holds() {
+		done()
+		return stream.Failed(ctx, errAccessChanged()), nil
+	}
+	events, err := v.server.Watch(ctx, r.Query)
+	if err != nil {
+		done()
+		return nil, err
+	}
+	return v.relay(ctx, events, revoked, done), nil
 }
 
-// query puts a request in the cache's terms.
-func (v *View) query(ctx context.Context, options *metainternal.ListOptions) (q serve.Query, err error) {
+// read is a list or a watch, in the cache's terms.
+type read struct {
+	serve.Query
+	// grant is nil if the user's access cannot change.
+	grant *join.Grant
+	// synced is zero, or a revision that has every write to an engine's sources from before the read.
+	synced int64
+}
+
+func (v *View) prepare(ctx context.Context, options *metainternal.ListOptions, isWatch bool) (read, error) {
+	r, err := v.query(ctx, options)
+	if err == nil && v.opened.Prepare != nil {
+		err = v.opened.Prepare(ctx, &r.Query, isWatch)
+	}
+	if err == nil && v.engine != nil {
+		err = v.prepareJoined(ctx, &r, isWatch)
+	}
+	return r, err
+}
+
+func (v *View) query(ctx context.Context, options *metainternal.ListOptions) (q read, err error) {
 	options = cmp.Or(options, &metainternal.ListOptions{})
 	q.ListOptions = apistorage.ListOptions{
 		ResourceVersion: options.ResourceVersion, ResourceVersionMatch: options.ResourceVersionMatch,
@@ -104,6 +144,7 @@ func (v *View) query(ctx context.Context, options *metainternal.ListOptions) (q 
 			Limit: options.Limit, Continue: options.Continue, AllowWatchBookmarks: options.AllowWatchBookmarks,
 		},
 	}
+	q.ResourceVersion, _ = v.versions.split(options.ResourceVersion)
 	if options.LabelSelector != nil {
 		q.Predicate.Label = options.LabelSelector
 	}
@@ -117,7 +158,7 @@ func (v *View) query(ctx context.Context, options *metainternal.ListOptions) (q 
 		}
 	}
 
-	q.Access.Visible, err = v.visibleTo(ctx)
+	q.Access.Visible, q.grant, err = v.visibleTo(ctx)
 	if err != nil {
 		return q, err
 	}

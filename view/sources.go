@@ -18,6 +18,7 @@ import (
 	"github.com/freshet-io/freshet/internal/base/group"
 	"github.com/freshet-io/freshet/storage"
 	"github.com/freshet-io/freshet/view/internal/api"
+	"github.com/freshet-io/freshet/view/internal/join"
 	"github.com/freshet-io/freshet/view/internal/listwatch"
 	"github.com/freshet-io/freshet/view/internal/poll"
 	"github.com/freshet-io/freshet/view/internal/source"
@@ -25,9 +26,15 @@ import (
 )
 
 // Source is where a view's objects of type S come from: FromAPI, FromStore,
-// FromRegistry, FromListerWatcher or FromPoll.
+// FromRegistry, FromListerWatcher, FromPoll or Shared.Source.
+//
+// What each says of revisions and of costs holds for a view without joins: see Config.Joins.
 type Source[S any] struct {
 	open func(*source.Mapper[S], *group.Group) (source.Opened, error)
+	// keepsRevisions is false for a source whose view makes revisions up.
+	keepsRevisions, isAPI bool
+	// shared is nil, unless the source is that of a Shared.
+	shared *join.Source
 }
 
 // API names a resource of a Kubernetes API whose resource versions are numbers.
@@ -62,7 +69,7 @@ type API struct {
 // It fills by watch-list, or else by LIST, and keeps one watch open. The served
 // object gets its generation and timestamps from the source's, unless Convert sets them.
 func FromAPI(config API) Source[*unstructured.Unstructured] {
-	return Source[*unstructured.Unstructured]{func(m *source.Mapper[*unstructured.Unstructured], _ *group.Group) (source.Opened, error) {
+	return Source[*unstructured.Unstructured]{keepsRevisions: true, isAPI: true, open: func(m *source.Mapper[*unstructured.Unstructured], _ *group.Group) (source.Opened, error) {
 		return api.Open(api.Config(config), m)
 	}}
 }
@@ -79,7 +86,7 @@ func FromAPI(config API) Source[*unstructured.Unstructured] {
 // each consistent read. On a store without a cache, it keeps an etcd watch of its own,
 // and reads the whole resource at start, after each reconnect and compaction, and about every five minutes.
 func FromStore[S runtime.Object](stored storage.Store) Source[S] {
-	return Source[S]{func(m *source.Mapper[S], _ *group.Group) (source.Opened, error) {
+	return Source[S]{keepsRevisions: true, open: func(m *source.Mapper[S], _ *group.Group) (source.Opened, error) {
 		freshet, ok := stored.(store.Freshet)
 		if !ok {
 			return source.Opened{}, fmt.Errorf("a %T is no Freshet store; FromRegistry works on any storage", stored)
@@ -122,7 +129,7 @@ func FromRegistry[S runtime.Object](stored *registry.Store) Source[S] {
 // source. Once that has been away for Config.MaxAge, it gets 503. Revisions hold
 // for one run of one server; any other gets 410.
 func FromListerWatcher[S runtime.Object](listWatch cache.ListerWatcher) Source[S] {
-	return Source[S]{func(m *source.Mapper[S], running *group.Group) (source.Opened, error) {
+	return Source[S]{open: func(m *source.Mapper[S], running *group.Group) (source.Opened, error) {
 		return listwatch.Open(listWatch, m, running)
 	}}
 }
@@ -161,7 +168,7 @@ type Poll[S any] struct {
 // that poll is older than Config.MaxAge, it gets 503, unless a look-up answers it.
 // Revisions hold for one run of one server; any other gets 410.
 func FromPoll[S any](config Poll[S]) Source[S] {
-	return Source[S]{func(m *source.Mapper[S], running *group.Group) (source.Opened, error) {
+	return Source[S]{open: func(m *source.Mapper[S], running *group.Group) (source.Opened, error) {
 		return poll.Open(poll.Config[S](config), m, running)
 	}}
 }

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"math"
 	"net/http"
+	"strconv"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -19,10 +20,13 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	apirequest "k8s.io/apiserver/pkg/endpoints/request"
 	apistorage "k8s.io/apiserver/pkg/storage"
+	"k8s.io/utils/ptr"
 
 	"github.com/freshet-io/freshet/internal/base/group"
 	"github.com/freshet-io/freshet/internal/cache/index"
+	"github.com/freshet-io/freshet/storage"
 	"github.com/freshet-io/freshet/view/internal/api"
+	"github.com/freshet-io/freshet/view/internal/memstore"
 	"github.com/freshet-io/freshet/view/internal/source"
 )
 
@@ -41,6 +45,8 @@ type target struct {
 	byCollector bool
 	// deletes lets it take an object that cannot be converted.
 	deletes bool
+	// began is zero, or the view's own revision before the request's first call to the source.
+	began int64
 }
 
 // existing is an object as the source has it, and as the user sees it.
@@ -64,9 +70,28 @@ func (w *Writable) target(ctx context.Context, name string) (target, error) {
 	if !source.IsName(name) || w.served.Namespaced && !source.IsName(t.id.Namespace) {
 		return t, apierrors.NewBadRequest("a valid name is required, and a namespace if the resource has those")
 	}
+	if w.engine != nil {
+		t.began = w.engine.Store.Revision()
+	}
 	var err error
-	t.visible, err = w.visibleTo(ctx)
+	t.visible, _, err = w.visibleTo(ctx)
 	return t, err
+}
+
+// syncJoins is for a write with a precondition, which covers what the object shows of joined sources.
+func (t target) syncJoins(ctx context.Context) error {
+	if t.engine == nil || !t.versions.consistent || len(t.engine.Sources)+len(t.engine.Indexes) == 0 {
+		return nil
+	}
+	_, err := t.engine.Sync(ctx, storage.Range{Key: source.Key(memstore.Prefix, t.id)})
+	return err
+}
+
+// adopt gives the current object a client's resource version, if that is only another replica's for the same.
+func (t target) adopt(resourceVersion string, current runtime.Object) {
+	if metadata := source.MetadataOf(current); t.versions.same(resourceVersion, metadata.GetResourceVersion()) {
+		metadata.SetResourceVersion(resourceVersion)
+	}
 }
 
 func (t target) notFound() error { return apierrors.NewNotFound(t.served.Resource, t.id.Name) }
@@ -148,6 +173,9 @@ func (t target) unconvertible(ctx context.Context, fault error) error {
 // serve returns nil if the user would not see a source object.
 func (t target) serve(original *unstructured.Unstructured) (runtime.Object, error) {
 	item, ok := t.api.Convert(original.DeepCopy())
+	if t.versions != nil {
+		t.versions.stamp(source.Key(memstore.Prefix, t.id), item, t.began)
+	}
 	if !ok || item.Object == nil || item.Key != source.Key(api.Prefix, t.id) {
 		return nil, item.Err
 	}
@@ -162,6 +190,7 @@ func (t target) check(wanted *metav1.Preconditions, served runtime.Object) error
 	if wanted == nil {
 		return nil
 	}
+	t.adopt(ptr.Deref(wanted.ResourceVersion, ""), served)
 	preconditions := apistorage.Preconditions{UID: wanted.UID, ResourceVersion: wanted.ResourceVersion}
 	if err := preconditions.Check(t.id.String(), served); err != nil {
 		return apierrors.NewConflict(t.served.Resource, t.id.Name, err)
@@ -188,6 +217,9 @@ func (t target) write(ctx context.Context, served runtime.Object, current *exist
 	}
 	if err != nil {
 		return nil, t.writeError(ctx, err, current)
+	}
+	if revision, err := strconv.ParseInt(next.GetResourceVersion(), 10, 64); err == nil && t.engine != nil && len(dryRun) == 0 {
+		t.engine.AwaitWrite(ctx, revision) // Then the result has the resource version of its event.
 	}
 	result, err := t.serve(next)
 	if err != nil {

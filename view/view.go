@@ -26,10 +26,10 @@ import (
 	apistorage "k8s.io/apiserver/pkg/storage"
 
 	"github.com/freshet-io/freshet/internal/base/group"
-	"github.com/freshet-io/freshet/internal/cache"
-	"github.com/freshet-io/freshet/internal/kube"
 	"github.com/freshet-io/freshet/internal/monitor"
 	"github.com/freshet-io/freshet/internal/serve"
+	"github.com/freshet-io/freshet/view/internal/api"
+	"github.com/freshet-io/freshet/view/internal/join"
 	"github.com/freshet-io/freshet/view/internal/source"
 )
 
@@ -58,6 +58,17 @@ type Config[S any] struct {
 	// They must depend on their argument alone, and leave it unchanged. A panic
 	// in them, or in GetAttrs, counts as an error.
 	Convert func(S) (runtime.Object, error)
+	// ConvertJoined is Convert for an object that also shows what it looks up in Joins. It is
+	// called again whenever any of that changes. A nil result leaves the object out.
+	ConvertJoined func(*Lookup, S) (runtime.Object, error)
+	// ConvertMany is ConvertJoined for a source object that gives any number of served ones, with names of their
+	// own. They take none of its metadata. Of two that have one name, that of the source which sorts first is served.
+	ConvertMany func(*Lookup, S) ([]runtime.Object, error)
+	// Joins has what ConvertJoined, ConvertMany and AccessJoined may look up. The view is not ready until it has read them all.
+	//
+	// A view with any of those functions, or with AccessChanges, has revisions of its own, which hold for one run
+	// of one server. Any other gets 410. A consistent read waits for each source that its objects come from.
+	Joins []Join
 	// GetAttrs returns the labels and fields of a served object. The default gives
 	// its labels. The fields always include metadata.name and metadata.namespace;
 	// the scheme must allow any other, through AddFieldLabelConversionFunc.
@@ -70,8 +81,13 @@ type Config[S any] struct {
 	Rename Rename
 	// Access is called once for each request, and returns what its user may see, or
 	// nil for everything. To that user any other object does not exist, by any verb.
-	// Its error is the request's. A watch keeps the answer for as long as it lasts.
+	// Its error is the request's. A watch keeps the answer, until AccessChanges ends it.
 	Access func(context.Context) (Visible, error)
+	// AccessJoined is Access for an answer that follows from Joins. Once anything that it has looked
+	// up changes, that user's watches get 410, and so do their reads from an earlier revision.
+	AccessJoined func(context.Context, *Lookup) (Visible, error)
+	// AccessChanges, unless nil, is how the author says that Access would now answer otherwise.
+	AccessChanges *AccessChanges
 	// ControlPlane names the users who see every object, without a call of Access.
 	// The garbage collector takes a hidden owner for a deleted one, and deletes its
 	// dependents. Name only controller managers here: they get an object that cannot be
@@ -86,7 +102,7 @@ type Config[S any] struct {
 	// it fails the reads that cover it, for the users who may see it.
 	SkipBadObjects bool
 	// MaxAge bounds how old the answer to a consistent read may be, for FromPoll and
-	// FromListerWatcher. The default is five minutes, or twice a poll's Every and
+	// FromListerWatcher, and how old what AccessJoined looks up may be. The default is five minutes, or twice a poll's Every and
 	// Timeout if that is longer.
 	MaxAge time.Duration
 	// PrivateObjects gives each list items of its own, for a copy of each.
@@ -108,8 +124,16 @@ type View struct {
 	singular     string
 	newList      func() runtime.Object
 	table        rest.TableConvertor
-	access       func(context.Context) (Visible, error)
+	access       func(context.Context, *Lookup) (Visible, error)
 	controlPlane []string
+
+	// remote is nil, unless the objects come from an API.
+	remote *api.Source
+	// engine is nil, unless the view has joins or follows access. versions is nil, unless it is also writable.
+	engine   *join.Engine
+	versions *versions
+	// followsAccess says that each request's access is recorded.
+	followsAccess bool
 }
 
 var _ interface {
@@ -123,51 +147,58 @@ var _ interface {
 
 // New returns a view that fills in the background, and until then answers 429.
 // The apiserver that it is installed in destroys it; otherwise the caller must.
-func New[S any](config Config[S]) (*View, error) {
+func New[S any](config Config[S]) (*View, error) { return newView(config, false) }
+
+func newView[S any](config Config[S], writable bool) (*View, error) {
 	m, err := newMapper(config)
 	if err != nil {
 		return nil, err
 	}
 	kind := cmp.Or(config.New().GetObjectKind().GroupVersionKind().Kind, m.Type.Elem().Name())
 	v := &View{
-		served:       m.Served,
-		running:      group.New(),
-		singular:     cmp.Or(config.Singular, strings.ToLower(kind)),
-		newList:      config.NewList,
-		table:        cmp.Or(config.Table, rest.NewDefaultTableConvertor(config.Resource)),
-		access:       config.Access,
-		controlPlane: slices.DeleteFunc(slices.Clone(config.ControlPlane), func(name string) bool { return name == "" }),
+		served:        m.Served,
+		running:       group.New(),
+		singular:      cmp.Or(config.Singular, strings.ToLower(kind)),
+		newList:       config.NewList,
+		table:         cmp.Or(config.Table, rest.NewDefaultTableConvertor(config.Resource)),
+		access:        config.AccessJoined,
+		followsAccess: config.followsAccess(),
+		controlPlane:  slices.DeleteFunc(slices.Clone(config.ControlPlane), func(name string) bool { return name == "" }),
 	}
 	if config.ControlPlane == nil {
 		v.controlPlane = DefaultControlPlane()
 	}
-	m.Metrics = monitor.OpenView(config.Resource, func() time.Duration { return v.opened.LastSync.Age() })
-	v.opened, err = config.Source.open(m, v.running)
-	if err != nil {
+	if config.Access != nil {
+		v.access = func(ctx context.Context, _ *Lookup) (Visible, error) { return config.Access(ctx) }
+	}
+	if config.ConvertJoined != nil {
+		// This is for writes. The engine passes a Lookup of its own.
+		m.Convert = func(original S) (runtime.Object, error) { return config.convertJoined(v.engine.NewLookup(), original) }
+	}
+	m.Metrics = monitor.OpenView(config.Resource, v.age)
+	if err := open(v, &config, m, writable); err != nil {
 		v.running.Close()
 		m.Metrics.Close()
 		return nil, fmt.Errorf("the view of %s: %w", config.Resource, err)
 	}
-	gates := kube.ReadGates()
-	// An API is compared with the cache whenever its watch ends.
-	gates.PeriodicCheck = gates.PeriodicCheck && v.opened.Metadata == nil
-	v.server = serve.New(serve.Config{
-		Cache: cache.Config{
-			Source:         v.opened.Source,
-			Features:       v.opened.Features,
-			ResourcePrefix: v.opened.Prefix,
-			GetAttrs:       m.Attrs,
-			Metrics:        m.Metrics,
-			Gates:          gates,
-			DecodedObjects: v.opened.HoldsObjects,
-			HistoryBytes:   config.HistoryBytes,
-		},
-		New:          config.New,
-		Metadata:     v.opened.Metadata,
-		PrivateItems: config.PrivateObjects,
-		PlainEvents:  config.PrivateObjects || !config.SharedEvents,
-	})
+	server := serverConfig(m.Served, v.opened)
+	server.Cache.HistoryBytes = config.HistoryBytes
+	server.PrivateItems = config.PrivateObjects
+	server.PlainEvents = config.PrivateObjects || !config.SharedEvents
+	if v.engine != nil {
+		// Its source is in memory, and its consistent lists are exact ones.
+		server.Cache.Gates.PeriodicCheck, server.Cache.Gates.Snapshots = false, true
+	}
+	v.server = serve.New(server)
 	return v, nil
+}
+
+// age says how old the state of the view's sources may be.
+func (v *View) age() time.Duration {
+	if v.engine == nil {
+		return v.opened.LastSync.Age()
+	}
+	return max(v.opened.LastSync.Age(), v.engine.Age())
 }
 
 // newMapper checks a config.
@@ -182,15 +213,15 @@ func newMapper[S any](c Config[S]) (*source.Mapper[S], error) {
 	if _, err := meta.Accessor(c.New()); err != nil || !meta.IsListType(c.NewList()) {
 		return nil, fmt.Errorf("the view of %s needs New to return an object with metadata, and NewList a list", c.Resource)
 	}
+	if err := c.checkJoins(); err != nil {
+		return nil, fmt.Errorf("the view of %s %w", c.Resource, err)
+	}
 	m := &source.Mapper[S]{Filter: c.Filter, Convert: c.Convert, Type: reflect.TypeOf(c.New())}
-	if m.Convert == nil {
+	if c.Convert == nil && c.ConvertJoined == nil && c.ConvertMany == nil {
 		if !m.Type.AssignableTo(reflect.TypeFor[S]()) {
 			return nil, fmt.Errorf("the view of %s needs Convert, to make a %s of a %s", c.Resource, m.Type, reflect.TypeFor[S]())
 		}
-		m.Convert = func(original S) (runtime.Object, error) {
-			obj, _ := any(original).(runtime.Object)
-			return obj, nil
-		}
+		m.Convert = identity[S]
 	}
 	m.Served = &source.Served{
 		Resource:       c.Resource,
@@ -201,7 +232,7 @@ func newMapper[S any](c Config[S]) (*source.Mapper[S], error) {
 		SourceUIDs:     c.SourceUIDs,
 		SkipBadObjects: c.SkipBadObjects,
 		MaxAge:         c.MaxAge,
-		Restricted:     c.Access != nil,
+		Restricted:     c.Access != nil || c.AccessJoined != nil,
 	}
 	return m, nil
 }
@@ -212,8 +243,13 @@ func (v *View) Destroy() {
 	v.running.Close()
 }
 
-// ReadinessCheck fails until the source has been read once.
-func (v *View) ReadinessCheck() error { return v.server.ReadinessCheck() }
+// ReadinessCheck fails until each source has been read once.
+func (v *View) ReadinessCheck() error {
+	if v.engine != nil && v.engine.Ready() != nil {
+		return apistorage.ErrStorageNotReady
+	}
+	return v.server.ReadinessCheck()
+}
 
 // New implements rest.Storage.
 func (v *View) New() runtime.Object { return v.served.New() }

@@ -73,18 +73,16 @@ func NewWritable(config Config[*unstructured.Unstructured], writes Writes) (*Wri
 	if writes.Strategy.NamespaceScoped() != config.Namespaced {
 		return nil, fmt.Errorf("the view of %s and its Strategy differ on whether it is namespaced", config.Resource)
 	}
-	v, err := New(config)
+	if config.Source.open != nil && !config.Source.isAPI || config.ConvertMany != nil {
+		return nil, fmt.Errorf("the view of %s can be written to only if its Source is from FromAPI, and it has no ConvertMany", config.Resource)
+	}
+	v, err := newView(config, true)
 	if err != nil {
 		return nil, err
 	}
-	remote, ok := v.opened.Source.(*api.Source)
-	if !ok {
-		v.Destroy()
-		return nil, fmt.Errorf("the view of %s can be written to only if its Source is from FromAPI", config.Resource)
-	}
 	// A registry answers for a strategy that has no such fields.
 	resets, _ := writes.Strategy.(rest.ResetFieldsStrategy)
-	return &Writable{View: v, resetFields: &registry.Store{ResetFieldsStrategy: resets}, writes: writes, api: remote}, nil
+	return &Writable{View: v, resetFields: &registry.Store{ResetFieldsStrategy: resets}, writes: writes, api: v.remote}, nil
 }
 
 // Watch implements rest.Watcher. Its receiver is a value, as that of the promoted methods can be.
@@ -166,6 +164,9 @@ func (w *Writable) Update(ctx context.Context, name string, change rest.UpdatedO
 	if err != nil {
 		return nil, false, err
 	}
+	if err := t.syncJoins(ctx); err != nil {
+		return nil, false, err
+	}
 	t.byCollector = w.isCollector(ctx)
 	mayCreate := forceAllowCreate || w.writes.Strategy.AllowCreateOnUpdate(ctx)
 	err = t.retry(ctx, func(current *existing) (err error) {
@@ -202,7 +203,9 @@ func (w *Writable) update(ctx context.Context, t target, current *existing, chan
 	if err != nil {
 		return nil, err
 	}
-	asked, now := source.MetadataOf(obj), source.MetadataOf(current.served).GetResourceVersion()
+	asked := source.MetadataOf(obj)
+	t.adopt(asked.GetResourceVersion(), current.served)
+	now := source.MetadataOf(current.served).GetResourceVersion()
 	unconditional := asked.GetResourceVersion() == "" || asked.GetResourceVersion() == "0"
 	switch {
 	case unconditional && !w.writes.Strategy.AllowUnconditionalUpdate(ctx):

@@ -7,7 +7,7 @@ apiVersion: v1
 kind: ServiceAccount
 metadata: {name: applications, namespace: applications}
 ---
-# All that the view does at its source.
+# All that the view does at its sources.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: "applications:server"}
@@ -15,6 +15,12 @@ rules:
   - apiGroups: [helm.example.com]
     resources: [helmreleases]
     verbs: [get, list, watch, create, update, delete]
+  - apiGroups: [helm.example.com]
+    resources: [workloads]
+    verbs: [list, watch]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [rolebindings]
+    verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -35,7 +41,7 @@ metadata: {name: "applications:authentication-reader", namespace: kube-system}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: extension-apiserver-authentication-reader}
 subjects: [{kind: ServiceAccount, name: applications, namespace: applications}]
 ---
-# Bind this to each tenant.
+# Bind this to each tenant, for the whole cluster. Bound in one namespace, it also shows all applications there.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: "applications:tenant"}

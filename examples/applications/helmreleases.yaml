@@ -25,3 +25,24 @@ spec:
               type: object
               properties:
                 phase: {type: string}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: workloads.helm.example.com
+spec:
+  group: helm.example.com
+  scope: Namespaced
+  names: {plural: workloads, kind: Workload}
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      schema:
+        openAPIV3Schema:
+          type: object
+          properties:
+            status:
+              type: object
+              properties:
+                readyReplicas: {type: integer}

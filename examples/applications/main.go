@@ -1,5 +1,5 @@
 // Command applications is an aggregated-style apiserver without storage of its own.
-// It serves the HelmReleases of a host as Applications, to tenants.
+// It serves the HelmReleases of a host as Applications, with a status from their Workloads, to tenants and to those whom a RoleBinding names.
 //
 // With --aggregated it runs behind an APIService, as in deploy.yaml. Otherwise it needs
 // no cluster: run any number of replicas on one directory, each on a port of its own.

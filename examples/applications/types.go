@@ -21,7 +21,8 @@ type application struct {
 		Replicas int64  `json:"replicas,omitempty"`
 	} `json:"spec"`
 	Status struct {
-		Phase string `json:"phase,omitempty"`
+		Phase         string `json:"phase,omitempty"`
+		ReadyReplicas int64  `json:"readyReplicas,omitempty"`
 	} `json:"status,omitzero"`
 }
 
@@ -74,7 +75,7 @@ func definitions(ref common.ReferenceCallback) map[string]common.OpenAPIDefiniti
 	all[app] = common.OpenAPIDefinition{Dependencies: []string{objectMeta}, Schema: object(properties{
 		"apiVersion": text, "kind": text, "metadata": to(objectMeta),
 		"spec":   object(properties{"chart": text, "replicas": *spec.Int64Property()}),
-		"status": object(properties{"phase": text}),
+		"status": object(properties{"phase": text, "readyReplicas": *spec.Int64Property()}),
 	})}
 	all[applicationList{}.OpenAPIModelName()] = common.OpenAPIDefinition{Dependencies: []string{listMeta, app}, Schema: object(properties{
 		"apiVersion": text, "kind": text, "metadata": to(listMeta), "items": *spec.ArrayProperty(new(to(app))),

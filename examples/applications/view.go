@@ -1,32 +1,40 @@
 package main
 
-// This file is the view. The others are what any apiserver needs.
+// This file and access.go are the view. The others are what any apiserver needs.
 
 import (
 	"context"
 	"errors"
-	"slices"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/fields"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apiserver/pkg/authentication/user"
-	apirequest "k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/client-go/rest"
 
 	"github.com/freshet-io/freshet/view"
 )
 
-var helmReleases = schema.GroupVersionResource{Group: "helm.example.com", Version: "v1", Resource: "helmreleases"}
+var (
+	helmReleases = schema.GroupVersionResource{Group: "helm.example.com", Version: "v1", Resource: "helmreleases"}
+	workloads    = helmReleases.GroupVersion().WithResource("workloads")
+)
 
-// tenantLabel names the user who owns an application. Only releases that have it are applications.
-const tenantLabel = "apps.example.com/tenant"
+const (
+	// tenantLabel names the user who owns an application. Only releases that have it are applications.
+	tenantLabel = "apps.example.com/tenant"
+	// releaseLabel names the release that a workload belongs to.
+	releaseLabel = "helm.example.com/release"
+)
 
 // applications serves the host's release "app-NAME" as the application NAME.
 func applications(host *rest.Config) (*view.Writable, error) {
+	labelled := view.Share(workloads.GroupResource(), view.FromAPI(view.API{Config: host, Resource: workloads, LabelSelector: releaseLabel}))
+	byRelease := labelled.Index(func(workload *unstructured.Unstructured) []string {
+		return []string{workload.GetLabels()[releaseLabel]}
+	})
+	bindings := view.Share(roleBindings.GroupResource(), view.FromAPI(view.API{Config: host, Resource: roleBindings}))
+	byMember := bindings.Index(members)
+
 	return view.NewWritable(view.Config[*unstructured.Unstructured]{
 		Source:     view.FromAPI(view.API{Config: host, Resource: helmReleases, LabelSelector: tenantLabel}),
 		Resource:   groupVersion.WithResource("applications").GroupResource(),
@@ -34,19 +42,28 @@ func applications(host *rest.Config) (*view.Writable, error) {
 		New:        func() runtime.Object { return &application{} },
 		NewList:    func() runtime.Object { return &applicationList{} },
 		Rename:     view.Rename{Name: view.Prefix("app-")},
-		Convert:    toApplication,
-		Access:     ownOnly,
+		Joins:      []view.Join{byRelease, byMember},
+		ConvertJoined: func(lookup *view.Lookup, release *unstructured.Unstructured) (runtime.Object, error) {
+			return toApplication(release, byRelease.Find(lookup, release.GetNamespace(), release.GetName())), nil
+		},
+		AccessJoined: func(ctx context.Context, lookup *view.Lookup) (view.Visible, error) {
+			return visibleTo(ctx, lookup, byMember)
+		},
 	}, view.Writes{Strategy: newStrategy(), Back: toRelease})
 }
 
-func toApplication(release *unstructured.Unstructured) (runtime.Object, error) {
+func toApplication(release *unstructured.Unstructured, workloads []*unstructured.Unstructured) *application {
 	app := &application{}
 	app.Labels = release.GetLabels()
 	app.Annotations = release.GetAnnotations()
 	app.Spec.Chart, _, _ = unstructured.NestedString(release.Object, "spec", "chart")
 	app.Spec.Replicas, _, _ = unstructured.NestedInt64(release.Object, "spec", "values", "replicas")
 	app.Status.Phase, _, _ = unstructured.NestedString(release.Object, "status", "phase")
-	return app, nil
+	for _, workload := range workloads {
+		ready, _, _ := unstructured.NestedInt64(workload.Object, "status", "readyReplicas")
+		app.Status.ReadyReplicas += ready
+	}
+	return app
 }
 
 // toRelease changes only what an application shows, so the rest of a release stays.
@@ -61,16 +78,4 @@ func toRelease(served runtime.Object, release *unstructured.Unstructured) (*unst
 	return release, errors.Join(
 		unstructured.SetNestedField(release.Object, app.Spec.Chart, "spec", "chart"),
 		unstructured.SetNestedField(release.Object, app.Spec.Replicas, "spec", "values", "replicas"))
-}
-
-// ownOnly shows a tenant its own applications, and an administrator all. The view does not ask it about the control plane.
-func ownOnly(ctx context.Context) (view.Visible, error) {
-	who, known := apirequest.UserFrom(ctx)
-	if !known {
-		return nil, apierrors.NewUnauthorized("the request has no user")
-	}
-	if slices.Contains(who.GetGroups(), user.SystemPrivilegedGroup) {
-		return nil, nil
-	}
-	return func(l labels.Labels, _ fields.Fields) bool { return l.Get(tenantLabel) == who.GetName() }, nil
 }

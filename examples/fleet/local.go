@@ -64,7 +64,7 @@ func announce(dir string, loopback *rest.Config) error {
 		CurrentContext: "fleet",
 	}, path)
 	if err == nil {
-		fmt.Printf("The fleet server is ready at %s\n  kubectl --kubeconfig %s get machines,endpoints,replicas,devices\n", loopback.Host, path)
+		fmt.Printf("The fleet server is ready at %s\n  kubectl --kubeconfig %s get machines,endpoints,sandboxes,replicas,devices\n", loopback.Host, path)
 	}
 	return err
 }

@@ -1,5 +1,5 @@
-// Command fleet is an aggregated-style apiserver on Freshet. It stores machines,
-// and serves a view from each kind of source: endpoints, replicas and devices.
+// Command fleet is an aggregated-style apiserver on Freshet. It stores machines and their inventories. It serves
+// a view from each kind of source, which are endpoints, replicas and devices, and the sandboxes in the inventories.
 package main
 
 import (
@@ -35,7 +35,7 @@ func resource(name string) schema.GroupResource {
 }
 
 func main() {
-	dir := pflag.String("data-dir", ".fleet", "`directory` for etcd, the inventory and the kubeconfig")
+	dir := pflag.String("data-dir", ".fleet", "`directory` for etcd, the devices and the kubeconfig")
 	storage := freshet.NewOptions()
 	storage.AddFlags(pflag.CommandLine)
 	pflag.Parse()
@@ -66,19 +66,21 @@ func run(ctx context.Context, dir string, storage *freshet.Options) error {
 		return err
 	}
 
-	stored, err := machines(config.RESTOptionsGetter)
-	if err != nil {
+	machines, machinesErr := newRegistry[machine](config.RESTOptionsGetter, "machines", "machine")
+	inventories, inventoriesErr := newRegistry[inventory](config.RESTOptionsGetter, "inventories", "inventory")
+	if err := errors.Join(machinesErr, inventoriesErr); err != nil {
 		return err
 	}
-	ready, readyErr := endpoints(stored)
+	ready, readyErr := endpoints(machines)
+	running, runningErr := sandboxes(inventories, machines)
 	mirrored, mirroredErr := replicas(config.LoopbackClientConfig) // this server stands in for another cluster
-	polled, polledErr := devices(inventory(dir))
-	if err := errors.Join(readyErr, mirroredErr, polledErr); err != nil {
+	polled, polledErr := devices(deviceDir(dir))
+	if err := errors.Join(readyErr, runningErr, mirroredErr, polledErr); err != nil {
 		return err
 	}
 	group := server.NewDefaultAPIGroupInfo(groupVersion.Group, scheme, runtime.NewParameterCodec(scheme), codecs)
 	group.VersionedResourcesStorageMap[groupVersion.Version] = map[string]rest.Storage{
-		"machines": stored, "endpoints": ready, "replicas": mirrored, "devices": polled,
+		"machines": machines, "inventories": inventories, "endpoints": ready, "sandboxes": running, "replicas": mirrored, "devices": polled,
 	}
 
 	s, err := config.Complete(nil).New("fleet", server.NewEmptyDelegate())
@@ -102,6 +104,7 @@ func run(ctx context.Context, dir string, storage *freshet.Options) error {
 func newConfig(etcdURL string) (*server.Config, error) {
 	config := server.NewConfig(codecs)
 	config.EffectiveVersion = compatibility.DefaultBuildEffectiveVersion()
+	config.OpenAPIConfig = server.DefaultOpenAPIConfig(definitions, openapi.NewDefinitionNamer(scheme))
 	config.OpenAPIV3Config = server.DefaultOpenAPIV3Config(definitions, openapi.NewDefinitionNamer(scheme))
 	config.ShutdownWatchTerminationGracePeriod = 2 * time.Second
 	// With no token of its own, only the server's loopback token gets in.

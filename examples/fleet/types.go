@@ -21,7 +21,7 @@ var (
 	models = map[string]common.OpenAPIDefinition{}
 )
 
-// Kinds differ only in their spec, which has only plain fields.
+// Kinds differ only in their spec.
 type kind interface{ kind() string }
 
 type (
@@ -36,12 +36,23 @@ type (
 	device  struct {
 		Model string `json:"model"`
 	}
+	inventory struct {
+		// Sandboxes has the image of each, by its name.
+		Sandboxes map[string]string `json:"sandboxes,omitempty"`
+	}
+	sandbox struct {
+		Image   string `json:"image"`
+		Machine string `json:"machine"`
+		Address string `json:"address,omitempty"`
+	}
 )
 
-func (machine) kind() string  { return "Machine" }
-func (endpoint) kind() string { return "Endpoint" }
-func (replica) kind() string  { return "Replica" }
-func (device) kind() string   { return "Device" }
+func (machine) kind() string   { return "Machine" }
+func (endpoint) kind() string  { return "Endpoint" }
+func (replica) kind() string   { return "Replica" }
+func (device) kind() string    { return "Device" }
+func (inventory) kind() string { return "Inventory" }
+func (sandbox) kind() string   { return "Sandbox" }
 
 type object[K kind] struct {
 	metav1.TypeMeta   `json:",inline"`
@@ -59,13 +70,18 @@ func newObject[K kind]() runtime.Object { return &object[K]{} }
 func newList[K kind]() runtime.Object   { return &list[K]{} }
 
 func (o *object[K]) DeepCopyObject() runtime.Object {
-	return &object[K]{o.TypeMeta, *o.DeepCopy(), o.Spec}
+	clone := &object[K]{o.TypeMeta, *o.DeepCopy(), o.Spec}
+	// No other spec has more than plain fields.
+	if spec, ok := any(&clone.Spec).(*inventory); ok {
+		spec.Sandboxes = maps.Clone(spec.Sandboxes)
+	}
+	return clone
 }
 
 func (l *list[K]) DeepCopyObject() runtime.Object {
 	items := slices.Clone(l.Items)
 	for i := range items {
-		items[i].ObjectMeta = *items[i].DeepCopy()
+		items[i] = *items[i].DeepCopyObject().(*object[K])
 	}
 	return &list[K]{l.TypeMeta, *l.DeepCopy(), items}
 }
@@ -97,6 +113,8 @@ func init() {
 	register[replica](map[string]spec.Schema{"address": text, "ready": flag})
 	register[endpoint](map[string]spec.Schema{"url": text})
 	register[device](map[string]spec.Schema{"model": text})
+	register[inventory](map[string]spec.Schema{"sandboxes": *spec.MapProperty(&text)})
+	register[sandbox](map[string]spec.Schema{"image": text, "machine": text, "address": text})
 	metav1.AddToGroupVersion(scheme, groupVersion)
 	metav1.AddToGroupVersion(scheme, schema.GroupVersion{Version: "v1"})
 }

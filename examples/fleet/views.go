@@ -38,6 +38,28 @@ func endpoints(machines *registry.Store) (*view.View, error) {
 	})
 }
 
+// sandboxes has one for each entry of each inventory. An inventory has the name of its machine, which gives the address.
+func sandboxes(inventories, machines *registry.Store) (*view.View, error) {
+	hosts := view.Share(resource("machines/joined"), view.FromRegistry[*object[machine]](machines))
+	return view.New(view.Config[*object[inventory]]{
+		Source:   view.FromRegistry[*object[inventory]](inventories),
+		Resource: resource("sandboxes"), Singular: "sandbox", Namespaced: true,
+		New: newObject[sandbox], NewList: newList[sandbox],
+		Joins: []view.Join{hosts},
+		ConvertMany: func(lookup *view.Lookup, of *object[inventory]) (all []runtime.Object, _ error) {
+			var address string
+			if host, found := hosts.Get(lookup, of.Namespace, of.Name); found {
+				address = host.Spec.Address
+			}
+			for name, image := range of.Spec.Sandboxes {
+				named := metav1.ObjectMeta{Namespace: of.Namespace, Name: name}
+				all = append(all, &object[sandbox]{ObjectMeta: named, Spec: sandbox{Image: image, Machine: of.Name, Address: address}})
+			}
+			return all, nil
+		},
+	})
+}
+
 // replicas mirrors the machines of a cluster.
 func replicas(cluster *rest.Config) (*view.View, error) {
 	config := rest.CopyConfig(cluster)
@@ -59,20 +81,20 @@ func replicas(cluster *rest.Config) (*view.View, error) {
 	})
 }
 
-// inventory stands for an outside system. Each device is a file in "devices"
+// deviceDir stands for an outside system. Each device is a file in "devices"
 // that holds its model, and was made when it was plugged in. "export" has a line "NAME MODEL" for each, and like any
 // bulk export it may be behind.
-type inventory string
+type deviceDir string
 
 type entry struct {
 	name, model string
 	plugged     time.Time
 }
 
-func (dir inventory) file(name string) string { return filepath.Join(string(dir), "devices", name) }
+func (dir deviceDir) file(name string) string { return filepath.Join(string(dir), "devices", name) }
 
 // describe takes the time from the device's file for the export too, so that the two agree.
-func (dir inventory) describe(name, model string) entry {
+func (dir deviceDir) describe(name, model string) entry {
 	e := entry{name: name, model: model}
 	if info, err := os.Stat(dir.file(name)); err == nil {
 		e.plugged = info.ModTime()
@@ -80,7 +102,7 @@ func (dir inventory) describe(name, model string) entry {
 	return e
 }
 
-func (dir inventory) export(context.Context) (all []entry, err error) {
+func (dir deviceDir) export(context.Context) (all []entry, err error) {
 	text, err := os.ReadFile(filepath.Join(string(dir), "export"))
 	for line := range strings.Lines(string(text)) {
 		name, model, _ := strings.Cut(strings.TrimSpace(line), " ")
@@ -91,7 +113,7 @@ func (dir inventory) export(context.Context) (all []entry, err error) {
 	return all, err
 }
 
-func (dir inventory) find(_ context.Context, _, name string) (entry, bool, error) {
+func (dir deviceDir) find(_ context.Context, _, name string) (entry, bool, error) {
 	model, err := os.ReadFile(dir.file(name))
 	if errors.Is(err, fs.ErrNotExist) {
 		return entry{}, false, nil
@@ -99,7 +121,7 @@ func (dir inventory) find(_ context.Context, _, name string) (entry, bool, error
 	return dir.describe(name, strings.TrimSpace(string(model))), err == nil, err
 }
 
-func devices(dir inventory) (*view.View, error) {
+func devices(dir deviceDir) (*view.View, error) {
 	return view.New(view.Config[entry]{
 		Source:   view.FromPoll(view.Poll[entry]{List: dir.export, LookUp: dir.find, Every: time.Second}),
 		Resource: resource("devices"), Singular: "device",

@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -19,6 +20,17 @@ func TestKubectlOnViews(t *testing.T) {
 	k.run("patch", "machine", "south", "--type=merge", "-p", `{"spec":{"ready":true}}`)
 	require.Regexp(t, `NAME .*\nnorth .*\nsouth `, k.run("get", "endpoints", "--chunk-size=1"))
 	require.NotZero(t, k.start("delete", "endpoint", "north").Wait())
+
+	k.run("apply", "-f", rig.Path("examples", "fleet", "inventories.yaml"))
+	where := func() string {
+		return k.run("get", "sandboxes", "-o", `jsonpath={range .items[*]}{.metadata.name}@{.spec.address} {end}`)
+	}
+	require.Equal(t, "build@north.example.com shell@north.example.com test@south.example.com", strings.TrimSpace(where()))
+	uid := k.run("get", "sandbox", "shell", "-o", "jsonpath={.metadata.uid}")
+	k.run("patch", "inventory", "south", "--type=merge", "-p", `{"spec":{"sandboxes":{"shell":"debian"}}}`)
+	k.run("patch", "inventory", "north", "--type=merge", "-p", `{"spec":{"sandboxes":{"shell":null}}}`)
+	require.Contains(t, where(), "shell@south.example.com")
+	require.Equal(t, uid, k.run("get", "sandbox", "shell", "-o", "jsonpath={.metadata.uid}"))
 
 	unplug := fleet.Plug(t, "probe")
 	require.Empty(t, k.names("devices"), "no poll has it")

@@ -86,6 +86,16 @@ func View(t testing.TB, name string, source *restclient.Config, adjust func(*Con
 	return g
 }
 
+// ReadOnly serves gadgets as a config says, which needs no names and no constructors.
+func ReadOnly(t testing.TB, name string, config Config) Group {
+	g := newGroup(name)
+	config.Resource, config.Namespaced, config.New, config.NewList = g.Resource.GroupResource(), true, newGadget, newList
+	storage, err := view.New(config)
+	require.NoError(t, err)
+	g.storage = storage
+	return g
+}
+
 type widgetSpec struct {
 	Color string `json:"color,omitempty"`
 	Size  int64  `json:"size,omitempty"`

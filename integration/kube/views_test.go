@@ -157,6 +157,8 @@ func TestViewsInACluster(t *testing.T) {
 	}
 	t.Run("leaving the view", func(t *testing.T) { c.try(t, applications).leaveTheView() })
 	t.Run("tenants", func(t *testing.T) { c.try(t, applications).hideFromOtherTenants() })
+	t.Run("a joined status", func(t *testing.T) { c.try(t, applications).joinAStatus() })
+	t.Run("access from role bindings", func(t *testing.T) { c.try(t, applications).followRoleBindings() })
 	t.Run("a source in another cluster", func(t *testing.T) {
 		tr := c.try(t, remote)
 		tr.keepOwnersApart(other, tr.namespace)

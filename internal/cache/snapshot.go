@@ -39,6 +39,9 @@ func (c *Cache) publish(s Snapshot) {
 	}
 }
 
+// Stale is closed once there is a newer snapshot.
+func (s *Snapshot) Stale() <-chan struct{} { return s.stale }
+
 // Filled reports whether the snapshot can serve a read that may be stale.
 func (s *Snapshot) Filled() bool { return s.epoch != nil && s.epoch.ctx.Err() == nil }
 

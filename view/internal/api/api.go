@@ -136,13 +136,24 @@ func (s *Source) item(original *unstructured.Unstructured) (storage.Item, bool) 
 
 // Convert is item for an object that is not for the cache, and may not be stored.
 func (s *Source) Convert(original *unstructured.Unstructured) (storage.Item, bool) {
-	id, ok := s.mapper.ServedID(source.IDOf(original))
+	return s.ConvertWith(s.mapper, original)
+}
+
+// ConvertWith takes a mapper that differs from the source's own only in its Convert.
+func (s *Source) ConvertWith(mapper *source.Mapper[*unstructured.Unstructured], original *unstructured.Unstructured) (storage.Item, bool) {
+	id, ok := mapper.ServedID(source.IDOf(original))
 	if !ok {
 		return storage.Item{}, false
 	}
-	private := s.TakePrivate(original)
-	item := s.mapper.ServeAt(Prefix, id, original)
+	var private Private
+	if !mapper.Verbatim {
+		private = s.TakePrivate(original)
+	}
+	item := mapper.ServeAt(Prefix, id, original)
 	item.Revision, _ = strconv.ParseInt(original.GetResourceVersion(), 10, 64) // A dry run has none.
+	if mapper.Verbatim {
+		return item, true
+	}
 	if item.Object != nil {
 		s.complete(item.Object, original, private)
 	}

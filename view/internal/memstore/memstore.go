@@ -8,6 +8,7 @@ import (
 	"encoding/json"
 	"errors"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -22,8 +23,9 @@ import (
 
 const (
 	// Prefix starts each key.
-	Prefix        = "/view"
-	defaultMaxAge = 5 * time.Minute
+	Prefix = "/view"
+	// DefaultMaxAge is that of view.Config.
+	DefaultMaxAge = 5 * time.Minute
 	// batchSize lets watchers read a large poll before it has overrun the history.
 	batchSize = 256
 )
@@ -38,6 +40,9 @@ type Store struct {
 	LastSync *source.LastSync
 	// LookUp, unless nil, brings one key up to date for a read that is pinned to it.
 	LookUp func(ctx context.Context, key string) error
+	// Suffix, unless nil, gives the digits that follow the revision in an object's resource version.
+	// Its record still has the revision that was proposed.
+	Suffix func(*Record) string
 
 	served *source.Served
 	maxAge time.Duration
@@ -59,8 +64,10 @@ type Store struct {
 // Record is what is known of a key. It never changes.
 type Record struct {
 	storage.Item
-	// digest covers what clients see, less the revision.
-	digest [sha256.Size]byte
+	// Digest covers what clients see, less the store's revision, and any revision that was proposed.
+	Digest [sha256.Size]byte
+	// Suffix is what the store's function of that name has given.
+	Suffix string
 	// LookedUp is when a look-up found this. A poll that agrees, and is surely newer than
 	// the look-up, sets it to zero. A missing object has a record only while it is set.
 	LookedUp time.Time
@@ -69,10 +76,13 @@ type Record struct {
 // Exists is false for a nil record too.
 func (r *Record) Exists() bool { return r != nil && source.Present(r.Item) }
 
+// ResourceVersion is that of the record's object.
+func (r *Record) ResourceVersion() string { return strconv.FormatInt(r.Revision, 10) + r.Suffix }
+
 // New returns an empty store, and the same as a view's source. cycle is the longest that a sync and its pause take.
 func New(served *source.Served, cycle time.Duration) (*Store, source.Opened) {
 	s := &Store{
-		LastSync: source.NewLastSync(), served: served, maxAge: cmp.Or(served.MaxAge, max(defaultMaxAge, 2*cycle)),
+		LastSync: source.NewLastSync(), served: served, maxAge: cmp.Or(served.MaxAge, max(DefaultMaxAge, 2*cycle)),
 		revisions: newRevisions(), filled: make(chan struct{}), records: map[string]*Record{},
 	}
 	features := &feature.Checker{}
@@ -84,6 +94,20 @@ func (s *Store) issued(revision int64) bool {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	return s.revisions.has(revision)
+}
+
+// Revision returns the newest.
+func (s *Store) Revision() int64 {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.revisions.current()
+}
+
+// Oldest returns the oldest revision that a request may still name.
+func (s *Store) Oldest() int64 {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.revisions.issued[0]
 }
 
 // Get returns nil for a key that has no record.
@@ -115,9 +139,9 @@ func Propose(from *Record, item storage.Item) Edit {
 	if fault, ok := errors.AsType[*index.ConversionError](item.Err); ok {
 		content = append(content, fault.Labels.String()...) // They say who may see it.
 	}
-	to := Record{Item: item, digest: sha256.Sum256(content)}
-	if from != nil && from.digest == to.digest {
-		return Edit{From: from, To: Record{Item: from.Item, digest: from.digest}}
+	to := Record{Item: item, Digest: sha256.Sum256(strconv.AppendInt(content, item.Revision, 10))}
+	if from != nil && from.Digest == to.Digest {
+		return Edit{From: from, To: Record{Item: from.Item, Digest: from.Digest, Suffix: from.Suffix}}
 	}
 	return Edit{From: from, To: to, Changes: from != nil || source.Present(item)}
 }
@@ -200,11 +224,27 @@ func (s *Store) announce(revisions []storage.Revision, from, to *Record) []stora
 		return revisions
 	}
 	add(storage.Change{Key: to.Key, Item: &to.Item, Created: !existed})
+	if s.Suffix != nil {
+		to.Suffix = s.Suffix(to)
+	}
 	to.Revision = s.revisions.current()
-	if to.Object != nil {
-		_ = request.Versioner.UpdateObject(to.Object, uint64(to.Revision))
+	if obj := source.Shown(to.Item); obj != nil {
+		source.MetadataOf(obj).SetResourceVersion(to.ResourceVersion())
 	}
 	return revisions
+}
+
+// Advance issues a revision that changes no object.
+func (s *Store) Advance() int64 {
+	s.writing.Lock()
+	defer s.writing.Unlock()
+	s.mu.Lock()
+	revision := s.revisions.next()
+	s.mu.Unlock()
+	if s.feed != nil {
+		_ = s.feed.Send(storage.Revision{Number: revision, Received: time.Now()})
+	}
+	return revision
 }
 
 // MarkSynced records that the store has all that the source had at a time. One goroutine may call it.

@@ -13,7 +13,7 @@ import (
 
 // prepare refuses the revisions of other runs and a state that is too old, and looks a pinned name up.
 func (s *Store) prepare(ctx context.Context, q *serve.Query, watch bool) error {
-	wanted, startsCurrent, err := parse(q, watch)
+	wanted, startsCurrent, err := Parse(q, watch)
 	switch {
 	case err != nil:
 		return err
@@ -44,8 +44,8 @@ func (s *Store) checkAge(wanted request.Age) error {
 	return apierrors.NewServiceUnavailable(fmt.Sprintf("the source of %s has been away for %s; resourceVersion=0 reads its last state", s.served.Resource, age.Round(time.Second)))
 }
 
-// parse returns the age that a read allows, and whether its answer starts with the current state.
-func parse(q *serve.Query, watch bool) (age request.Age, startsCurrent bool, err error) {
+// Parse returns the age that a read allows, and whether its answer starts with the current state.
+func Parse(q *serve.Query, watch bool) (age request.Age, startsCurrent bool, err error) {
 	if watch {
 		w, err := request.ParseWatch(Prefix, q.Key, q.ListOptions)
 		return w.Age, w.Initial, err

@@ -20,9 +20,7 @@ func (s *Store) GetCurrentResourceVersion(ctx context.Context) (uint64, error) {
 	case <-ctx.Done():
 		return 0, ctx.Err()
 	}
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	return uint64(s.revisions.current()), nil
+	return uint64(s.Revision()), nil
 }
 
 // CompactRevision implements storage.Source.

@@ -35,7 +35,9 @@ type Served struct {
 	MaxAge                     time.Duration
 	// Restricted says that some users may not see every object.
 	Restricted bool
-	Metrics    *monitor.Recorder
+	// Verbatim is for a source that conversions read. Its objects keep their type and their metadata.
+	Verbatim bool
+	Metrics  *monitor.Recorder
 }
 
 // Report counts and returns an error of the source, unless the caller has given up.
@@ -96,29 +98,83 @@ func (m *Mapper[S]) Serve(prefix string, source S, id types.NamespacedName) (key
 		return "", nil, nil
 	}
 	converted, err := m.Convert(source)
+	if errors.Is(err, ErrExcluded) {
+		return "", nil, nil
+	}
+	if err == nil {
+		obj, err = m.copyOf(converted, id)
+	}
 	if err != nil {
 		return "", nil, err
 	}
-	if reflect.TypeOf(converted) != m.Type || reflect.ValueOf(converted).IsNil() {
-		return "", nil, fmt.Errorf("the result is no %s, but %T(%[2]v)", m.Type, converted)
+	served := MetadataOf(obj)
+	switch metadata, ok := metadataIn(source); {
+	case m.Verbatim:
+	case ok:
+		m.identify(served, metadata.GetUID())
+		m.carryMetadata(served, metadata)
+	default:
+		m.identify(served, "")
 	}
-	obj = converted.DeepCopyObject()
+	return Key(prefix, IDOf(served)), obj, nil
+}
+
+// ErrExcluded from Convert has the effect of Filter.
+var ErrExcluded = errors.New("the object is not in the view")
+
+// copyOf checks a result of the author's.
+func (m *Mapper[S]) copyOf(converted runtime.Object, id types.NamespacedName) (runtime.Object, error) {
+	if _, ok := metadataIn(converted); m.Verbatim && !ok {
+		return nil, fmt.Errorf("%T(%[1]v) has no metadata", converted)
+	}
+	if !m.Verbatim && (reflect.TypeOf(converted) != m.Type || reflect.ValueOf(converted).IsNil()) {
+		return nil, fmt.Errorf("the result is no %s, but %T(%[2]v)", m.Type, converted)
+	}
+	obj := converted.DeepCopyObject()
 	served := MetadataOf(obj)
 	if !m.Rename.IsZero() {
 		served.SetNamespace(id.Namespace)
 		served.SetName(id.Name)
 	}
 	namespace, name := served.GetNamespace(), served.GetName()
-	if !IsName(name) || m.Namespaced && !IsName(namespace) || !m.Namespaced && namespace != "" {
-		return "", nil, fmt.Errorf("name %q and namespace %q do not fit a view with Namespaced=%t", name, namespace, m.Namespaced)
+	if !IsName(name) || !IsNamespace(namespace) || !m.Verbatim && m.Namespaced != (namespace != "") {
+		return nil, fmt.Errorf("name %q and namespace %q do not fit a view with Namespaced=%t", name, namespace, m.Namespaced)
 	}
-	if metadata, ok := metadataIn(source); ok {
-		m.identify(served, metadata.GetUID())
-		m.carryMetadata(served, metadata)
-	} else {
-		m.identify(served, "")
+	return obj, nil
+}
+
+// ServeMany is Serve for a source object that gives any number. Those get none of its metadata, as they may move to another.
+func (m *Mapper[S]) ServeMany(prefix string, obj runtime.Object, convert func(S) ([]runtime.Object, error)) (items []storage.Item, err error) {
+	original := MetadataOf(obj)
+	defer corrupt.Recover(IDOf(original).String(), &err)
+	source, err := m.typed(obj)
+	if err != nil || m.Filter != nil && !m.Filter(source) {
+		return nil, err
 	}
-	return Key(prefix, IDOf(served)), obj, nil
+	all, err := convert(source)
+	if err != nil {
+		return nil, err
+	}
+	for _, converted := range all {
+		served, err := m.copyOf(converted, types.NamespacedName{})
+		if err != nil {
+			return nil, err
+		}
+		metadata := MetadataOf(served)
+		if uid := metadata.GetUID(); uid == "" || uid == original.GetUID() {
+			metadata.SetUID(m.uidByName(metadata))
+		}
+		items = append(items, storage.Item{Stamp: storage.Stamp{Key: Key(prefix, IDOf(metadata))}, Object: served})
+	}
+	return items, nil
+}
+
+func (m *Mapper[S]) typed(obj runtime.Object) (S, error) {
+	source, ok := obj.(S)
+	if !ok {
+		return source, fmt.Errorf("the source has a %T, not a %s", obj, reflect.TypeFor[S]())
+	}
+	return source, nil
 }
 
 // metadataIn reports false for a source that is no Kubernetes object, or is nil.
@@ -126,6 +182,16 @@ func metadataIn[S any](source S) (metav1.Object, bool) {
 	metadata, ok := any(source).(metav1.Object)
 	value := reflect.ValueOf(source)
 	return metadata, ok && (value.Kind() != reflect.Pointer || !value.IsNil())
+}
+
+// Includes reports whether a source object has a name in the view, and passes the filter.
+func (m *Mapper[S]) Includes(source S) bool {
+	if metadata, ok := metadataIn(source); ok {
+		if _, named := m.ServedID(IDOf(metadata)); !named {
+			return false
+		}
+	}
+	return m.Filter == nil || m.Filter(source)
 }
 
 // MayExclude reports whether a source object can have a name in the view, and still be left out.
@@ -170,9 +236,9 @@ func (m *Mapper[S]) ServeAt(prefix string, id types.NamespacedName, obj runtime.
 		}
 		return storage.Item{Stamp: stamp, Err: fault}
 	}
-	source, ok := obj.(S)
-	if !ok {
-		return bad(fmt.Errorf("the source has a %T, not a %s", obj, reflect.TypeFor[S]()))
+	source, err := m.typed(obj)
+	if err != nil {
+		return bad(err)
 	}
 	servedKey, served, err := m.Serve(prefix, source, id)
 	if err != nil {
@@ -186,3 +252,11 @@ func (m *Mapper[S]) ServeAt(prefix string, id types.NamespacedName, obj runtime.
 
 // Present reports whether an item is an object or a fault, and not an absence.
 func Present(item storage.Item) bool { return item.Object != nil || item.Err != nil }
+
+// Shown returns an item's object, or the stub that stands for it, or nil.
+func Shown(item storage.Item) runtime.Object {
+	if fault, ok := errors.AsType[*index.ConversionError](item.Err); ok {
+		return fault.Stub
+	}
+	return item.Object
+}

@@ -11,14 +11,14 @@ import (
 	"k8s.io/apiserver/pkg/storage/names"
 )
 
-// machines is an ordinary registry. It knows nothing of Freshet.
-func machines(getter generic.RESTOptionsGetter) (*registry.Store, error) {
+// newRegistry returns an ordinary one. It knows nothing of Freshet.
+func newRegistry[K kind](getter generic.RESTOptionsGetter, plural, singular string) (*registry.Store, error) {
 	rules := strategy{scheme, names.SimpleNameGenerator}
 	store := &registry.Store{
-		NewFunc: newObject[machine], NewListFunc: newList[machine],
-		DefaultQualifiedResource: resource("machines"), SingularQualifiedResource: resource("machine"),
+		NewFunc: newObject[K], NewListFunc: newList[K],
+		DefaultQualifiedResource: resource(plural), SingularQualifiedResource: resource(singular),
 		CreateStrategy: rules, UpdateStrategy: rules, DeleteStrategy: rules,
-		TableConvertor: rest.NewDefaultTableConvertor(resource("machines")),
+		TableConvertor: rest.NewDefaultTableConvertor(resource(plural)),
 	}
 	return store, store.CompleteWithOptions(&generic.StoreOptions{RESTOptions: getter})
 }
@@ -38,7 +38,7 @@ func (strategy) WarningsOnCreate(context.Context, runtime.Object) []string      
 func (strategy) WarningsOnUpdate(_ context.Context, _, _ runtime.Object) []string { return nil }
 
 func (strategy) Validate(_ context.Context, obj runtime.Object) field.ErrorList {
-	if obj.(*object[machine]).Spec.Address == "" {
+	if m, ok := obj.(*object[machine]); ok && m.Spec.Address == "" {
 		return field.ErrorList{field.Required(field.NewPath("spec", "address"), "")}
 	}
 	return nil

@@ -1,0 +1,58 @@
+package join
+
+import (
+	"sync"
+
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/freshet-io/freshet/internal/serve"
+	"github.com/freshet-io/freshet/view/internal/source"
+)
+
+// Source is open while any engine uses it. It is safe for concurrent use.
+type Source struct {
+	// Name is for errors.
+	Name string
+	Open func() (Cached, error)
+	// Consistent says that every replica can tell what the source has now.
+	Consistent bool
+
+	mu     sync.Mutex
+	users  int
+	cached Cached
+}
+
+// Cached is an open source, with a cache of its objects as they are.
+type Cached struct {
+	source.Opened
+	Server *serve.Server
+	Close  func()
+}
+
+// Index finds a source's objects by the values that a function gives for each.
+type Index struct {
+	Source *Source
+	Values func(runtime.Object) []string
+}
+
+func (s *Source) acquire() (_ Cached, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.users == 0 {
+		if s.cached, err = s.Open(); err != nil {
+			return Cached{}, err
+		}
+	}
+	s.users++
+	return s.cached, nil
+}
+
+func (s *Source) release() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.users--
+	if s.users == 0 {
+		s.cached.Close()
+		s.cached = Cached{}
+	}
+}

@@ -1,0 +1,111 @@
+package view
+
+// This file has what an author needs to read further sources.
+
+import (
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/freshet-io/freshet/view/internal/join"
+)
+
+// Join is a *Shared or an *Index. A view's functions may read those that its Joins has.
+type Join interface{ addTo(*join.Config) }
+
+// Lookup reads a view's Joins, and records what has been read. It is for the function
+// that gets it, on that goroutine, and until that returns.
+//
+// A look-up that has no sure answer finds nothing, and fails the function whatever that returns.
+// That happens if the source is not in Joins, or if an object that may be the answer cannot be read.
+type Lookup join.Lookup
+
+// Shared is a source that any number of views can read, through one cache and one watch.
+// It is open from the first of those views to the last, and holds every object of its source.
+type Shared[T runtime.Object] struct {
+	from   Source[T]
+	source *join.Source
+}
+
+// Share names a source for errors, logs and metrics. For a poll, T has the names.
+func Share[T runtime.Object](name schema.GroupResource, from Source[T]) *Shared[T] {
+	return &Shared[T]{from, from.verbatim(name, nil)}
+}
+
+func (s *Shared[T]) addTo(config *join.Config) { config.Sources = append(config.Sources, s.source) }
+
+// Source is for a view whose own objects come from s. Such a view has revisions of its own.
+func (s *Shared[T]) Source() Source[T] {
+	from := s.from
+	from.shared = s.source
+	return from
+}
+
+// Get returns a copy of an object. The caller runs again when that changes, appears or goes.
+func (s *Shared[T]) Get(l *Lookup, namespace, name string) (obj T, found bool) {
+	obj, found = (*join.Lookup)(l).Get(s.source, types.NamespacedName{Namespace: namespace, Name: name}).(T)
+	return obj, found
+}
+
+// Index finds the objects of a Shared by the values that a function gives for each.
+type Index[T runtime.Object] struct{ index *join.Index }
+
+// Index takes a function that depends on its argument alone. An object for which it panics counts as unreadable.
+func (s *Shared[T]) Index(values func(T) []string) *Index[T] {
+	return &Index[T]{&join.Index{Source: s.source, Values: func(obj runtime.Object) []string { return values(obj.(T)) }}}
+}
+
+func (ix *Index[T]) addTo(config *join.Config) { config.Indexes = append(config.Indexes, ix.index) }
+
+// Find returns copies of the objects that have a value, by namespace and name. An empty
+// namespace stands for all. The caller runs again when any of them changes, or another gets the value.
+func (ix *Index[T]) Find(l *Lookup, namespace, value string) (objects []T) {
+	for _, obj := range (*join.Lookup)(l).Find(ix.index, namespace, value) {
+		objects = append(objects, obj.(T))
+	}
+	return objects
+}
+
+// Names is Find for the names alone. The caller runs again only when an object gets the value or loses it.
+func (ix *Index[T]) Names(l *Lookup, namespace, value string) []types.NamespacedName {
+	return (*join.Lookup)(l).Names(ix.index, namespace, value)
+}
+
+// hasJoins reports whether the objects go through an engine.
+func (c *Config[S]) hasJoins() bool {
+	return c.ConvertJoined != nil || c.ConvertMany != nil || c.Source.shared != nil
+}
+
+func (c *Config[S]) followsAccess() bool { return c.AccessJoined != nil || c.AccessChanges != nil }
+
+// needsFirst reports whether an engine must convert the source's objects. For access alone, a source with revisions of its own can stay as it is.
+func (c *Config[S]) needsFirst() bool {
+	return c.hasJoins() || c.followsAccess() && c.Source.keepsRevisions
+}
+
+func (c *Config[S]) checkJoins() error {
+	converts, joined, many := c.Convert != nil, c.ConvertJoined != nil, c.ConvertMany != nil
+	isNil := func(j Join) bool { return j == nil || reflect.ValueOf(j).IsNil() }
+	switch {
+	case converts && (joined || many) || joined && many:
+		return errors.New("takes only one of Convert, ConvertJoined and ConvertMany")
+	case c.Access != nil && c.AccessJoined != nil:
+		return errors.New("takes only one of Access and AccessJoined")
+	case c.AccessChanges != nil && c.Access == nil && c.AccessJoined == nil:
+		return errors.New("has AccessChanges, but neither Access nor AccessJoined")
+	case len(c.Joins) > 0 && !joined && !many && c.AccessJoined == nil:
+		return errors.New("has Joins, but no ConvertJoined, ConvertMany or AccessJoined to read them")
+	case slices.ContainsFunc(c.Joins, isNil):
+		return errors.New("has a nil among its Joins")
+	case many && !(c.Rename.Name.internal().IsZero() && c.Rename.Namespace.internal().IsZero()):
+		return errors.New("takes no Rename, as its ConvertMany gives the names")
+	case c.needsFirst() && !reflect.TypeFor[S]().Implements(reflect.TypeFor[runtime.Object]()):
+		return fmt.Errorf("needs a source of Kubernetes objects for ConvertJoined or ConvertMany, and a %s is none", reflect.TypeFor[S]())
+	}
+	return nil
+}
