@@ -1,7 +1,6 @@
 package view
 
 import (
-	"cmp"
 	"context"
 	"slices"
 
@@ -15,7 +14,6 @@ import (
 	"github.com/freshet-io/freshet/internal/base/corrupt"
 	"github.com/freshet-io/freshet/internal/base/group"
 	"github.com/freshet-io/freshet/view/internal/join"
-	"github.com/freshet-io/freshet/view/internal/memstore"
 )
 
 // Visible reports whether one user may see the served object that has these
@@ -96,7 +94,7 @@ func (v *View) visibleTo(ctx context.Context) (visible Visible, grant *join.Gran
 	}
 	if v.followsAccess {
 		who, _ := apirequest.UserFrom(ctx)
-		grant, err = v.engine.Grant(who, cmp.Or(v.served.MaxAge, memstore.DefaultMaxAge), decide)
+		grant, err = v.engine.Grant(who, decide)
 	} else {
 		err = decide(nil)
 	}

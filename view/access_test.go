@@ -3,8 +3,10 @@ package view_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -180,5 +182,58 @@ func TestAccessIsNotDecidedOnASourceThatIsLongAway(t *testing.T) {
 		time.Sleep(2 * time.Minute)
 		_, err = blue.List(blue.ctx, &options{ResourceVersion: "0"})
 		require.True(t, apierrors.IsServiceUnavailable(err), "%v", err)
+	})
+}
+
+func TestARevocationThatHasArrivedGoesBeforeLaterChanges(t *testing.T) {
+	t.Parallel()
+	objects, bindings := storedPods(t), storedPods(t)
+	sharedObjects, sharedBindings := share(t, objects.source), share(t, bindings.source)
+	// A consistent list of one of these shows that the server has a write.
+	arrived := []client{ready(t, sharedObjects.Source()), ready(t, sharedBindings.Source())}
+	var stalls atomic.Bool
+	stall := make(chan struct{})
+	blue := openAdjusted(t, sharedObjects.Source(), func(c *view.Config[pod]) {
+		byBindings(sharedBindings)(c)
+		c.Filter = func(pod) bool {
+			if stalls.Swap(false) {
+				stall <- struct{}{}
+				<-stall
+			}
+			return true
+		}
+	}).await().visitor("blue")
+	objects.put("one/a", "")
+	for round := range 20 {
+		bindings.put("one/members", "users=blue")
+		fixture.Eventually(t, "blue is a member", func() bool { return len(blue.list(options{}).Items) == 1 })
+		blues := blue.watch(options{ResourceVersion: blue.list(options{}).ResourceVersion})
+		stalls.Store(true)
+		objects.put("two/slow", fmt.Sprint("in=", round))
+		<-stall
+		bindings.put("one/members", "users=red")
+		arrived[1].list(options{})
+		objects.put("one/a", fmt.Sprint("in=", round))
+		arrived[0].list(options{})
+		require.NotEmpty(t, blue.list(options{ResourceVersion: "0"}).ResourceVersion, "a read that may be stale waits for no conversion")
+		stall <- struct{}{}
+		fixture.Expect(t, blues, "ERROR 410")
+	}
+}
+
+func TestMaxAgeHoldsForEachSource(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		objects, bindings := polled(fixture.Pod("one/a", "has=a")), polled(fixture.Pod("one/members", "users=blue"))
+		strict := openAdjusted(t, objects.poll(), func(c *view.Config[pod]) { fanOut(c); c.MaxAge = 10 * time.Second }).await()
+		lenient := openAdjusted(t, objects.poll(), func(c *view.Config[pod]) { fanOut(c); c.MaxAge = time.Hour }).await()
+		slowly := view.FromPoll(view.Poll[pod]{List: bindings.list, Every: 10 * time.Minute})
+		blue := openAdjusted(t, polled(fixture.Pod("one/a", "")).poll(), byBindings(share(t, slowly))).await().visitor("blue")
+		objects.change(func() { objects.pollErr = errors.New("away") })
+		time.Sleep(time.Minute)
+		_, err := strict.get("ns/a")
+		require.True(t, apierrors.IsServiceUnavailable(err), "%v", err)
+		time.Sleep(8 * time.Minute)
+		require.Len(t, lenient.ids(options{}), 1)
+		require.Len(t, blue.list(options{}).Items, 1)
 	})
 }

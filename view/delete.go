@@ -90,9 +90,8 @@ func (t target) delete(ctx context.Context, admit rest.ValidateObjectFunc, optio
 	var wanted string
 	if options.Preconditions != nil && options.Preconditions.ResourceVersion != nil {
 		wanted = *options.Preconditions.ResourceVersion
-		if err := t.syncJoins(ctx); err != nil {
-			return nil, false, err
-		}
+	} else {
+		t.joins = nil // So an object can be deleted while a joined source is away.
 	}
 	err = t.retry(ctx, func(current *existing) (err error) {
 		if current == nil {
@@ -143,7 +142,7 @@ func (t target) remove(ctx context.Context, current *existing, asked metav1.Dele
 		return nil, false, t.writeError(ctx, err, current)
 	}
 	if grace := left.GetDeletionGracePeriodSeconds(); len(left.GetFinalizers()) > 0 || grace != nil && *grace > 0 {
-		lingering, _ := t.serve(left) // It may have left the view, or be bad.
+		lingering, _ := t.result(ctx, left, current, asked.DryRun) // It may have left the view, or be bad.
 		return cmp.Or(lingering, current.served), false, nil
 	}
 	details := &metav1.StatusDetails{Name: t.id.Name, Group: t.served.Resource.Group, Kind: t.served.Resource.Resource, UID: source.MetadataOf(current.served).GetUID()}

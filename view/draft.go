@@ -71,6 +71,9 @@ func (t target) draft(ctx context.Context, served runtime.Object, current *exist
 		return nil, err
 	}
 
+	if err := t.syncJoins(ctx, t.sourceOf(d)); err != nil {
+		return nil, err
+	}
 	d.result, err = t.serve(t.sourceOf(d))
 	if err != nil {
 		klog.V(2).InfoS("A write was refused, as its result cannot be converted", "resource", t.served.Resource, "object", t.id, "err", err)

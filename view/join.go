@@ -34,7 +34,7 @@ type Shared[T runtime.Object] struct {
 
 // Share names a source for errors, logs and metrics. For a poll, T has the names.
 func Share[T runtime.Object](name schema.GroupResource, from Source[T]) *Shared[T] {
-	return &Shared[T]{from, from.verbatim(name, nil)}
+	return &Shared[T]{from, from.verbatim(name, nil, 0)}
 }
 
 func (s *Shared[T]) addTo(config *join.Config) { config.Sources = append(config.Sources, s.source) }
@@ -102,7 +102,7 @@ func (c *Config[S]) checkJoins() error {
 		return errors.New("has Joins, but no ConvertJoined, ConvertMany or AccessJoined to read them")
 	case slices.ContainsFunc(c.Joins, isNil):
 		return errors.New("has a nil among its Joins")
-	case many && !(c.Rename.Name.internal().IsZero() && c.Rename.Namespace.internal().IsZero()):
+	case many && !c.Rename.internal().IsZero():
 		return errors.New("takes no Rename, as its ConvertMany gives the names")
 	case c.needsFirst() && !reflect.TypeFor[S]().Implements(reflect.TypeFor[runtime.Object]()):
 		return fmt.Errorf("needs a source of Kubernetes objects for ConvertJoined or ConvertMany, and a %s is none", reflect.TypeFor[S]())

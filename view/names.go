@@ -43,3 +43,7 @@ func (m Mapping) internal() source.Mapping {
 //
 // The garbage collector takes two objects with one UID for the same, and then misses what happens to either.
 func UID(view schema.GroupResource, of types.UID) types.UID { return source.UID(view, of) }
+
+func (r Rename) internal() source.Rename {
+	return source.Rename{Name: r.Name.internal(), Namespace: r.Namespace.internal()}
+}

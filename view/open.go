@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"math"
 	"slices"
 	"time"
 
@@ -43,17 +44,18 @@ func identity[S any](original S) (runtime.Object, error) {
 	return obj, nil
 }
 
-// verbatim returns the source for engines to read. filter may be nil.
-func (s Source[S]) verbatim(name schema.GroupResource, filter func(S) bool) *join.Source {
+// verbatim returns the source for engines to read. filter may be nil, and historyBytes zero.
+func (s Source[S]) verbatim(name schema.GroupResource, filter func(S) bool, historyBytes int64) *join.Source {
 	if s.shared != nil {
 		return s.shared
 	}
 	return &join.Source{Name: name.String(), Consistent: s.keepsRevisions, Open: func() (cached join.Cached, err error) {
 		if s.open == nil || name.Resource == "" {
-			return cached, errors.New("Share needs a name and a source") //nolint:staticcheck // It names a function.
+			return cached, errors.New("a shared source needs a name and a Source")
 		}
 		served := &source.Served{
 			Resource: name, Verbatim: true, Restricted: true, Attrs: source.WithNames(nil),
+			MaxAge:  math.MaxInt64, // Each view that reads it has its own.
 			New:     func() runtime.Object { return &metav1.PartialObjectMetadata{} },
 			Metrics: monitor.OpenView(name, func() time.Duration { return cached.LastSync.Age() }),
 		}
@@ -65,7 +67,7 @@ func (s Source[S]) verbatim(name schema.GroupResource, filter func(S) bool) *joi
 			return cached, err
 		}
 		config := serverConfig(served, cached.Opened)
-		config.Running = running
+		config.Running, config.Cache.HistoryBytes = running, historyBytes
 		cached.Server = serve.New(config)
 		cached.Close = cached.Server.Close
 		return cached, nil
@@ -91,12 +93,13 @@ func open[S any](v *View, c *Config[S], m *source.Mapper[S], writable bool) (err
 	if c.needsFirst() {
 		_, v.opened = memstore.New(m.Served, 0)
 		own := schema.GroupResource{Group: c.Resource.Group, Resource: c.Resource.Resource + "/source"}
-		config.First = c.Source.verbatim(own, m.Includes)
+		config.First = c.Source.verbatim(own, m.Includes, c.HistoryBytes)
 		config.Convert = converter[S]{v, c, m}.convert
 	}
 	config.Store = v.opened.Source.(*memstore.Store)
 	if writable {
-		v.versions = newVersions(config.Store, !slices.ContainsFunc(config.All(), func(s *join.Source) bool { return !s.Consistent }))
+		inconsistent := slices.ContainsFunc(config.All(), func(s *join.Source) bool { return !s.Consistent })
+		v.versions = newVersions(config.Store, !inconsistent)
 	}
 	if v.engine, err = join.Start(config, v.running); err != nil {
 		return err

@@ -24,8 +24,8 @@ import (
 
 	"github.com/freshet-io/freshet/internal/base/group"
 	"github.com/freshet-io/freshet/internal/cache/index"
-	"github.com/freshet-io/freshet/storage"
 	"github.com/freshet-io/freshet/view/internal/api"
+	"github.com/freshet-io/freshet/view/internal/join"
 	"github.com/freshet-io/freshet/view/internal/memstore"
 	"github.com/freshet-io/freshet/view/internal/source"
 )
@@ -47,6 +47,8 @@ type target struct {
 	deletes bool
 	// began is zero, or the view's own revision before the request's first call to the source.
 	began int64
+	// joins is nil if the write does not wait for joined sources.
+	joins *join.Write
 }
 
 // existing is an object as the source has it, and as the user sees it.
@@ -71,20 +73,31 @@ func (w *Writable) target(ctx context.Context, name string) (target, error) {
 		return t, apierrors.NewBadRequest("a valid name is required, and a namespace if the resource has those")
 	}
 	if w.engine != nil {
-		t.began = w.engine.Store.Revision()
+		t.began, t.joins = w.engine.Store.Revision(), &join.Write{}
 	}
 	var err error
 	t.visible, _, err = w.visibleTo(ctx)
 	return t, err
 }
 
-// syncJoins is for a write with a precondition, which covers what the object shows of joined sources.
-func (t target) syncJoins(ctx context.Context) error {
-	if t.engine == nil || !t.versions.consistent || len(t.engine.Sources)+len(t.engine.Indexes) == 0 {
+// syncJoins brings up to date what a source object shows of joined sources. A precondition covers that, and it may decide whether a result is in the view.
+func (t target) syncJoins(ctx context.Context, original *unstructured.Unstructured) error {
+	if t.joins == nil {
 		return nil
 	}
-	_, err := t.engine.Sync(ctx, storage.Range{Key: source.Key(memstore.Prefix, t.id)})
-	return err
+	return t.engine.SyncFor(ctx, t.joins, original)
+}
+
+// result returns what the source has answered to a write, as the user sees that. current is nil for a create.
+func (t target) result(ctx context.Context, written *unstructured.Unstructured, current *existing, dryRun []string) (runtime.Object, error) {
+	if revision, err := strconv.ParseInt(written.GetResourceVersion(), 10, 64); err == nil && t.engine != nil && len(dryRun) == 0 {
+		t.engine.AwaitWrite(ctx, revision) // Then the result has the resource version of its event.
+	}
+	served, err := t.serve(written)
+	if served != nil && current != nil && len(dryRun) > 0 {
+		source.MetadataOf(served).SetResourceVersion(source.MetadataOf(current.served).GetResourceVersion())
+	}
+	return served, err
 }
 
 // adopt gives the current object a client's resource version, if that is only another replica's for the same.
@@ -132,6 +145,9 @@ func (t target) retry(ctx context.Context, attempt func(*existing) error) error 
 func (t target) read(ctx context.Context) (*existing, error) {
 	original, err := t.api.Get(ctx, t.id)
 	if original == nil {
+		return nil, err
+	}
+	if err := t.syncJoins(ctx, original); err != nil {
 		return nil, err
 	}
 	served, err := t.serve(original)
@@ -218,10 +234,7 @@ func (t target) write(ctx context.Context, served runtime.Object, current *exist
 	if err != nil {
 		return nil, t.writeError(ctx, err, current)
 	}
-	if revision, err := strconv.ParseInt(next.GetResourceVersion(), 10, 64); err == nil && t.engine != nil && len(dryRun) == 0 {
-		t.engine.AwaitWrite(ctx, revision) // Then the result has the resource version of its event.
-	}
-	result, err := t.serve(next)
+	result, err := t.result(ctx, next, current, dryRun)
 	if err != nil {
 		return nil, t.unconvertible(ctx, err)
 	}

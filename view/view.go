@@ -102,7 +102,7 @@ type Config[S any] struct {
 	// it fails the reads that cover it, for the users who may see it.
 	SkipBadObjects bool
 	// MaxAge bounds how old the answer to a consistent read may be, for FromPoll and
-	// FromListerWatcher, and how old what AccessJoined looks up may be. The default is five minutes, or twice a poll's Every and
+	// FromListerWatcher, also in Joins, and how old what AccessJoined looks up may be. The default is five minutes, or twice a poll's Every and
 	// Timeout if that is longer.
 	MaxAge time.Duration
 	// PrivateObjects gives each list items of its own, for a copy of each.
@@ -110,7 +110,7 @@ type Config[S any] struct {
 	// SharedEvents has each event encoded once for all watchers. Its object is then a
 	// wrapper: a metav1.Object, but not of the served type. PrivateObjects overrides it.
 	SharedEvents bool
-	// HistoryBytes bounds the memory of the history. The default is 128 MiB.
+	// HistoryBytes bounds the memory of the history, and again that of the first source of a view with joins. The default is 128 MiB.
 	HistoryBytes int64
 }
 
@@ -228,7 +228,7 @@ func newMapper[S any](c Config[S]) (*source.Mapper[S], error) {
 		Namespaced:     c.Namespaced,
 		New:            c.New,
 		Attrs:          source.WithNames(c.GetAttrs),
-		Rename:         source.Rename{Name: c.Rename.Name.internal(), Namespace: c.Rename.Namespace.internal()},
+		Rename:         c.Rename.internal(),
 		SourceUIDs:     c.SourceUIDs,
 		SkipBadObjects: c.SkipBadObjects,
 		MaxAge:         c.MaxAge,

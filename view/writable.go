@@ -164,9 +164,6 @@ func (w *Writable) Update(ctx context.Context, name string, change rest.UpdatedO
 	if err != nil {
 		return nil, false, err
 	}
-	if err := t.syncJoins(ctx); err != nil {
-		return nil, false, err
-	}
 	t.byCollector = w.isCollector(ctx)
 	mayCreate := forceAllowCreate || w.writes.Strategy.AllowCreateOnUpdate(ctx)
 	err = t.retry(ctx, func(current *existing) (err error) {

@@ -1,14 +1,9 @@
 package views
 
-// This file has two replicas of a joined view and of a one-to-many view. All their sources are widgets, each kind under its own label.
-
 import (
-	"context"
 	"fmt"
 	"io"
-	"maps"
 	"net/http"
-	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -17,193 +12,16 @@ import (
 	"github.com/stretchr/testify/require"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/fields"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 	"k8s.io/apimachinery/pkg/watch"
-	apirequest "k8s.io/apiserver/pkg/endpoints/request"
-	"k8s.io/client-go/dynamic"
 	restclient "k8s.io/client-go/rest"
 
-	"github.com/freshet-io/freshet/integration/gadgets"
 	"github.com/freshet-io/freshet/integration/rig"
 	"github.com/freshet-io/freshet/internal/testkit/fixture"
 	"github.com/freshet-io/freshet/view"
 )
-
-// The joined view serves each widget of the kind "app". It shows the "value" of the setting that its label "uses"
-// names, and those of the parts whose label "of" names it. The other view serves the names in each inventory's label
-// "has". A user sees the objects of a "team" that a binding gives them, and all if they are trusted.
-var (
-	apps      = schema.GroupVersionResource{Group: "apps.example.com", Version: "v1", Resource: "gadgets"}
-	sandboxes = schema.GroupVersionResource{Group: "sandboxes.example.com", Version: "v1", Resource: "gadgets"}
-)
-
-type joinedHost struct {
-	*host
-	replicas [2]gadgets.Server
-	// trusted has the users who see everything.
-	trusted sync.Map
-	changes view.AccessChanges
-}
-
-func startJoined(h *host) *joinedHost {
-	j := &joinedHost{host: h}
-	j.start(0)
-	j.start(1)
-	return j
-}
-
-func label(obj metav1.Object, key string) string { return obj.GetLabels()[key] }
-
-func (j *joinedHost) start(replica int) {
-	of := func(kind string) view.Source[*object] {
-		return view.FromAPI(view.API{Config: j.spied(), Resource: rig.Widgets, LabelSelector: "kind=" + kind})
-	}
-	settings := view.Share(schema.GroupResource{Resource: "settings"}, of("setting"))
-	parts := view.Share(schema.GroupResource{Resource: "parts"}, of("part")).Index(func(part *object) []string { return []string{label(part, "of")} })
-	bindings := view.Share(schema.GroupResource{Resource: "bindings"}, of("binding")).Index(func(binding *object) []string { return []string{label(binding, "user")} })
-	setting := func(lookup *view.Lookup, user *object) string {
-		if found, ok := settings.Get(lookup, user.GetNamespace(), label(user, "uses")); ok {
-			return label(found, "value")
-		}
-		return ""
-	}
-	access := func(ctx context.Context, lookup *view.Lookup) (view.Visible, error) {
-		who, _ := apirequest.UserFrom(ctx)
-		if _, trusted := j.trusted.Load(who.GetName()); trusted || who.GetName() == "admin" {
-			return nil, nil
-		}
-		var teams []string
-		for _, binding := range bindings.Find(lookup, "", who.GetName()) {
-			teams = append(teams, label(binding, "team"))
-		}
-		return func(l labels.Labels, _ fields.Fields) bool { return slices.Contains(teams, l.Get("team")) }, nil
-	}
-	joined := gadgets.View(j.t, apps.Group, j.config, func(c *gadgets.Config, _ *view.Writes) {
-		c.Source, c.Joins, c.AccessJoined, c.AccessChanges, c.Convert = of("app"), []view.Join{settings, parts, bindings}, access, &j.changes, nil
-		c.ConvertJoined = func(lookup *view.Lookup, app *object) (runtime.Object, error) {
-			served, err := gadgets.Convert(app)
-			hint := setting(lookup, app)
-			for _, part := range parts.Find(lookup, app.GetNamespace(), app.GetName()) {
-				hint += "+" + label(part, "value")
-			}
-			served.(*gadgets.Gadget).Spec.Hint = hint
-			return served, err
-		}
-	})
-	many := gadgets.ReadOnly(j.t, sandboxes.Group, gadgets.Config{
-		Source: of("inventory"), Joins: []view.Join{settings, bindings}, AccessJoined: access, AccessChanges: &j.changes,
-		ConvertMany: func(lookup *view.Lookup, inventory *object) (all []runtime.Object, _ error) {
-			for _, name := range label(inventory, "has") {
-				named := metav1.ObjectMeta{Namespace: "ns", Name: string(name), Labels: map[string]string{"team": label(inventory, "team")}}
-				all = append(all, &gadgets.Gadget{ObjectMeta: named, Spec: gadgets.Spec{Hint: inventory.GetName() + setting(lookup, inventory)}})
-			}
-			return all, nil
-		},
-	})
-	j.replicas[replica] = gadgets.Serve(j.t, joined, many)
-}
-
-func as(user string, config *restclient.Config) *restclient.Config {
-	config = restclient.CopyConfig(config)
-	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
-		return roundTripper(func(req *http.Request) (*http.Response, error) {
-			req = req.Clone(req.Context())
-			req.Header.Set("X-Remote-User", user)
-			return next.RoundTrip(req)
-		})
-	})
-	return config
-}
-
-func (j *joinedHost) client(replica int, user string, resource schema.GroupVersionResource) dynamic.ResourceInterface {
-	return dynamic.NewForConfigOrDie(as(user, j.replicas[replica%2].Config)).Resource(resource).Namespace("ns")
-}
-
-func size(obj *object) int64 {
-	value, _, _ := unstructured.NestedInt64(obj.Object, "spec", "size")
-	return value
-}
-
-// describe has all that a served object takes from its sources.
-func describe(served *object) string {
-	hint, _, _ := unstructured.NestedString(served.Object, "spec", "hint")
-	return fmt.Sprint(label(served, "team"), " ", size(served), " ", hint)
-}
-
-// expected converts the sources afresh, without package view.
-func (j *joinedHost) expected(user string, resource schema.GroupVersionResource) map[string]string {
-	list, err := j.widgets.List(j.t.Context(), metav1.ListOptions{})
-	require.NoError(j.t, err)
-	kinds := map[string][]*object{}
-	settings, teams := map[string]string{}, map[string]bool{}
-	for i := range list.Items {
-		widget := &list.Items[i]
-		kind := label(widget, "kind")
-		kinds[kind] = append(kinds[kind], widget)
-		if kind == "setting" {
-			settings[widget.GetName()] = label(widget, "value")
-		}
-		if kind == "binding" && label(widget, "user") == user {
-			teams[label(widget, "team")] = true
-		}
-	}
-	all := map[string]string{}
-	if resource == apps {
-		for _, app := range kinds["app"] {
-			hint := settings[label(app, "uses")]
-			for _, part := range kinds["part"] {
-				if label(part, "of") == app.GetName() {
-					hint += "+" + label(part, "value")
-				}
-			}
-			all[strings.TrimPrefix(app.GetName(), gadgets.Prefix)] = fmt.Sprint(label(app, "team"), " ", size(app), " ", hint)
-		}
-	} else {
-		for _, inventory := range slices.Backward(kinds["inventory"]) {
-			for _, name := range label(inventory, "has") {
-				all[string(name)] = fmt.Sprint(label(inventory, "team"), " 0 ", inventory.GetName(), settings[label(inventory, "uses")])
-			}
-		}
-	}
-	if _, trusted := j.trusted.Load(user); !trusted && user != "admin" {
-		maps.DeleteFunc(all, func(_, described string) bool { return !teams[strings.Split(described, " ")[0]] })
-	}
-	return all
-}
-
-// listed reads pages of two.
-func (j *joinedHost) listed(client dynamic.ResourceInterface) (map[string]string, error) {
-	all := map[string]string{}
-	for page := (metav1.ListOptions{Limit: 2}); ; {
-		list, err := client.List(j.t.Context(), page)
-		if err != nil {
-			return nil, err
-		}
-		for _, item := range list.Items {
-			all[item.GetName()] = describe(&item)
-		}
-		if page.Continue = list.GetContinue(); page.Continue == "" {
-			return all, nil
-		}
-	}
-}
-
-func (j *joinedHost) get(replica int, name string) *object {
-	served, err := j.client(replica, "admin", apps).Get(j.t.Context(), name, metav1.GetOptions{})
-	require.NoError(j.t, err)
-	return served
-}
-
-func (j *joinedHost) grow(replica int, from *object) (*object, error) {
-	next := from.DeepCopy()
-	_ = unstructured.SetNestedField(next.Object, size(from)+1, "spec", "size")
-	return j.client(replica, "admin", apps).Update(j.t.Context(), next, metav1.UpdateOptions{})
-}
 
 func TestAnyReplicaTellsACurrentResourceVersionFromAStaleOne(t *testing.T) {
 	t.Parallel()
@@ -274,17 +92,101 @@ func (b slowBody) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func TestAConsistentReadHasEveryWriteToEverySourceThoughTheirEventsAreLate(t *testing.T) {
-	t.Parallel()
-	h := startHost(t)
+// delayEvents is for the watches that are opened from then on, and whose query has a text.
+func (h *host) delayEvents(text string) *host {
 	h.between.Store(new(middle(func(req *http.Request, source http.RoundTripper) (*http.Response, error) {
 		response, err := source.RoundTrip(req)
-		if err == nil && req.URL.Query().Has("watch") {
+		if err == nil && req.URL.Query().Has("watch") && strings.Contains(req.URL.RawQuery, text) {
 			response.Body = slowBody{response.Body}
 		}
 		return response, err
 	})))
+	return h
+}
+
+func TestAWriteHasTheJoinedObjectsThatItNames(t *testing.T) {
+	t.Parallel()
+	j := startJoined(startHost(t).delayEvents("setting"))
+	j.put("v-a", "kind=app")
+	client := j.client(0, "admin", apps)
+	current := j.get(0, "a")
+	for _, name := range []string{"s", "t", "u"} {
+		j.put(name, "kind=setting,value="+name)
+		current.SetLabels(map[string]string{"kind": "app", "uses": name})
+		tried, err := client.Update(t.Context(), current, metav1.UpdateOptions{DryRun: []string{metav1.DryRunAll}})
+		require.NoError(t, err)
+		require.Equal(t, " 0 "+name, describe(tried))
+		require.Equal(t, current.GetResourceVersion(), tried.GetResourceVersion())
+		current, err = client.Update(t.Context(), tried, metav1.UpdateOptions{})
+		require.NoError(t, err)
+		require.Equal(t, " 0 "+name, describe(current))
+	}
+
+	current.SetFinalizers([]string{"example.com/hold"})
+	_, err := client.Update(t.Context(), current, metav1.UpdateOptions{})
+	require.NoError(t, err)
+	lingering := &object{}
+	require.NoError(t, (&rig.Server{Config: as("admin", j.replicas[0].Config)}).Raw().Delete().AbsPath("/apis", apps.Group, "v1/namespaces/ns/gadgets/a").Do(t.Context()).Into(lingering))
+	require.Equal(t, j.get(0, "a").GetResourceVersion(), lingering.GetResourceVersion())
+}
+
+func TestALookUpWithoutANamespaceFindsNothingAndBlocksNothing(t *testing.T) {
+	t.Parallel()
+	h := startHost(t)
+	settings := view.Share(schema.GroupResource{Resource: "settings"}, view.FromAPI(view.API{Config: h.config, Resource: rig.Widgets, LabelSelector: "kind=setting"}))
+	h.adjust = func(c *view.Config[*object]) {
+		convert := c.Convert
+		c.Convert, c.Joins = nil, []view.Join{settings}
+		c.ConvertJoined = func(lookup *view.Lookup, widget *object) (runtime.Object, error) {
+			if _, found := settings.Get(lookup, "", "s"); found {
+				return nil, nil
+			}
+			return convert(widget)
+		}
+	}
+	r := h.open("")
+	require.NoError(t, r.create("a", ""))
+	h.put("s", "kind=setting")
+	for _, value := range []string{"1", "2"} {
+		require.NoError(t, r.relabel("a", "n="+value))
+		_, err := r.get("a")
+		require.NoError(t, err)
+	}
+}
+
+func TestAFilterThatPanicsDoesNotStopTheCollectorInAJoinedView(t *testing.T) {
+	t.Parallel()
+	h := startHost(t)
+	h.put("v-a", "")
+	h.adjust = func(c *view.Config[*object]) {
+		c.AccessChanges, c.Filter = &view.AccessChanges{}, func(*object) bool { panic("the author's fault") }
+	}
+	require.Equal(t, []string{"a"}, namesIn(h.open("").as(view.DefaultControlPlane()[0]).list(options{})))
+}
+
+// The old watch stays open and silent, as behind a balancer.
+func TestAJoinedViewServesNoLostDataAfterARestore(t *testing.T) {
+	t.Parallel()
+	h, restored := startHost(t), startHost(t)
+	for i := range 10 {
+		h.put("v-a", fmt.Sprint("kind=app,team=lost,n=", i))
+	}
 	j := startJoined(h)
+	restored.put("v-a", "kind=app,team=restored")
+	transport, err := restclient.TransportFor(restored.config)
+	require.NoError(t, err)
+	h.between.Store(new(middle(func(req *http.Request, _ http.RoundTripper) (*http.Response, error) {
+		req = req.Clone(req.Context())
+		req.URL.Host = strings.TrimPrefix(restored.config.Host, "https://")
+		req.Header.Del("Authorization")
+		return transport.RoundTrip(req)
+	})))
+	require.Equal(t, "restored", label(j.get(0, "a"), "team"))
+}
+
+func TestAConsistentReadHasEveryWriteToEverySourceThoughTheirEventsAreLate(t *testing.T) {
+	t.Parallel()
+	j := startJoined(startHost(t).delayEvents(""))
 	remove := func(name string) { require.NoError(t, j.widgets.Delete(t.Context(), name, metav1.DeleteOptions{})) }
 	for _, change := range []func(){
 		func() { j.put("s", "kind=setting,value=1"); j.put("v-a", "kind=app,uses=s") },
@@ -315,6 +217,8 @@ func TestAGetOfAJoinedObjectReadsOnlyWhatThatHasRead(t *testing.T) {
 	t.Parallel()
 	j := startJoined(startStockHost(t))
 	j.put("v-a", "kind=app,uses=s")
+	j.put("s", "kind=setting")
+	j.put("p", "kind=part")
 	j.get(0, "a")
 	var mu sync.Mutex
 	var calls []string

@@ -11,13 +11,14 @@ import (
 	"context"
 	"maps"
 	"net/http"
+	"slices"
 
-	"k8s.io/apimachinery/pkg/util/httpstream"
 	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
 	apirequest "k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/apiserver/pkg/endpoints/responsewriter"
 	"k8s.io/apiserver/pkg/features"
 	"k8s.io/apiserver/pkg/server/routine"
+	"k8s.io/streaming/pkg/httpstream"
 
 	"github.com/freshet-io/freshet/internal/kube"
 )
@@ -34,9 +35,9 @@ func Filter(next http.Handler) http.Handler {
 		}
 		r := &response{ResponseWriter: w, isWatch: info.Verb == "watch", out: gatherer{client: w}}
 		req = req.WithContext(context.WithValue(req.Context(), responseKey{}, r))
-		if acceptsGzip(req, r.isWatch) {
+		if takesOverGzip(req, info) {
 			// Outer filters may read their header at any time, so a claim changes a copy.
-			r.acceptEncoding = []string{req.Header.Get("Accept-Encoding")}
+			r.acceptEncoding = slices.Clone(req.Header.Values("Accept-Encoding"))
 			req.Header = maps.Clone(req.Header)
 			req.Header["Accept-Encoding"] = r.acceptEncoding
 		}
@@ -59,12 +60,12 @@ func applies(req *http.Request, info *apirequest.RequestInfo) bool {
 	return info.Verb == "list" || info.Verb == "watch"
 }
 
-func acceptsGzip(req *http.Request, isWatch bool) bool {
-	gate := features.APIResponseCompression
-	if isWatch {
-		gate = features.WatchListCompression
+func takesOverGzip(req *http.Request, info *apirequest.RequestInfo) bool {
+	if info.Verb == "watch" {
+		return responsewriters.ContentEncodingSupported(req, features.WatchListCompression) == "gzip"
 	}
-	return responsewriters.ContentEncodingSupported(req, gate) == "gzip"
+	// Upstream may record a list of one name as a get, whose size cannot be corrected.
+	return info.Name == "" && responsewriters.ContentEncodingSupported(req, features.APIResponseCompression) == "gzip"
 }
 
 // responseOf returns nil unless the request has passed the filter.

@@ -2,14 +2,18 @@ package delivery_test
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
+	"go.opentelemetry.io/otel/trace"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -82,6 +86,59 @@ func TestErrorsAreUpstreams(t *testing.T) {
 	}
 }
 
+func TestAnErrorJustUnderTheSizeForCompressionIsUpstreams(t *testing.T) {
+	t.Parallel()
+	list := configMaps(2, 0)
+	list.Items[0].Data["text"] = strings.Repeat("x", 128<<10-200)
+	list.Items[1].ManagedFields = []metav1.ManagedFieldsEntry{{FieldsV1: metav1.NewFieldsV1("{")}}
+	require.Equal(t, http.StatusInternalServerError, compare(t, &registry{list: func() (runtime.Object, error) { return list.DeepCopy(), nil }}, listPath).status)
+}
+
+func TestAListOfOneNameIsCompressedByUpstream(t *testing.T) {
+	t.Parallel()
+	r, byName := holding(1, 200_000), ask{listPath + "?fieldSelector=metadata.name%3Dobject-0", runtime.ContentTypeJSON, "gzip"}
+	_, ours, _ := byName.of(t, serve(t, handler(r, true, ""), true))
+	_, stock, _ := byName.of(t, serve(t, handler(r, false, ""), true))
+	require.Equal(t, stock, ours)
+}
+
+// plainWatch serves a compressed watch without upstream's handler, so that the test chooses the flushes.
+func plainWatch(t *testing.T, write func(ctx context.Context, w http.ResponseWriter)) *httptest.Server {
+	return serve(t, withRequestInfo(delivery.Filter(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		delivery.ClaimWatch(req.Context(), true)
+		write(req.Context(), w)
+	}))), true)
+}
+
+func TestABurstOfSmallEventsIsCompressedTogether(t *testing.T) {
+	t.Parallel()
+	got, sent, _ := ask{watchListPath, runtime.ContentTypeJSON, "gzip"}.of(t, plainWatch(t, func(_ context.Context, w http.ResponseWriter) {
+		for i := range 3000 {
+			_ = json.NewEncoder(w).Encode(configMap(i, 0))
+			if i%1000 == 0 {
+				w.(http.Flusher).Flush()
+			}
+		}
+	}))
+	require.Equal(t, 3000, strings.Count(got.body, "\n"))
+	require.Less(t, sent, len(got.body)/10)
+}
+
+func TestATrickleOfInitialEventsIsNotHeldBack(t *testing.T) {
+	t.Parallel()
+	var written atomic.Int64
+	next := follow(t, plainWatch(t, func(ctx context.Context, w http.ResponseWriter) {
+		defer delivery.SendingInitial(ctx)()
+		for ctx.Err() == nil && written.Add(1) < 5000 {
+			_, _ = w.Write([]byte("\n"))
+			w.(http.Flusher).Flush()
+			time.Sleep(time.Millisecond)
+		}
+	}), watchListPath)
+	next()
+	require.Less(t, written.Load(), int64(5000), "the first came only with the end")
+}
+
 func TestTheGatesSwitchCompressionOff(t *testing.T) {
 	gatetesting.SetFeatureGateDuringTest(t, utilfeature.DefaultFeatureGate, features.WatchListCompression, false)
 	require.Empty(t, compare(t, holding(2, 100), watchListPath).header.Get("Content-Encoding"))
@@ -95,6 +152,12 @@ func TestAnUnclaimedResponseIsLeftAlone(t *testing.T) {
 	r.elsewhere = true
 	_, _, members := ask{watchListPath, runtime.ContentTypeJSON, "gzip"}.of(t, serve(t, handler(r, true, ""), true))
 	require.Equal(t, 7, members, "upstream starts a member for each flush")
+
+	req := ask{listPath, runtime.ContentTypeJSON, "gzip"}.request(t.Context(), "")
+	req.Header.Add("Accept-Encoding", "zstd")
+	var proxied http.Header
+	withRequestInfo(delivery.Filter(http.HandlerFunc(func(_ http.ResponseWriter, req *http.Request) { proxied = req.Header }))).ServeHTTP(httptest.NewRecorder(), req)
+	require.Equal(t, req.Header, proxied)
 }
 
 // Each event is sent only once the one before has arrived, so any that is held back stops the test.
@@ -150,6 +213,22 @@ func TestResponseSizesCountWhatTheClientGets(t *testing.T) {
 			require.EqualValues(t, sent, sum, path)
 		}
 	}
+}
+
+func TestResponseSizesKeepTheirTraces(t *testing.T) {
+	group := fixture.Unique(t)
+	sampled := trace.NewSpanContext(trace.SpanContextConfig{TraceID: trace.TraceID{1}, SpanID: trace.SpanID{1}, TraceFlags: trace.FlagsSampled})
+	req := ask{listPath, runtime.ContentTypeJSON, "gzip"}.request(trace.ContextWithSpanContext(t.Context(), sampled), "")
+	handler(holding(1, 100), true, group).ServeHTTP(httptest.NewRecorder(), req)
+	families, err := legacyregistry.DefaultGatherer.Gather()
+	require.NoError(t, err)
+	for _, family := range families {
+		if family.GetName() == "apiserver_response_sizes" {
+			require.Contains(t, family.String(), sampled.TraceID().String())
+			return
+		}
+	}
+	t.Fatal("the metric is gone")
 }
 
 func TestEventSizesStayUncompressed(t *testing.T) {

@@ -16,6 +16,10 @@ var (
 	lastBlock = []byte{3, 0}
 )
 
+// leastAlone is the size from which an event is compressed by itself, so that watchers share
+// it however their flushes fall. A smaller one hardly compresses without its neighbours.
+const leastAlone = 4 << 10
+
 // level is as fast as level 1 on a stream of like objects, and gives half the bytes.
 const level = 2
 
@@ -44,7 +48,9 @@ func returnCompressor(compressor *flate.Writer) {
 type member struct {
 	out *gatherer
 	// compressor is set from a write to the next flush.
-	compressor     *flate.Writer
+	compressor *flate.Writer
+	// small has the small shared writes since the last flush.
+	small          []byte
 	checksum, size uint32
 }
 
@@ -67,8 +73,12 @@ func (m *member) write(p []byte) {
 
 // writeShared is for bytes that many clients may get at about the same time.
 func (m *member) writeShared(p []byte) {
-	m.flush()
 	m.count(p)
+	if len(p) < leastAlone && len(m.small) < gatherBytes {
+		m.small = append(m.small, p...)
+		return
+	}
+	m.flush()
 	_, _ = m.out.Write(recentEvents.deflate(p))
 }
 
@@ -81,6 +91,10 @@ func (m *member) flush() {
 	if m.compressor != nil {
 		returnCompressor(m.compressor)
 		m.compressor = nil
+	}
+	if len(m.small) > 0 {
+		_, _ = m.out.Write(recentEvents.deflate(m.small))
+		m.small = nil
 	}
 }
 

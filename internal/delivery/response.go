@@ -125,7 +125,7 @@ func (r *response) Write(p []byte) (int, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.start(http.StatusOK)
-	if r.state == undecided && len(r.head)+len(p) > largestPlainList {
+	if r.state == undecided && len(r.head)+len(p) > largestPlainList && lateFailure(len(r.head), p) == nil {
 		r.startGzip()
 	}
 	switch {
@@ -166,8 +166,6 @@ func (r *response) Flush() {
 		r.flush()
 	case r.flushTimer == nil:
 		r.flushTimer = time.AfterFunc(longestHold, r.flushHeld)
-	default:
-		r.flushTimer.Reset(longestHold)
 	}
 }
 
@@ -208,7 +206,7 @@ func (r *response) finish() {
 	case undecided:
 		status := http.StatusOK
 		// If a list fails to encode while upstream still holds all of it back, the client gets only the error.
-		if failure := r.lateFailure(); failure != nil {
+		if failure := lateFailure(r.lastWrite, r.head[r.lastWrite:]); failure != nil {
 			status = int(failure.Code)
 			r.head = r.head[r.lastWrite:]
 		}
@@ -218,10 +216,9 @@ func (r *response) finish() {
 	r.state = closed
 }
 
-// lateFailure returns the Status that the handler has written after a part of an undecided list, or nil.
-func (r *response) lateFailure() *metav1.Status {
-	written := r.head[r.lastWrite:]
-	if r.lastWrite == 0 || !bytes.Contains(written, []byte(metav1.StatusFailure)) {
+// lateFailure returns nil, unless a write at an offset is a Status that follows a part of a list.
+func lateFailure(offset int, written []byte) *metav1.Status {
+	if offset == 0 || !bytes.Contains(written, []byte(metav1.StatusFailure)) {
 		return nil
 	}
 	decoded, _ := runtime.Decode(scheme.Codecs.UniversalDeserializer(), written)

@@ -82,7 +82,7 @@ func (r *registry) Watch(ctx context.Context, opts *metainternal.ListOptions) (w
 func handler(r *registry, filtered bool, group string) http.Handler {
 	codecs := serializer.NewCodecFactory(scheme.Scheme, serializer.WithStreamingCollectionEncodingToJSON(), serializer.WithStreamingCollectionEncodingToProtobuf())
 	scope := &handlers.RequestScope{
-		Namer: handlers.ContextBasedNaming{Namer: meta.NewAccessor()}, Serializer: codecs.WithoutConversion(), MetaGroupVersion: metav1.SchemeGroupVersion,
+		Namer: handlers.ContextBasedNaming{Namer: meta.NewAccessor()}, Serializer: codecs.WithoutConversion(), MetaGroupVersion: metav1.SchemeGroupVersion, Convertor: scheme.Scheme,
 		Kind: corev1.SchemeGroupVersion.WithKind("ConfigMap"), Resource: corev1.SchemeGroupVersion.WithResource("configmaps"),
 	}
 	var h http.Handler = metrics.InstrumentHandlerFunc("LIST", group, "v1", "configmaps", "", "cluster", metrics.APIServerComponent, false, "",
@@ -90,6 +90,10 @@ func handler(r *registry, filtered bool, group string) http.Handler {
 	if filtered {
 		h = delivery.Filter(h)
 	}
+	return withRequestInfo(h)
+}
+
+func withRequestInfo(h http.Handler) http.Handler {
 	return filters.WithRequestInfo(h, &request.RequestInfoFactory{APIPrefixes: sets.NewString("api"), GrouplessAPIPrefixes: sets.NewString("api")})
 }
 

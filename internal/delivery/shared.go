@@ -9,7 +9,7 @@ import (
 const (
 	// sharedLifetime is long enough for the watchers that keep up to meet.
 	sharedLifetime = time.Second
-	// sharedBytes bounds the events, without their compressed forms, which are no larger.
+	// sharedBytes bounds the events, without their compressed forms, which are hardly larger.
 	sharedBytes = 8 << 20
 	// sharedOverhead is what an event takes beside its bytes.
 	sharedOverhead = 128

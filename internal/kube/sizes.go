@@ -58,8 +58,8 @@ type holdingHistogram struct{ prometheus.Histogram }
 
 // heldSize is a size that upstream has counted a moment ago.
 type heldSize struct {
-	series prometheus.Histogram
-	timer  *time.Timer
+	observe func(size float64)
+	timer   *time.Timer
 }
 
 // heldSizes is keyed by the count, because upstream passes nothing else of the request.
@@ -69,9 +69,16 @@ var heldSizes = struct {
 	byCount map[int64][]*heldSize
 }{byCount: map[int64][]*heldSize{}}
 
-func (h holdingHistogram) Observe(size float64) {
+func (h holdingHistogram) Observe(size float64) { hold(size, h.Histogram.Observe) }
+
+// ObserveWithExemplar is for a request that is traced.
+func (h holdingHistogram) ObserveWithExemplar(size float64, trace prometheus.Labels) {
+	hold(size, func(size float64) { h.Histogram.(prometheus.ExemplarObserver).ObserveWithExemplar(size, trace) })
+}
+
+func hold(size float64, observe func(float64)) {
 	count := int64(size)
-	held := &heldSize{series: h.Histogram}
+	held := &heldSize{observe: observe}
 	heldSizes.Lock()
 	defer heldSizes.Unlock()
 	heldSizes.byCount[count] = append(heldSizes.byCount[count], held)
@@ -79,7 +86,7 @@ func (h holdingHistogram) Observe(size float64) {
 		heldSizes.Lock()
 		defer heldSizes.Unlock()
 		if release(count, held) {
-			held.series.Observe(size)
+			observe(size)
 		}
 	})
 }
@@ -107,5 +114,5 @@ func TakeResponseSize(count int64) (record func(sent int64)) {
 	newest := waiting[len(waiting)-1]
 	newest.timer.Stop()
 	release(count, newest)
-	return func(sent int64) { newest.series.Observe(float64(sent)) }
+	return func(sent int64) { newest.observe(float64(sent)) }
 }

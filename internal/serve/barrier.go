@@ -25,6 +25,7 @@ type Barrier struct {
 func (s *Server) Barrier(ctx context.Context, r storage.Range) (Barrier, error) {
 	b := Barrier{scope: r}
 	latest := request.Age{Latest: true}
+	before := s.cache.Current()
 	snapshot, err := s.cache.Snapshot(ctx, latest, cache.ReadTimeout)
 	switch {
 	case err == nil:
@@ -35,10 +36,27 @@ func (s *Server) Barrier(ctx context.Context, r storage.Range) (Barrier, error) 
 	default:
 		b.content, err = s.readThrough(ctx, listRequest{List: request.List{Range: r, Age: latest, From: r.Key}, pred: apistorage.Everything})
 	}
+	if err == nil && b.contradicts(before) {
+		// This has the cache rebuilt if the source has gone back.
+		_, _ = s.cache.SourceRevision(ctx, cache.ReadTimeout)
+		err = cache.ErrLagging
+	}
 	if cache.Unavailable(err) {
 		err = s.tooManyRequests(err)
 	}
 	return b, err
+}
+
+// contradicts reports whether the source has lost something that the cache had before the read, as after a restore.
+func (b Barrier) contradicts(before *cache.Snapshot) bool {
+	switch {
+	case b.state == nil || !before.Filled():
+		return false
+	case b.revision > 0:
+		return b.revision < before.Revision
+	}
+	read, cached := b.state.Get(b.scope.Key), before.State.Get(b.scope.Key)
+	return read != nil && read.Revision <= before.Revision && (cached == nil || cached.Revision != read.Revision)
 }
 
 // PassedBy reports whether the cache's state at a revision is no older than the barrier, within its range.

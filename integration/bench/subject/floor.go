@@ -63,7 +63,7 @@ func (f *floor) cost(body []byte) time.Duration {
 }
 
 func (f *floor) send(method string, body []byte) (received int64) {
-	response := must(f.client.Do(must(http.NewRequest(method, f.url, bytes.NewReader(body)))))
+	response := must(f.client.Do(must(http.NewRequest(method, f.url, bytes.NewReader(body))))) //nolint:bodyclose // The next line does.
 	defer func() { check(response.Body.Close()) }()
 	expect("the version of HTTP", response.ProtoMajor, 2)
 	return must(io.Copy(io.Discard, response.Body))

@@ -3,10 +3,8 @@ package join
 // This file ends the watches of users whose access has changed, and refuses their older revisions.
 
 import (
-	"fmt"
 	"slices"
 	"sync"
-	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -94,8 +92,8 @@ type Grant struct {
 	revoked chan struct{}
 }
 
-// Grant records what decide reads. It fails if that has been away for longer than maxAge.
-func (e *Engine) Grant(who user.Info, maxAge time.Duration, decide func(*Lookup) error) (*Grant, error) {
+// Grant records what decide reads. It fails if that has been away for too long.
+func (e *Engine) Grant(who user.Info, decide func(*Lookup) error) (*Grant, error) {
 	g := &Grant{tracker: e.Access, since: e.Store.Revision(), revoked: make(chan struct{})}
 	lookup := &Lookup{engine: e, forAccess: true}
 	err := decide(lookup)
@@ -105,8 +103,8 @@ func (e *Engine) Grant(who user.Info, maxAge time.Duration, decide func(*Lookup)
 	}
 	g.read = append(slices.Clone(read), everyone)
 	for _, d := range read {
-		if age := e.inputs[d.source].age(); age > maxAge {
-			return nil, apierrors.NewServiceUnavailable(fmt.Sprintf("access follows %s, which has been away for %s", d.source.Name, age.Round(time.Second)))
+		if err := e.checkAge(e.inputs[d.source]); err != nil {
+			return nil, err
 		}
 		g.read = append(g.read, dependency{source: d.source})
 	}

@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/freshet-io/freshet/internal/cache"
 	"github.com/freshet-io/freshet/internal/cache/index"
@@ -23,23 +23,7 @@ import (
 const (
 	// eventWait is how long a read waits for the changes that a source has shown it, before it asks again.
 	eventWait = time.Second
-	// maxScopes bounds the calls to one source for one object. Past that, one call covers all.
-	maxScopes = 8
 )
-
-// scope is a part of a source.
-type scope struct {
-	in *input
-	storage.Range
-}
-
-func (in *input) scope(id types.NamespacedName) scope {
-	return scope{in, storage.Range{Key: source.Key(in.Prefix, id), Recursive: id.Name == ""}}
-}
-
-func (s scope) covers(other scope) bool {
-	return s.in == other.in && s.Contains(other.Key) && (s.Recursive || !other.Recursive)
-}
 
 // barrier is what a scope held at some time after the read began.
 type barrier struct {
@@ -52,19 +36,47 @@ func (e *Engine) Sync(ctx context.Context, r storage.Range) (int64, error) {
 	if e.first == nil {
 		return e.Store.Revision(), nil
 	}
+	return e.await(ctx, func() []scope { return e.scopesOf(r) })
+}
+
+// Write has what one write has found to be current.
+type Write struct{ current []scope }
+
+// SyncFor waits until all that the conversion of a source object looks up has every write from before the request.
+func (e *Engine) SyncFor(ctx context.Context, w *Write, original runtime.Object) error {
+	for {
+		lookup := e.NewLookup()
+		_, _ = e.Convert(lookup, source.IDOf(source.MetadataOf(original)), storage.Item{Object: original.DeepCopyObject()})
+		missing := without(e.scopesRead(lookup.end()), w.current)
+		if len(missing) == 0 {
+			return nil
+		}
+		if _, err := e.await(ctx, func() []scope { return slices.Clone(missing) }); err != nil {
+			return err
+		}
+		w.current = append(w.current, missing...)
+	}
+}
+
+func without[S interface{ covers(scope) bool }](scopes []scope, covered []S) []scope {
+	return slices.DeleteFunc(scopes, func(s scope) bool {
+		return slices.ContainsFunc(covered, func(other S) bool { return other.covers(s) })
+	})
+}
+
+// await returns a revision at which the engine is current in some scopes. Their function is called under the lock.
+func (e *Engine) await(ctx context.Context, scopes func() []scope) (int64, error) {
 	deadline := time.Now().Add(cache.ReadTimeout)
 	var barriers []barrier
 	askAgain := time.Now()
 	for {
-		now := e.observe(r)
+		now := e.observe(scopes)
 		// What is converted again may read more, so the scopes are worked out anew each time.
-		missing := slices.DeleteFunc(now.scopes, func(s scope) bool {
-			return slices.ContainsFunc(barriers, func(b barrier) bool { return b.covers(s) })
-		})
+		missing := without(now.scopes, barriers)
 		behind := slices.IndexFunc(barriers, func(b barrier) bool { return !now.passes(b) })
 		switch {
 		case len(missing) > 0:
-			more, err := readBarriers(ctx, missing)
+			more, err := e.readBarriers(ctx, missing)
 			if err != nil {
 				return 0, err
 			}
@@ -86,17 +98,13 @@ func (e *Engine) Sync(ctx context.Context, r storage.Range) (int64, error) {
 	}
 }
 
-func readBarriers(ctx context.Context, scopes []scope) ([]barrier, error) {
+func (e *Engine) readBarriers(ctx context.Context, scopes []scope) ([]barrier, error) {
 	barriers := make([]barrier, len(scopes))
 	reads, ctx := errgroup.WithContext(ctx)
 	for i, s := range scopes {
 		reads.Go(func() (err error) {
-			if s.in.Prepare != nil {
-				consistent := serve.Query{Key: s.Key}
-				consistent.Recursive = s.Recursive
-				if err := s.in.Prepare(ctx, &consistent, false); err != nil {
-					return err
-				}
+			if err := e.prepare(ctx, s); err != nil {
+				return err
 			}
 			barriers[i].scope = s
 			barriers[i].Barrier, err = s.in.Server.Barrier(ctx, s.Range)
@@ -104,6 +112,18 @@ func readBarriers(ctx context.Context, scopes []scope) ([]barrier, error) {
 		})
 	}
 	return barriers, reads.Wait()
+}
+
+// prepare does for a source without revisions what its own view would: it has a name looked up, or checks the age.
+func (e *Engine) prepare(ctx context.Context, s scope) error {
+	store, isStore := s.in.Source.(*memstore.Store)
+	switch {
+	case !isStore:
+		return nil
+	case store.LookUp != nil && !s.Recursive:
+		return store.LookUp(ctx, s.Key)
+	}
+	return e.checkAge(s.in)
 }
 
 // observation is the engine at one revision of its store.
@@ -126,7 +146,7 @@ func (o observation) passes(b barrier) bool {
 	return live && b.PassedBy(at.state, at.revision)
 }
 
-func (e *Engine) observe(r storage.Range) observation {
+func (e *Engine) observe(scopes func() []scope) observation {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	o := observation{positions: map[*input]position{}, applied: e.applied}
@@ -136,45 +156,8 @@ func (e *Engine) observe(r storage.Range) observation {
 			o.positions[in] = position{in.state, in.revision}
 		}
 	}
-	o.revision, o.scopes = e.Store.Revision(), e.scopesOf(r)
+	o.revision, o.scopes = e.Store.Revision(), scopes()
 	return o
-}
-
-func (e *Engine) scopesOf(r storage.Range) []scope {
-	var part types.NamespacedName
-	if !e.Many { // Otherwise any origin may give any name.
-		var inView bool
-		if part, inView = e.Served.SourceScope(memstore.Prefix, r); !inView {
-			return nil
-		}
-	}
-	scopes := []scope{e.first.scope(part)}
-	for _, in := range e.inputs {
-		scopes = append(scopes, e.joinedScopes(in, part)...)
-	}
-	return scopes
-}
-
-// joinedScopes returns what the origins in a part of the first source have read of an input.
-func (e *Engine) joinedScopes(in *input, part types.NamespacedName) (scopes []scope) {
-	if part.Name != "" {
-		for _, d := range e.origins[source.Key(e.first.Prefix, part)].read {
-			id := types.NamespacedName{Namespace: d.namespace, Name: d.name}
-			if d.index != nil {
-				id.Name = ""
-			}
-			if d.source == in.source && !slices.Contains(scopes, in.scope(id)) && len(scopes) <= maxScopes {
-				scopes = append(scopes, in.scope(id))
-			}
-		}
-	}
-	switch {
-	case part.Name != "" && len(scopes) <= maxScopes, !in.readByConvert:
-		return scopes
-	case in.readAcrossNamespaces:
-		return []scope{in.scope(types.NamespacedName{})}
-	}
-	return []scope{in.scope(types.NamespacedName{Namespace: part.Namespace})}
 }
 
 // AwaitWrite gives the view a moment to get a revision of its first source.

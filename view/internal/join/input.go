@@ -5,8 +5,12 @@ package join
 import (
 	"cmp"
 	"context"
+	"fmt"
+	"sync"
 	"sync/atomic"
 	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/freshet-io/freshet/internal/cache"
 	"github.com/freshet-io/freshet/internal/cache/index"
@@ -23,14 +27,15 @@ type input struct {
 	// readByAccess says that a request's access has depended on the source.
 	readByAccess atomic.Bool
 
-	// The engine's lock guards the rest.
-
+	// The engine's lock guards the rest. These two change only under mu too, so that a look-up need not wait for conversions.
 	// state is nil until the source has been read. It stays as it is while the source is away.
-	state        *index.State
+	mu      sync.RWMutex
+	state   *index.State
+	indexes map[*Index]*indexTree
+
 	revision     int64
 	epoch        int
 	subscription *cache.Subscription
-	indexes      map[*Index]*indexTree
 	// These say whether a conversion has ever read the source, and outside its own namespace.
 	readByConvert, readAcrossNamespaces bool
 }
@@ -38,6 +43,14 @@ type input struct {
 func (in *input) root() storage.Range { return in.Server.Cache().Root }
 
 func (in *input) age() time.Duration { return max(in.LastSync.Age(), in.Server.Cache().Lag()) }
+
+// checkAge fails for a source that has been away for longer than the view allows.
+func (e *Engine) checkAge(in *input) error {
+	if age := in.age(); age > e.Served.AgeLimit(in.Cycle) {
+		return apierrors.NewServiceUnavailable(fmt.Sprintf("the view of %s reads %s, which has been away for %s", e.Served.Resource, in.source.Name, age.Round(time.Second)))
+	}
+	return nil
+}
 
 func (e *Engine) follow(ctx context.Context, in *input) {
 	defer in.source.release()
@@ -71,6 +84,21 @@ func (e *Engine) catchUp(in *input) {
 	if !inStep || healed {
 		e.jumpTo(in, in.Server.Cache().Current())
 	}
+}
+
+// catchUpAccess is called before a change of an input is applied. Otherwise a change
+// of access that has arrived earlier could still be waiting for the lock.
+func (e *Engine) catchUpAccess(before *input) {
+	if e.inAccess {
+		return
+	}
+	e.inAccess = true
+	for _, in := range e.inputs {
+		if in != before && in.readByAccess.Load() {
+			e.catchUp(in)
+		}
+	}
+	e.inAccess = false
 }
 
 // applyRevisions reports false if the history no longer has them.
@@ -136,6 +164,8 @@ func differences(before, after *index.State, root storage.Range) (keys []string)
 // moveTo returns the dependencies that have changed. If an object has become
 // unreadable or readable, so may the answer to any look-up in an index.
 func (in *input) moveTo(state *index.State, keys []string) (changed []dependency, everything bool) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
 	before := cmp.Or(in.state, emptyState)
 	in.state = state
 	for _, key := range keys {

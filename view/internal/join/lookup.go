@@ -27,16 +27,14 @@ type dependency struct {
 
 // Lookup reads the joined sources for one call of an author's function, on that call's goroutine.
 type Lookup struct {
-	engine *Engine
-	// locked says that the caller has the engine's lock.
-	locked    bool
+	engine    *Engine
 	forAccess bool
 	read      sets.Set[dependency]
 	err       error
 	ended     bool
 }
 
-// NewLookup returns one for a conversion that the engine does not keep.
+// NewLookup is for an engine whose inputs all have a state.
 func (e *Engine) NewLookup() *Lookup { return &Lookup{engine: e} }
 
 // Err is set once a look-up has had no sure answer. What the caller made of that is of no use.
@@ -52,10 +50,6 @@ func (l *Lookup) with(d dependency, read func(*input) error) {
 	if l.ended {
 		panic("a view.Lookup was used after the function that got it had returned")
 	}
-	if !l.locked {
-		l.engine.mu.RLock()
-		defer l.engine.mu.RUnlock()
-	}
 	in := l.engine.inputs[d.source]
 	if in == nil || d.index != nil && in.indexes[d.index] == nil {
 		l.err = cmp.Or(l.err, fmt.Errorf("%s, or its index, is not among the view's Joins", d.source.Name))
@@ -68,6 +62,8 @@ func (l *Lookup) with(d dependency, read func(*input) error) {
 		l.read = sets.New[dependency]()
 	}
 	l.read.Insert(d)
+	in.mu.RLock()
+	defer in.mu.RUnlock()
 	l.err = cmp.Or(l.err, read(in))
 }
 

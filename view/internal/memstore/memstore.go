@@ -2,7 +2,6 @@
 package memstore
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/json"
@@ -24,8 +23,6 @@ import (
 const (
 	// Prefix starts each key.
 	Prefix = "/view"
-	// DefaultMaxAge is that of view.Config.
-	DefaultMaxAge = 5 * time.Minute
 	// batchSize lets watchers read a large poll before it has overrun the history.
 	batchSize = 256
 )
@@ -82,12 +79,12 @@ func (r *Record) ResourceVersion() string { return strconv.FormatInt(r.Revision,
 // New returns an empty store, and the same as a view's source. cycle is the longest that a sync and its pause take.
 func New(served *source.Served, cycle time.Duration) (*Store, source.Opened) {
 	s := &Store{
-		LastSync: source.NewLastSync(), served: served, maxAge: cmp.Or(served.MaxAge, max(DefaultMaxAge, 2*cycle)),
+		LastSync: source.NewLastSync(), served: served, maxAge: served.AgeLimit(cycle),
 		revisions: newRevisions(), filled: make(chan struct{}), records: map[string]*Record{},
 	}
 	features := &feature.Checker{}
 	features.SetRequestWatchProgress(feature.Status{State: feature.Supported}) // Every revision is an event.
-	return s, source.Opened{Source: s, Prefix: Prefix, Features: features, LastSync: s.LastSync, HoldsObjects: true, Prepare: s.prepare}
+	return s, source.Opened{Source: s, Prefix: Prefix, Features: features, LastSync: s.LastSync, Cycle: cycle, HoldsObjects: true, Prepare: s.prepare}
 }
 
 func (s *Store) issued(revision int64) bool {

@@ -1,6 +1,7 @@
 package source
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -38,6 +39,12 @@ type Served struct {
 	// Verbatim is for a source that conversions read. Its objects keep their type and their metadata.
 	Verbatim bool
 	Metrics  *monitor.Recorder
+}
+
+// AgeLimit is MaxAge, with its default for a source of that cycle.
+func (s *Served) AgeLimit(cycle time.Duration) time.Duration {
+	const usual = 5 * time.Minute
+	return cmp.Or(s.MaxAge, max(usual, 2*cycle))
 }
 
 // Report counts and returns an error of the source, unless the caller has given up.
@@ -185,13 +192,18 @@ func metadataIn[S any](source S) (metav1.Object, bool) {
 }
 
 // Includes reports whether a source object has a name in the view, and passes the filter.
+// One on which the filter panics is included, so that its conversion makes the bad item.
 func (m *Mapper[S]) Includes(source S) bool {
 	if metadata, ok := metadataIn(source); ok {
 		if _, named := m.ServedID(IDOf(metadata)); !named {
 			return false
 		}
 	}
-	return m.Filter == nil || m.Filter(source)
+	if m.Filter == nil {
+		return true
+	}
+	passes, err := corrupt.Guard(describe(source, types.NamespacedName{}), func() (bool, error) { return m.Filter(source), nil })
+	return passes || err != nil
 }
 
 // MayExclude reports whether a source object can have a name in the view, and still be left out.

@@ -23,6 +23,8 @@ type Opened struct {
 
 	// LastSync is nil if the cache's own lag tells the view's age.
 	LastSync *LastSync
+	// Cycle is the longest that a poll and its pause take, or zero.
+	Cycle time.Duration
 	// Metadata is set for a source that can say which versions it has, without sending them.
 	Metadata serve.MetadataSource
 	// HoldsObjects says that the source keeps each object decoded, so that packing would save nothing.

@@ -1,0 +1,155 @@
+package join
+
+// This file converts the objects of the first source, and keeps track of what each has read and given.
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/freshet-io/freshet/storage"
+	"github.com/freshet-io/freshet/view/internal/memstore"
+	"github.com/freshet-io/freshet/view/internal/source"
+)
+
+// origin is what the last conversion of an object of the first source has read and given.
+type origin struct {
+	read []dependency
+	keys []string
+}
+
+// convert brings the store up to date with some origins. It takes all of them
+// together, so an object that one gives up and another takes over is never deleted.
+func (e *Engine) convert(dirty sets.Set[string]) {
+	results := map[string]map[string]storage.Item{}
+	touched := sets.New[string]()
+	for key := range dirty {
+		touched.Insert(e.origins[key].keys...)
+		results[key] = e.reconvert(key)
+		touched.Insert(e.origins[key].keys...)
+	}
+	var edits []memstore.Edit
+	for key := range touched {
+		item := storage.Item{Stamp: storage.Stamp{Key: key}}
+		if claims := e.claims[key]; len(claims) > 0 {
+			winner := slices.Min(claims)
+			if results[winner] == nil {
+				results[winner] = e.reconvert(winner) // Only a served object is held.
+			}
+			if given, ok := results[winner][key]; ok {
+				item = given
+			}
+			e.reportTwins(key, claims)
+		}
+		if edit := memstore.Propose(e.Store.Get(key), item); edit.Changes {
+			edits = append(edits, edit)
+		}
+	}
+	e.Store.Commit(edits...)
+	// A failure is shown before the store changes, and is taken back only afterwards.
+	var failure *error
+	for _, err := range e.failed {
+		failure = &err
+		break
+	}
+	e.failure.Store(failure)
+}
+
+func (e *Engine) reportTwins(key string, claims []string) {
+	if len(claims) > 1 {
+		e.Served.Metrics.SourceFailed(fmt.Errorf("%s comes from each of %v, and the first is served",
+			strings.TrimPrefix(key, memstore.Prefix+"/"), slices.Sorted(slices.Values(claims))))
+	}
+}
+
+// reconvert replaces an origin, and returns its objects by key.
+func (e *Engine) reconvert(key string) map[string]storage.Item {
+	before := e.origins[key]
+	e.forget(key)
+	given := map[string]storage.Item{}
+	entry := e.first.state.Get(key)
+	if entry == nil {
+		return given
+	}
+	lookup := e.NewLookup()
+	items, err := e.Convert(lookup, source.IDOfKey(e.first.Prefix, key), *entry.Item())
+	if err != nil {
+		items = e.fail(key, before.keys, err)
+	}
+	now := origin{read: lookup.end()}
+	for _, item := range items {
+		if _, twice := given[item.Key]; twice {
+			e.reportTwins(item.Key, []string{key, key})
+		} else if item = e.Served.Admit(item); source.Present(item) {
+			given[item.Key] = item
+			now.keys = append(now.keys, item.Key)
+		}
+	}
+	e.remember(key, now)
+	return given
+}
+
+// fail turns what an origin gave into bad items. Their absence would pass for a deletion.
+func (e *Engine) fail(key string, gave []string, cause error) (bad []storage.Item) {
+	err := fmt.Errorf("unable to convert %q for %s: %w", source.IDOfKey(e.first.Prefix, key), e.Served.Resource, cause)
+	e.Served.Metrics.SourceFailed(err)
+	if e.Served.SkipBadObjects {
+		return nil
+	}
+	e.failed[key] = err
+	e.failure.Store(&err)
+	for _, served := range gave {
+		bad = append(bad, storage.Item{Stamp: storage.Stamp{Key: served}, Err: err})
+	}
+	return bad
+}
+
+// Incomplete returns the error of an origin that may have objects which the store lacks, or nil.
+func (e *Engine) Incomplete(restricted bool) error {
+	switch failure := e.failure.Load(); {
+	case failure == nil:
+		return nil
+	case restricted:
+		return apierrors.NewInternalError(errors.New("an object cannot be converted; the server's log names it"))
+	default:
+		return apierrors.NewInternalError(*failure)
+	}
+}
+
+func (e *Engine) remember(key string, o origin) {
+	e.origins[key] = o
+	for _, served := range o.keys {
+		e.claims[served] = append(e.claims[served], key)
+	}
+	namespace := source.IDOfKey(e.first.Prefix, key).Namespace
+	for _, d := range o.read {
+		if e.readers[d] == nil {
+			e.readers[d] = sets.New[string]()
+		}
+		e.readers[d].Insert(key)
+		in := e.inputs[d.source]
+		in.readByConvert = true
+		in.readAcrossNamespaces = in.readAcrossNamespaces || d.namespace != namespace
+	}
+}
+
+func (e *Engine) forget(key string) {
+	o := e.origins[key]
+	delete(e.origins, key)
+	delete(e.failed, key)
+	for _, served := range o.keys {
+		e.claims[served] = slices.DeleteFunc(e.claims[served], func(claim string) bool { return claim == key })
+		if len(e.claims[served]) == 0 {
+			delete(e.claims, served)
+		}
+	}
+	for _, d := range o.read {
+		if e.readers[d].Delete(key).Len() == 0 {
+			delete(e.readers, d)
+		}
+	}
+}
