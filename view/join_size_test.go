@@ -5,7 +5,7 @@ package view_test
 import (
 	"context"
 	"fmt"
-	goruntime "runtime"
+	"runtime/debug"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -89,7 +89,7 @@ func BenchmarkJoinedChange(b *testing.B) {
 				c.change(step)
 				step++
 			}
-			goruntime.GC()
+			debug.FreeOSMemory() // Otherwise Go does that meanwhile.
 			const idle = 10 * time.Second
 			used := cpuTime()
 			time.Sleep(idle)

@@ -31,8 +31,8 @@ import (
 // serverConfig describes the server of an opened source.
 func serverConfig(served *source.Served, opened source.Opened) serve.Config {
 	gates := kube.ReadGates()
-	// An API is compared with the cache whenever its watch ends.
-	gates.PeriodicCheck = gates.PeriodicCheck && opened.Metadata == nil
+	// An API is compared with the cache whenever its watch ends, and a source in memory loses no event.
+	gates.PeriodicCheck = gates.PeriodicCheck && opened.Metadata == nil && !opened.HoldsObjects
 	return serve.Config{New: served.New, Metadata: opened.Metadata, Cache: cache.Config{
 		Source: opened.Source, Features: opened.Features, ResourcePrefix: opened.Prefix,
 		GetAttrs: served.Attrs, Metrics: served.Metrics, Gates: gates, DecodedObjects: opened.HoldsObjects,

@@ -186,8 +186,7 @@ func newView[S any](config Config[S], writable bool) (*View, error) {
 	server.PrivateItems = config.PrivateObjects
 	server.PlainEvents = config.PrivateObjects || !config.SharedEvents
 	if v.engine != nil {
-		// Its source is in memory, and its consistent lists are exact ones.
-		server.Cache.Gates.PeriodicCheck, server.Cache.Gates.Snapshots = false, true
+		server.Cache.Gates.Snapshots = true // Its consistent lists are exact ones.
 	}
 	v.server = serve.New(server)
 	return v, nil

@@ -15,6 +15,9 @@ func (j job) loadsItself() bool { return j.data == dataSet{} }
 // rests reports whether the scenario idles between two turns.
 func (j job) rests() bool { return j.scenario == "Rest" }
 
+// alternates reports whether the layers of the scenario run at once, in many short turns.
+func (j job) alternates() bool { return j.scenario == "KubeClients" }
+
 // needs returns the data sets that must be in etcd.
 func (j job) needs() []dataSet {
 	if j.data == allOfTable {

@@ -152,7 +152,15 @@ func (r *runner) runBatch(ctx context.Context, etcd *server, batch []job) error 
 	if j.rests() {
 		return r.restTogether(ctx, etcd.member, batch)
 	}
-	return r.takeTurns(j, func(layer string) error { return r.subject(ctx, etcd.member, layer, j) })
+	if !j.alternates() {
+		return r.takeTurns(j, func(layer string) error { return r.subject(ctx, etcd.member, layer, j) })
+	}
+	for round := range r.count {
+		if err := r.alternate(ctx, etcd.member, j, round); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // turns returns the wanted layers of a job in their order for a round. Each round starts with another.

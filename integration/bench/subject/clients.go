@@ -9,6 +9,7 @@ import (
 	"compress/gzip"
 	"context"
 	"encoding/json"
+	"fmt"
 	"io"
 	"net/http"
 	"net/url"
@@ -58,9 +59,12 @@ func (c selection) withoutGzip() selection {
 }
 
 func kubeClients(e *env) {
-	watchdog.Reset(15 * time.Minute)
-	// An earlier run's CRD would put its objects in the heap.
-	must(e.client().Delete(context.Background(), e.prefix+"/"+rig.CRDs.Group, clientv3.WithPrefix()))
+	watchdog.Reset(20 * time.Minute)
+	awaitLine()
+	// The other layer's server runs beside this one, and must not see its writes. Nor may this one see an earlier run's.
+	e.prefix += "-" + e.layer
+	must(e.client().Delete(context.Background(), e.prefix+"/", clientv3.WithPrefix()))
+	e.put(e.client(), 0, e.size)
 	server, stop := e.startKube("--authorization-mode", "Node")
 	defer stop()
 	c := &clients{env: e, server: server, floor: startFloor(), wanted: must(regexp.Compile(*edgePattern))}
@@ -79,10 +83,10 @@ func kubeClients(e *env) {
 	c.measureWatchList("WatchListMetadata", metadata)
 	c.measureWrites()
 	c.measureOnce("FirstList", func() { c.list(pods) })
-	c.measure("List", 1, func() { c.list(pods) })
-	c.measure("ListPlain", 1, func() { c.list(pods.withoutGzip()) })
-	c.measure("ListJSON", 1, func() { c.list(inJSON) })
-	c.measure("Table", 1, c.pagedTable)
+	c.measure("List", func() { c.list(pods) })
+	c.measure("ListPlain", func() { c.list(pods.withoutGzip()) })
+	c.measure("ListJSON", func() { c.list(inJSON) })
+	c.measure("Table", c.pagedTable)
 	if c.wanted.MatchString("WatchListCustom") || c.wanted.MatchString("ListCustom") {
 		c.measureCustomResources()
 	}
@@ -95,11 +99,12 @@ func (c *clients) measureCustomResources() {
 	custom := selection{path: "/apis/example.com/v1/kubewidgets", format: runtime.ContentTypeJSON, objects: data.size, least: data.kind.least}
 	c.measureWatchList("WatchListCustom", custom)
 	c.list(custom)
-	c.measure("ListCustom", 1, func() { c.list(custom) })
+	c.measure("ListCustom", func() { c.list(custom) })
 }
 
 func (c *clients) measureOnce(figure string, run func()) {
 	if c.wanted.MatchString(figure) {
+		passTurn()
 		collect(c.server)
 		before := processCPU(c.server.Process)
 		c.profile(figure, run, false)
@@ -107,14 +112,33 @@ func (c *clients) measureOnce(figure string, run func()) {
 	}
 }
 
-// measure reports the server's CPU for one of a run's operations.
-func (c *clients) measure(figure string, ops int, run func()) {
-	if c.wanted.MatchString(figure) {
-		collect(c.server)
-		report("Kube"+figure, int64(meanCPUOf(c.server.Process, 2*time.Second, run))/int64(ops), "cpu-ns/op")
-		if *edgeProfiles != "" {
-			c.profile(figure, run, true)
-		}
+// awaitLine waits for the runner's word.
+func awaitLine() { must(os.Stdin.Read(make([]byte, 1))) }
+
+// passTurn lets the other layer work. Both must call it equally often.
+func passTurn() {
+	fmt.Println("turn")
+	awaitLine()
+}
+
+// measure reports the server's CPU for a read.
+func (c *clients) measure(figure string, read func()) { c.measureTurns(figure, 3, 1, read) }
+
+// measureTurns reports the server's CPU for one of a run's operations.
+func (c *clients) measureTurns(figure string, turns, ops int, run func()) {
+	if !c.wanted.MatchString(figure) {
+		return
+	}
+	passTurn()
+	collect(c.server)
+	var sum time.Duration
+	for range turns {
+		passTurn()
+		sum += meanCPUOf(c.server.Process, 500*time.Millisecond, run)
+	}
+	report("Kube"+figure, int64(sum)/int64(turns*ops), "cpu-ns/op")
+	if *edgeProfiles != "" {
+		c.profile(figure, run, true)
 	}
 }
 
@@ -152,7 +176,7 @@ func (c *clients) measureWatchList(figure string, of selection) {
 	}
 	var sent bytes.Buffer
 	c.watchList(of, &sent)
-	c.measure(figure, 1, func() { c.watchList(of, io.Discard) })
+	c.measure(figure, func() { c.watchList(of, io.Discard) })
 	report("Kube"+figure+"Bytes", int64(sent.Len()), "B/op")
 	report("Kube"+figure+"Floor", int64(c.floor.cost(sent.Bytes())), "cpu-ns/op")
 }

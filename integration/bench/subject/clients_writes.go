@@ -24,8 +24,12 @@ import (
 	"k8s.io/client-go/tools/cache"
 )
 
-// nodes is how many the large pods are spread over.
-const nodes = 500
+const (
+	// nodes is how many the large pods are spread over.
+	nodes = 500
+	// patchTurns make enough garbage for the stock server to collect too. A shorter run would leave that cost out.
+	patchTurns = 10
+)
 
 var firstNamespace = path.Join("/api/v1/namespaces", namespace(0), "pods")
 
@@ -45,13 +49,13 @@ func (c *clients) measureWrites() {
 		}
 	}
 	patchAll() // The first patch of a pod adds to its managed fields.
-	c.measure("Patch", len(names), patchAll)
+	c.measureTurns("Patch", patchTurns, len(names), patchAll)
 	c.withWatchers("PatchNodes", func(ctx context.Context) {
 		times(nodes, func(node int) bool {
 			c.follow(ctx, allPods, fmt.Sprint("&fieldSelector=spec.nodeName%3Dnode-", node), c.size/nodes, io.Discard, func() {})
 			return true
 		})
-		c.measure("PatchNodes", len(names), patchAll)
+		c.measureTurns("PatchNodes", patchTurns, len(names), patchAll)
 	})
 	c.withWatchers("PatchInformers", func(ctx context.Context) {
 		const informers = 100
@@ -59,7 +63,7 @@ func (c *clients) measureWrites() {
 		for range informers {
 			c.startInformer(ctx, seen.Done)
 		}
-		c.measure("PatchInformers", len(names), func() {
+		c.measureTurns("PatchInformers", patchTurns/2, len(names), func() {
 			seen.Add(informers * len(names))
 			patchAll()
 			seen.Wait()
@@ -136,6 +140,9 @@ func (c *clients) measureLatency(ctx context.Context, figure string, watchers in
 	sent.Store(0)
 	var took []time.Duration
 	for i := range patches {
+		if i%perNamespace == 0 {
+			passTurn()
+		}
 		began := time.Now()
 		patch(i)
 		for range watchers {

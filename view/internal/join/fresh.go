@@ -20,10 +20,8 @@ import (
 	"github.com/freshet-io/freshet/view/internal/source"
 )
 
-const (
-	// eventWait is how long a read waits for the changes that a source has shown it, before it asks again.
-	eventWait = time.Second
-)
+// eventWait is how long a read waits for the changes that a source has shown it, before it asks again.
+const eventWait = time.Second
 
 // barrier is what a scope held at some time after the read began.
 type barrier struct {
