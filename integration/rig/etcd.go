@@ -105,9 +105,13 @@ func Planned(t testing.TB, version string, flags ...string) *Member {
 	m, err := NewMember(version, filepath.Join(t.TempDir(), "etcd"), flags...)
 	require.NoError(t, err)
 	t.Cleanup(func() {
-		if m.Process != nil {
-			m.Kill()
+		if m.Process == nil {
+			return
 		}
+		if t.Failed() && m.Exited() {
+			t.Logf("%s had ended, with %v:\n%s", m.name, m.cmd.ProcessState, &m.Stderr)
+		}
+		m.Kill()
 	})
 	return m
 }
