@@ -71,10 +71,11 @@ func (t target) draft(ctx context.Context, served runtime.Object, current *exist
 		return nil, err
 	}
 
-	if err := t.syncJoins(ctx, t.sourceOf(d)); err != nil {
+	whole := t.sourceOf(d)
+	if err := t.syncJoins(ctx, whole); err != nil {
 		return nil, err
 	}
-	d.result, err = t.serve(t.sourceOf(d))
+	d.result, err = t.serve(whole)
 	if err != nil {
 		klog.V(2).InfoS("A write was refused, as its result cannot be converted", "resource", t.served.Resource, "object", t.id, "err", err)
 		refused := field.Invalid(field.NewPath("source"), field.OmitValueType{}, err.Error())

@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"math"
 	"slices"
 	"time"
 
@@ -55,7 +54,6 @@ func (s Source[S]) verbatim(name schema.GroupResource, filter func(S) bool, hist
 		}
 		served := &source.Served{
 			Resource: name, Verbatim: true, Restricted: true, Attrs: source.WithNames(nil),
-			MaxAge:  math.MaxInt64, // Each view that reads it has its own.
 			New:     func() runtime.Object { return &metav1.PartialObjectMetadata{} },
 			Metrics: monitor.OpenView(name, func() time.Duration { return cached.LastSync.Age() }),
 		}

@@ -78,11 +78,10 @@ func (r *response) claim(compressible bool) {
 func (r *response) WriteHeader(status int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.state == unclaimed || r.state == passing {
-		r.state = passing
+	r.start(status)
+	if r.state == passing {
 		r.ResponseWriter.WriteHeader(status)
 	}
-	r.start(status)
 }
 
 // start acts on the first status.
