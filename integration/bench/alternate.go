@@ -11,16 +11,17 @@ import (
 	"github.com/freshet-io/freshet/integration/rig"
 )
 
-// player is a run that ends each of its turns with a line "turn", and begins the next when it reads a line.
+// player is a run that works in turns. It says on its standard output when one ends, and waits on its standard input.
 type player struct {
 	layer string
 	cmd   *exec.Cmd
-	wake  io.Writer
+	wake  io.WriteCloser
 	lines *bufio.Scanner
 }
 
 // alternate runs a round of a job on all its layers at once. One works at a time, for
 // a second or a few, because the machine's speed drifts by a third within minutes.
+// Each ends a turn with a line "turn", and begins the next when it reads a line.
 func (r *runner) alternate(ctx context.Context, etcd *rig.Member, j job, round int) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()

@@ -1,12 +1,9 @@
 package main
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"os/exec"
 	"strings"
 	"time"
 
@@ -16,11 +13,9 @@ import (
 // rester is a run of a scenario that has two turns. It ends the first with a line
 // "rest DURATION", and begins the second when its standard input is closed.
 type rester struct {
-	job         job
-	etcd, layer string
-	cmd         *exec.Cmd
-	wake        io.Closer
-	lines       *bufio.Scanner
+	player
+	job  job
+	etcd string
 	// due is when it has rested enough.
 	due time.Time
 }
@@ -38,7 +33,8 @@ func (r *runner) restTogether(ctx context.Context, etcd *rig.Member, batch []job
 	for round := range r.count {
 		for _, j := range batch {
 			for _, layer := range r.turns(j, round) {
-				waiting = append(waiting, &rester{job: j, etcd: etcd.Version, layer: layer, cmd: r.command(ctx, etcd, layer, j)})
+				run := player{layer: layer, cmd: r.command(ctx, etcd, layer, j)}
+				waiting = append(waiting, &rester{player: run, job: j, etcd: etcd.Version})
 			}
 		}
 	}
@@ -61,19 +57,10 @@ func (r *runner) restTogether(ctx context.Context, etcd *rig.Member, batch []job
 	return nil
 }
 
-func (s *rester) firstTurn() (err error) {
-	s.wake, err = s.cmd.StdinPipe()
-	if err != nil {
+func (s *rester) firstTurn() error {
+	if err := s.start(); err != nil {
 		return err
 	}
-	out, err := s.cmd.StdoutPipe()
-	if err != nil {
-		return err
-	}
-	if err := s.cmd.Start(); err != nil {
-		return err
-	}
-	s.lines = bufio.NewScanner(out)
 	for s.lines.Scan() {
 		text, rests := strings.CutPrefix(s.lines.Text(), "rest ")
 		if rests {

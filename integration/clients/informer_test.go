@@ -26,15 +26,11 @@ type requests struct {
 	kinds []string
 }
 
-type roundTripper func(*http.Request) (*http.Response, error)
-
-func (f roundTripper) RoundTrip(req *http.Request) (*http.Response, error) { return f(req) }
-
 func record(config *rest.Config, resource schema.GroupVersionResource) (*rest.Config, *requests) {
 	config = rest.CopyConfig(config)
 	r := &requests{}
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
-		return roundTripper(func(req *http.Request) (*http.Response, error) {
+		return fixture.RoundTripper(func(req *http.Request) (*http.Response, error) {
 			if req.URL.Path == "/apis/"+resource.GroupVersion().String()+"/"+resource.Resource {
 				r.add(req)
 			}

@@ -187,10 +187,6 @@ func (p *pair) compareWebSocket(t *testing.T) {
 	require.Equal(t, read(p.stock), read(p.ours))
 }
 
-type roundTripper func(*http.Request) (*http.Response, error)
-
-func (r roundTripper) RoundTrip(req *http.Request) (*http.Response, error) { return r(req) }
-
 // checkClients has each client read a compressed watch, with a live event, until the server ends it.
 func (p *pair) checkClients(t *testing.T) {
 	const seconds = 5
@@ -200,7 +196,7 @@ func (p *pair) checkClients(t *testing.T) {
 		"--cacert", p.ours.Config.CAFile, "--header", "Authorization: Bearer "+p.ours.Config.BearerToken, p.ours.Config.Host+uri)
 	config := rest.CopyConfig(p.ours.Config)
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
-		return roundTripper(func(req *http.Request) (*http.Response, error) {
+		return fixture.RoundTripper(func(req *http.Request) (*http.Response, error) {
 			response, err := next.RoundTrip(req)
 			assert.True(t, err == nil && response.Uncompressed)
 			return response, err

@@ -20,10 +20,6 @@ import (
 	"github.com/freshet-io/freshet/internal/testkit/fixture"
 )
 
-type roundTripper func(*http.Request) (*http.Response, error)
-
-func (f roundTripper) RoundTrip(req *http.Request) (*http.Response, error) { return f(req) }
-
 // through returns the config for a replica behind a balancer.
 func through(balancer *fixture.Proxy, replica gadgets.Server) *restclient.Config {
 	config := restclient.CopyConfig(replica.Config)
@@ -52,7 +48,7 @@ func TestWithoutJoinsAnInformerMovesBetweenReplicasAndNeverSyncsAgain(t *testing
 	config := through(balancer, replicas[0])
 	var syncs atomic.Int64
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
-		return roundTripper(func(req *http.Request) (*http.Response, error) {
+		return fixture.RoundTripper(func(req *http.Request) (*http.Response, error) {
 			if query := req.URL.Query(); !query.Has("watch") || query.Has("sendInitialEvents") {
 				syncs.Add(1)
 			}

@@ -25,6 +25,7 @@ import (
 
 	"github.com/freshet-io/freshet/integration/gadgets"
 	"github.com/freshet-io/freshet/integration/rig"
+	"github.com/freshet-io/freshet/internal/testkit/fixture"
 	"github.com/freshet-io/freshet/view"
 )
 
@@ -108,7 +109,7 @@ func (j *joinedHost) start(replica int) {
 func as(user string, config *restclient.Config) *restclient.Config {
 	config = restclient.CopyConfig(config)
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
-		return roundTripper(func(req *http.Request) (*http.Response, error) {
+		return fixture.RoundTripper(func(req *http.Request) (*http.Response, error) {
 			req = req.Clone(req.Context())
 			req.Header.Set("X-Remote-User", user)
 			return next.RoundTrip(req)
