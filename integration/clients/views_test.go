@@ -20,8 +20,8 @@ import (
 	"github.com/freshet-io/freshet/internal/testkit/fixture"
 )
 
+// It is not parallel, because it sets a feature gate of the process, which every other test's informer reads.
 func TestClientsSyncWithEachKindOfView(t *testing.T) {
-	t.Parallel()
 	fleet := rig.StartFleet(t)
 	gv := schema.GroupVersion{Group: "fleet.example.com", Version: "v1"}
 	var existing []string
