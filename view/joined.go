@@ -43,8 +43,7 @@ func (v *View) prepareJoined(ctx context.Context, r *read, isWatch bool) error {
 	return nil
 }
 
-// pin has a consistent list read the very revision that was found to be current. A later one
-// may show an object that was deleted before the list began, if both its events come late.
+// pin has a consistent list read the revision that was found to be current.
 func (r *read) pin() (pinned bool) {
 	if r.synced == 0 || r.Predicate.Continue != "" {
 		return false

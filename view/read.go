@@ -98,6 +98,7 @@ func (v *View) Watch(ctx context.Context, options *metainternal.ListOptions) (wa
 	if err != nil {
 		return nil, err
 	}
+	r.InitialAt = r.synced
 	if r.grant == nil && v.versions == nil {
 		return v.server.Watch(ctx, r.Query)
 	}
@@ -120,6 +121,8 @@ type read struct {
 	// grant is nil if the user's access cannot change.
 	grant *join.Grant
 	// synced is zero, or a revision that has every write to an engine's sources from before the read.
+	// The read is made at that very revision. A later one may show an object that was deleted
+	// before the read began, if both its events come late.
 	synced int64
 }
 

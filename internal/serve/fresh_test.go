@@ -2,6 +2,7 @@ package serve_test
 
 import (
 	"context"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -15,6 +16,7 @@ import (
 	apistorage "k8s.io/apiserver/pkg/storage"
 
 	"github.com/freshet-io/freshet/feature"
+	"github.com/freshet-io/freshet/internal/serve"
 	"github.com/freshet-io/freshet/internal/testkit/fixture"
 )
 
@@ -88,6 +90,26 @@ func TestAWatchListWaitsHalfAMinuteForALaggingCache(t *testing.T) {
 
 		time.AfterFunc(29*time.Second, func() { w.fail(func(f *faults) { f.held = false }) })
 		require.Equal(t, []string{"ADDED ns/a", "END"}, drain(w.watch(fixture.WatchList(""))))
+	})
+}
+
+func TestAWatchListStartsAtTheRevisionThatItsCallerFoundCurrent(t *testing.T) {
+	inBubble(t, func(t *testing.T, w *world) {
+		beforeHistory := w.put("", "ns/a")
+		w.put("", "ns/b")
+		w.start()
+		current := w.put("", "ns/c")
+		w.put("", "ns/late")
+		watchListAt := func(resourceVersion string) []string {
+			revision, err := strconv.ParseInt(resourceVersion, 10, 64)
+			require.NoError(t, err)
+			events, err := w.Server.Watch(t.Context(), serve.Query{Key: "/pods", ListOptions: fixture.WatchList(""), InitialAt: revision})
+			require.NoError(t, err)
+			defer events.Stop()
+			return drain(events)
+		}
+		require.Equal(t, []string{"ADDED ns/a", "ADDED ns/b", "ADDED ns/c", "END", "ADDED ns/late"}, watchListAt(current))
+		require.Equal(t, []string{"ADDED ns/a", "ADDED ns/b", "ADDED ns/c", "ADDED ns/late", "END"}, watchListAt(beforeHistory))
 	})
 }
 

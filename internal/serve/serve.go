@@ -55,6 +55,8 @@ type Query struct {
 	Key string
 	apistorage.ListOptions
 	Access index.Access
+	// InitialAt is zero, or the revision of a watch's initial events. If the history lacks it, they are the newest.
+	InitialAt int64
 }
 
 // Server serves one resource. It is safe for concurrent use.

@@ -28,6 +28,8 @@ type watchRequest struct {
 	request.Watch
 	pred     apistorage.SelectionPredicate
 	selector index.Selector
+	// initialAt is the query's.
+	initialAt int64
 }
 
 // start is where a watch begins.
@@ -47,7 +49,7 @@ func startAt(snapshot *cache.Snapshot) start {
 // Watch reports the changes that a query selects. A malformed request and a 429 come
 // as errors, and anything else as an ERROR event.
 func (s *Server) Watch(ctx context.Context, q Query) (_ watch.Interface, err error) {
-	req := &watchRequest{pred: q.Predicate, selector: index.NewSelector(q.Predicate, q.Access)}
+	req := &watchRequest{pred: q.Predicate, selector: index.NewSelector(q.Predicate, q.Access), initialAt: q.InitialAt}
 	req.Watch, err = request.ParseWatch(s.cache.ResourcePrefix, q.Key, q.ListOptions)
 	if err != nil {
 		return nil, err
@@ -74,6 +76,11 @@ func (s *Server) findStart(ctx context.Context, req *watchRequest) (start, error
 	at, err := s.waitUntilWatchCacheFreshAndForceAllEvents(ctx, req)
 	if err != nil {
 		return start{}, err
+	}
+	if req.initialAt > 0 {
+		if state := at.snapshot.StateAt(req.initialAt); state != nil {
+			at.content = content{state: state, revision: req.initialAt}
+		}
 	}
 	return at, s.checkFaults(at.state, req.Range, "", &req.selector)
 }
