@@ -72,8 +72,8 @@ func (h *host) keepBusy() {
 	})
 }
 
+// It is not parallel, because its fill needs seconds of CPU under the race detector.
 func TestAReadCostsTheHostNoMoreThanADirectOne(t *testing.T) {
-	t.Parallel()
 	const objects = 2000
 	h := startStockHost(t)
 	h.load(objects)
