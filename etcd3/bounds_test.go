@@ -142,7 +142,7 @@ func TestEveryReadOfAHungEtcdEnds(t *testing.T) {
 		"get":      store.Get(ctx, "/pods/ns/a", apistorage.GetOptions{}, fixture.NewPod()),
 		"page":     store.GetList(ctx, "/pods", paged, fixture.NewPodList()),
 		"stream":   store.GetList(ctx, "/pods", fixture.At("", ""), fixture.NewPodList()),
-		"stamps":   store.Stamps(ctx, allPods, 0, false, func(storage.Stamp) error { return nil }),
+		"stamps":   store.Stamps(ctx, allPods, storage.StampOptions{}, func(storage.Stamp) error { return nil }),
 	} {
 		require.ErrorIs(t, err, context.DeadlineExceeded, name)
 	}
@@ -159,7 +159,7 @@ func TestFewComparisonsRunAtOnce(t *testing.T) {
 	for i := range errs {
 		store := fixture.Store(t, fixture.Config(server))
 		comparing.Go(func() {
-			errs[i] = store.Stamps(t.Context(), allPods, 0, true, func(storage.Stamp) error {
+			errs[i] = store.Stamps(t.Context(), allPods, storage.StampOptions{Checksums: true}, func(storage.Stamp) error {
 				visits.Add(1)
 				<-release
 				return nil

@@ -132,8 +132,8 @@ func (f *feed) sendProgressRequests(ctx context.Context) {
 
 // receive returns once every piece has been delivered or dropped.
 func (f *feed) receive(ctx context.Context) error {
-	workers := workers{jobs: make(chan func()), running: &f.running}
-	defer close(workers.jobs)
+	workers := newWorkers(inFlight, &f.running)
+	defer workers.close()
 	lastDelivered := make(chan struct{})
 	close(lastDelivered)
 	defer func() { <-lastDelivered }()
@@ -181,6 +181,7 @@ func (f *feed) pieces(yield func(piece, error) bool) {
 	for {
 		events, progress, err := f.next()
 		if err != nil {
+			f.Break()
 			yield(piece{}, err)
 			return
 		}
@@ -214,31 +215,6 @@ func firstPiece(events []*mvccpb.Event) (count int, bytes int64) {
 
 func eventWeight(event *mvccpb.Event) int64 {
 	return int64(eventBytes + len(event.Kv.Key) + len(event.Kv.Value) + len(event.PrevKv.GetValue()))
-}
-
-// workers start as they are needed, and then stay: a new goroutine spends as
-// long on growing its stack as on decoding.
-type workers struct {
-	jobs    chan func()
-	started int
-	running *sync.WaitGroup
-}
-
-func (w *workers) do(job func()) {
-	select {
-	case w.jobs <- job:
-		return
-	default:
-	}
-	if w.started < inFlight {
-		w.started++
-		w.running.Go(func() {
-			for job := range w.jobs {
-				job()
-			}
-		})
-	}
-	w.jobs <- job
 }
 
 // next returns the wanted events of one response, or the progress that it reports.

@@ -91,7 +91,7 @@ func TestAPanicInAVisitReachesTheCaller(t *testing.T) {
 	defer cancel()
 	for range 5 {
 		require.PanicsWithValue(t, "ours", func() {
-			_ = store.Stamps(ctx, allPods, 0, true, func(storage.Stamp) error { panic("ours") })
+			_ = store.Stamps(ctx, allPods, storage.StampOptions{Checksums: true}, func(storage.Stamp) error { panic("ours") })
 		})
 	}
 }

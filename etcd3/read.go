@@ -74,6 +74,9 @@ func (s *Store) GetCurrentResourceVersion(ctx context.Context) (uint64, error) {
 	if err == nil && resp.Revision <= 0 {
 		err = fmt.Errorf("etcd reports revision %d", resp.Revision)
 	}
+	if err == nil {
+		s.firstRevision.CompareAndSwap(0, resp.Revision)
+	}
 	return uint64(resp.Revision), err
 }
 
@@ -113,7 +116,7 @@ func (s *Store) GetList(ctx context.Context, key string, opts apistorage.ListOpt
 }
 
 func (s *Store) list(ctx context.Context, req request.List, pred apistorage.SelectionPredicate, unreadable *corrupt.List) (page request.Page, err error) {
-	q := scan{Range: req.Range, from: req.From, page: max(0, pred.Limit), whole: pred.Limit <= 0}
+	q := scan{Range: req.Range, from: req.From, page: pageSize{keys: max(0, pred.Limit)}, whole: pred.Limit <= 0}
 	if req.Exact {
 		q.revision = req.Revision
 	}
@@ -172,20 +175,24 @@ func (s *Store) list(ctx context.Context, req request.List, pred apistorage.Sele
 func (s *Store) Stats(ctx context.Context) (apistorage.Stats, error) {
 	ctx, cancel := context.WithTimeout(ctx, s.timeout)
 	defer cancel()
-	all := s.prefix + strings.TrimSuffix(s.resource.Prefix, "/") + "/"
-	began := time.Now()
+	all := storage.Range{Key: strings.TrimSuffix(s.resource.Prefix, "/") + "/", Recursive: true}
 	if !s.reportSizes.Load() {
-		count, err := s.client.Kubernetes.Count(ctx, all, kubernetes.CountOptions{})
+		began := time.Now()
+		count, err := s.client.Kubernetes.Count(ctx, s.prefix+all.Key, kubernetes.CountOptions{})
 		s.record(ctx, "listWithCount", began, err)
 		return apistorage.Stats{ObjectCount: count}, err
 	}
-	resp, err := s.client.Kubernetes.List(ctx, all, kubernetes.ListOptions{Limit: sizeSample})
-	s.record(ctx, "listWithCount", began, err)
+	var sample chunk
+	var err error
+	for sample, err = range s.chunks(ctx, scan{Range: all, page: pageSize{keys: sizeSample}, verb: "listWithCount"}) {
+		break
+	}
 	var bytes int64
-	for _, kv := range resp.Kvs {
+	for _, kv := range sample.kvs {
 		bytes += int64(len(kv.Value))
 	}
-	return apistorage.Stats{ObjectCount: resp.Count, EstimatedAverageObjectSizeBytes: bytes / int64(max(1, len(resp.Kvs)))}, err
+	sampled := int64(len(sample.kvs))
+	return apistorage.Stats{ObjectCount: sampled + sample.after, EstimatedAverageObjectSizeBytes: bytes / max(1, sampled)}, err
 }
 
 // EnableResourceSizeEstimation makes Stats report sizes, whatever the feature

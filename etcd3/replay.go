@@ -50,6 +50,9 @@ func (s *Store) replay(ctx context.Context, scope storage.Range, opts storage.Fe
 	if err != nil {
 		return nil, err
 	}
+	if err := s.checkDefinition(ctx, opts.After); err != nil {
+		return nil, err
+	}
 	w, err := s.openWatch(ctx, scope, opts)
 	if err != nil {
 		return nil, err

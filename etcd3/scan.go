@@ -1,6 +1,7 @@
 package etcd3
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,12 +19,8 @@ import (
 	"github.com/freshet-io/freshet/storage"
 )
 
-const (
-	// maxPage is the most keys that a growing page asks for.
-	maxPage = 10000
-	// streamRecheck is how long etcd's "no" to RangeStream is believed.
-	streamRecheck = 10 * time.Minute
-)
+// streamRecheck is how long etcd's "no" to RangeStream is believed.
+const streamRecheck = 10 * time.Minute
 
 var errIdle = fmt.Errorf("waiting for more of a range stream: %w", context.DeadlineExceeded)
 
@@ -34,12 +31,12 @@ type scan struct {
 	from string
 	// revision is zero for a read of the current one.
 	revision int64
-	// page is how many keys the first call asks for, or zero for all. It doubles
-	// with each further call.
-	page int64
+	page     pageSize
 	// whole says that the caller reads to the end, so a stream wastes nothing.
 	whole    bool
 	keysOnly bool
+	// verb names its calls in metrics, unless it is empty.
+	verb string
 }
 
 // chunk is a run of a scan's keys.
@@ -62,14 +59,20 @@ func (s *Store) chunks(ctx context.Context, q scan) iter.Seq2[chunk, error] {
 		}
 		for {
 			c, err := s.fetch(ctx, q)
+			if q.Recursive && tooLarge(err) && q.page.shrink() {
+				continue
+			}
+			// The caller may clear the chunk.
+			next := q
+			if err == nil && c.after > 0 {
+				next.from, next.revision = s.key(c.kvs[len(c.kvs)-1])+"\x00", c.revision
+				next.page.follow(c.kvs, q.whole)
+			}
 			wanted := yield(c, historyError(err))
 			if !wanted || err != nil || c.after == 0 {
 				return
 			}
-			last := c.kvs[len(c.kvs)-1]
-			q.from = s.key(last) + "\x00"
-			q.revision = c.revision
-			q.page = max(q.page, min(2*q.page, maxPage))
+			q = next
 		}
 	}
 }
@@ -77,13 +80,13 @@ func (s *Store) chunks(ctx context.Context, q scan) iter.Seq2[chunk, error] {
 func (s *Store) fetch(ctx context.Context, q scan) (c chunk, err error) {
 	// One call for a whole range may take as long as its caller allows.
 	_, bounded := ctx.Deadline()
-	if !bounded || q.page > 0 {
+	if !bounded || q.page.keys > 0 {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, s.timeout)
 		defer cancel()
 	}
 	began := time.Now()
-	verb := "list"
+	verb := cmp.Or(q.verb, "list")
 	var count int64
 	switch {
 	case !q.Recursive:
@@ -96,13 +99,13 @@ func (s *Store) fetch(ctx context.Context, q scan) (c chunk, err error) {
 		}
 	case q.keysOnly:
 		var resp *clientv3.GetResponse
-		opts := append(s.rangeOptions(q), clientv3.WithLimit(q.page))
+		opts := append(s.rangeOptions(q), clientv3.WithLimit(q.page.keys))
 		resp, err = s.client.KV.Get(ctx, s.prefix+q.from, opts...)
 		if err == nil {
 			c.kvs, c.revision, count = resp.Kvs, resp.Header.Revision, resp.Count
 		}
 	default:
-		opts := kubernetes.ListOptions{Revision: q.revision, Limit: q.page}
+		opts := kubernetes.ListOptions{Revision: q.revision, Limit: q.page.keys}
 		if q.from != q.Key {
 			opts.Continue = s.prefix + q.from
 		}
@@ -200,7 +203,7 @@ func (s *Store) stream(ctx context.Context, q scan, yield func(chunk, error) boo
 		err = errors.New("etcd ended a range stream without a revision")
 	}
 	code := errorCode(err)
-	if !started && (code == codes.Unimplemented || code == codes.Unavailable || etcdconn.FromLearner(err)) {
+	if !started && (code == codes.Unimplemented || code == codes.Unavailable || tooLarge(err) || etcdconn.FromLearner(err)) {
 		return err
 	}
 	s.record(ctx, "listStream", began.Add(busy), err)

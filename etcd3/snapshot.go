@@ -13,8 +13,6 @@ import (
 )
 
 const (
-	// firstPage is small, so that decoding starts early.
-	firstPage = 1000
 	// Up to decodeRun values, or about decodeRunBytes, are decoded before they are handed on.
 	decodeRun      = 256
 	decodeRunBytes = 4 << 20
@@ -39,7 +37,7 @@ func (s *Store) Snapshot(ctx context.Context, r storage.Range, at int64, visit f
 	ahead := newQueue(valueBytes)
 	stages.Go(func() {
 		defer ahead.put(nil, io.EOF)
-		for c, err := range s.chunks(ctx, scan{Range: r, revision: at, page: firstPage, whole: true}) {
+		for c, err := range s.chunks(ctx, scan{Range: r, revision: at, page: pageFor(0), whole: true}) {
 			revision, readErr = c.revision, cmp.Or(err, ctx.Err())
 			if readErr != nil {
 				return
@@ -110,13 +108,15 @@ func firstRun(kvs []*mvccpb.KeyValue) []*mvccpb.KeyValue {
 
 // Stamps implements storage.Source. Only a few calls on one transport run at a
 // time, and the others wait.
-func (s *Store) Stamps(ctx context.Context, r storage.Range, revision int64, checksums bool, visit func(storage.Stamp) error) error {
+func (s *Store) Stamps(ctx context.Context, r storage.Range, opts storage.StampOptions, visit func(storage.Stamp) error) error {
 	err := s.conn.Comparisons.Acquire(ctx, 1)
 	if err != nil {
 		return err
 	}
 	defer s.conn.Comparisons.Release(1)
-	q := scan{Range: r, revision: revision, page: firstPage, whole: true, keysOnly: !checksums}
+	began := time.Now()
+	defer func() { s.ChargeComparison(time.Since(began)) }()
+	q := scan{Range: r, revision: opts.Revision, page: pageFor(opts.MeanSize), whole: true, keysOnly: !opts.Checksums}
 	for c, err := range s.chunks(ctx, q) {
 		if err != nil {
 			return err
@@ -129,3 +129,11 @@ func (s *Store) Stamps(ctx context.Context, r storage.Range, revision int64, che
 	}
 	return nil
 }
+
+var _ storage.BudgetedSource = (*Store)(nil)
+
+// MayCompare implements storage.BudgetedSource. The stores on one transport share the budget.
+func (s *Store) MayCompare() bool { return s.conn.Pace.Allows() }
+
+// ChargeComparison implements storage.BudgetedSource.
+func (s *Store) ChargeComparison(took time.Duration) { s.conn.Pace.Charge(took) }

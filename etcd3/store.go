@@ -76,6 +76,8 @@ type Store struct {
 	listeners group.Set[storage.Feed]
 
 	reportSizes atomic.Bool
+	// firstRevision is the first that the store has read from etcd, or zero. A cache starts with that read.
+	firstRevision atomic.Int64
 	// noStreamUntil is when RangeStream may be tried again, in Unix seconds.
 	noStreamUntil atomic.Int64
 }

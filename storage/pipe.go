@@ -1,6 +1,9 @@
 package storage
 
-import "context"
+import (
+	"context"
+	"sync/atomic"
+)
 
 // Pipe is a Feed that one function fills.
 type Pipe struct {
@@ -9,6 +12,7 @@ type Pipe struct {
 	out      chan []Revision
 	requests chan struct{}
 	done     chan struct{}
+	broken   atomic.Bool
 	// err is written before out is closed.
 	err error
 }
@@ -25,6 +29,7 @@ func (p *Pipe) Start(produce func() error) {
 	go func() {
 		defer close(p.done)
 		p.err = produce()
+		p.Break()
 		close(p.out)
 	}()
 }
@@ -50,6 +55,12 @@ func (p *Pipe) Revisions() <-chan []Revision { return p.out }
 
 // Err implements Feed.
 func (p *Pipe) Err() error { return p.err }
+
+// Break is for a producer that has lost its backend, and still has revisions to send.
+func (p *Pipe) Break() { p.broken.Store(true) }
+
+// Broken implements Feed.
+func (p *Pipe) Broken() bool { return p.broken.Load() }
 
 // RequestProgress implements Feed.
 func (p *Pipe) RequestProgress() {

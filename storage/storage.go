@@ -128,6 +128,9 @@ type Feed interface {
 	Revisions() <-chan []Revision
 	// Err says why the feed ended. Call it once Revisions is closed.
 	Err() error
+	// Broken reports whether the feed has lost its backend, even if it has revisions
+	// left to deliver. Those may be from before a restore.
+	Broken() bool
 	// RequestProgress asks for a progress report, without blocking. The request
 	// may be lost, and is dropped where the backend cannot be trusted with it.
 	RequestProgress()
@@ -148,6 +151,12 @@ type MonitoredFeed interface {
 type MonitoredSource interface {
 	// Unreachable names the servers that do not answer, and says why. It is nil if all do.
 	Unreachable() error
+}
+
+// DefinedSource is a Source whose objects can change without a write, with their definition, such as a CRD.
+type DefinedSource interface {
+	// Redefined reports whether the definition has been written since the source was first read.
+	Redefined(context.Context) (bool, error)
 }
 
 // ReplayBytes bounds the stored bytes that a backend's replays hold at once. A cache
@@ -171,6 +180,23 @@ type FeedOptions struct {
 	ExpectProgressRequests bool
 }
 
+// StampOptions says what a comparison with a source reads.
+type StampOptions struct {
+	Revision int64
+	// Checksums costs a transfer of the values. Without it, they may be left zero.
+	Checksums bool
+	// MeanSize is that of the stored values, or zero. A backend may read them even where it sends only keys.
+	MeanSize int64
+}
+
+// BudgetedSource is a Source on which comparisons have a budget.
+type BudgetedSource interface {
+	// MayCompare reports whether a comparison that can wait should be made now.
+	MayCompare() bool
+	// ChargeComparison books one that has kept the backend busy for so long. Stamps books itself.
+	ChargeComparison(time.Duration)
+}
+
 // Source is what a cache fills itself from.
 type Source interface {
 	// Snapshot visits the items of r in key order, as of a revision or, with zero,
@@ -178,9 +204,8 @@ type Source interface {
 	Snapshot(ctx context.Context, r Range, revision int64, visit func(Item) error) (int64, error)
 	// Follow opens a feed of r, which lasts no longer than ctx.
 	Follow(ctx context.Context, r Range, opts FeedOptions) (Feed, error)
-	// Stamps visits what r held at a revision, without decoding it. Checksums
-	// cost a transfer of the values, and may be left zero unless asked for.
-	Stamps(ctx context.Context, r Range, revision int64, checksums bool, visit func(Stamp) error) error
+	// Stamps visits what r held at a revision, without decoding it.
+	Stamps(ctx context.Context, r Range, opts StampOptions, visit func(Stamp) error) error
 	// GetCurrentResourceVersion returns a revision that has every write from before the call.
 	GetCurrentResourceVersion(context.Context) (uint64, error)
 	// CompactRevision returns the oldest revision that can still be read, as far as is known.

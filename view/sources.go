@@ -16,6 +16,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/freshet-io/freshet/internal/base/group"
+	"github.com/freshet-io/freshet/internal/kube"
 	"github.com/freshet-io/freshet/storage"
 	"github.com/freshet-io/freshet/view/internal/api"
 	"github.com/freshet-io/freshet/view/internal/join"
@@ -75,7 +76,7 @@ func FromAPI(config API) Source[*unstructured.Unstructured] {
 }
 
 // FromStore derives a view from a resource that is stored in Freshet. For a
-// registry.Store s, store is s.Storage.Storage. Convert must keep each object's
+// registry.Store s, store is s.Storage.Storage, which is below its Decorator hook: FromRegistry has that. Convert must keep each object's
 // name and namespace, unless the view has a Rename.
 //
 // The view has etcd's revisions, so a watch resumes on any server and after a
@@ -98,21 +99,35 @@ func FromStore[S runtime.Object](stored storage.Store) Source[S] {
 // FromRegistry is FromStore for a registry that is stored in Freshet, and
 // FromListerWatcher for any other. So a view on it outlasts a switch back to
 // upstream's storage, though with revisions of its own.
+//
+// Filter, Convert and joins get each object as the registry's Get gives it, after its Decorator hook.
 func FromRegistry[S runtime.Object](stored *registry.Store) Source[S] {
 	if stored == nil {
 		return FromStore[S](nil)
 	}
-	if _, ok := stored.Storage.Storage.(store.Freshet); ok {
-		return FromStore[S](stored.Storage.Storage)
+	raw := FromStore[S](stored.Storage.Storage)
+	if _, ok := stored.Storage.Storage.(store.Freshet); !ok {
+		raw = FromListerWatcher[S](listWatchOf(stored))
 	}
-	return FromListerWatcher[S](&cache.ListWatch{
+	hooked := raw
+	hooked.open = func(m *source.Mapper[S], running *group.Group) (source.Opened, error) {
+		own := *m
+		own.Hook = func(obj runtime.Object) runtime.Object { return kube.Decorated(stored, obj) }
+		return raw.open(&own, running)
+	}
+	return hooked
+}
+
+// listWatchOf reads below the registry's hook. In a watch, that would get wrappers, which it may skip.
+func listWatchOf(stored *registry.Store) cache.ListerWatcher {
+	return &cache.ListWatch{
 		ListWithContextFunc: func(ctx context.Context, o metav1.ListOptions) (runtime.Object, error) {
-			return stored.List(ctx, &metainternal.ListOptions{ResourceVersion: o.ResourceVersion, Limit: o.Limit, Continue: o.Continue})
+			return kube.Undecorated(stored).List(ctx, &metainternal.ListOptions{ResourceVersion: o.ResourceVersion, Limit: o.Limit, Continue: o.Continue})
 		},
 		WatchFuncWithContext: func(ctx context.Context, o metav1.ListOptions) (watch.Interface, error) {
-			return stored.Watch(ctx, &metainternal.ListOptions{ResourceVersion: o.ResourceVersion, AllowWatchBookmarks: true})
+			return kube.Undecorated(stored).Watch(ctx, &metainternal.ListOptions{ResourceVersion: o.ResourceVersion, AllowWatchBookmarks: true})
 		},
-	})
+	}
 }
 
 // FromListerWatcher derives a view from anything that client-go can list and

@@ -49,6 +49,9 @@ type Config struct {
 	Indexes        []string
 	DecodedObjects bool
 	Memory         *memory.Bound
+
+	// BuildIndex builds an index on demand. The default is index.Build; a simulation makes it slow.
+	BuildIndex func(*index.State, index.Attribute, time.Time) *index.Index
 }
 
 // Cache is safe for concurrent use.
@@ -66,6 +69,9 @@ type Cache struct {
 
 	current       atomic.Pointer[Snapshot]
 	revisionReads coalesce.Coalescer[int64]
+	verifications coalesce.Coalescer[*Snapshot]
+	// comparing counts the comparisons with the source that are under way.
+	comparing     atomic.Int64
 	lastRead      atomic.Pointer[revisionRead]
 	roundTrip     roundTrip
 	progress      progressLimiter
@@ -82,6 +88,9 @@ type Cache struct {
 func New(config Config, running *group.Group) *Cache {
 	config.HistoryWindow = cmp.Or(config.HistoryWindow, storagebackend.DefaultEventsHistoryWindow)
 	config.HistoryBytes = cmp.Or(config.HistoryBytes, DefaultHistoryBytes)
+	if config.BuildIndex == nil {
+		config.BuildIndex = index.Build
+	}
 	c := &Cache{
 		Config:        config,
 		Root:          storage.Range{Key: strings.TrimSuffix(config.ResourcePrefix, "/") + "/", Recursive: true},
@@ -91,6 +100,9 @@ func New(config Config, running *group.Group) *Cache {
 		indexRequests: make(chan *indexRequest, maxCandidates),
 	}
 	c.revisionReads = coalesce.Coalescer[int64]{Call: c.readRevision, Running: running, OvertakeAfter: c.overtakeAfter, Timeout: revisionTimeout}
+	c.verifications = coalesce.Coalescer[*Snapshot]{
+		Call: c.verify, Running: running, OvertakeAfter: func(int) time.Duration { return taskTimeout }, Timeout: taskTimeout,
+	}
 	for _, name := range config.Indexes {
 		attribute, ok := index.ParseAttribute(name)
 		if ok && !slices.Contains(c.declared, attribute) {

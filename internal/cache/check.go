@@ -32,7 +32,8 @@ var checkRetries = wait.Backoff{Duration: 5 * time.Second, Factor: 2, Cap: check
 
 // checker compares the cache's keys and revisions with the source's, and ends the
 // epoch if they differ. It does so soon after the fill, periodically, and after each
-// compaction, because some sources can lose a deletion to one. It has one goroutine.
+// compaction, because some sources can lose a deletion to one. The last two wait
+// for the source's budget. It has one goroutine.
 type checker struct {
 	*writer
 	// due is the time of the next periodic check.
@@ -41,14 +42,16 @@ type checker struct {
 	fillDue time.Time
 	// checked is the last compaction that a check has followed.
 	checked int64
-	pauses  wait.Backoff
-	retryAt time.Time
+	// postponed says that a check was due, and over the budget.
+	postponed bool
+	pauses    wait.Backoff
+	retryAt   time.Time
 	// previous is the stale channel of the snapshot that the last tick saw.
 	previous <-chan struct{}
 }
 
 func (c *checker) run(ctx context.Context) {
-	c.passed(c.Source.CompactRevision())
+	c.schedule(c.Source.CompactRevision())
 	if c.Gates.PeriodicCheck {
 		c.fillDue = time.Now().Add(wait.Jitter(checkAfterFill, 1))
 	}
@@ -58,8 +61,9 @@ func (c *checker) run(ctx context.Context) {
 	})
 }
 
-func (c *checker) passed(compacted int64) {
-	c.checked, c.pauses = compacted, checkRetries
+// schedule plans the checks that follow one which has dealt with a compaction.
+func (c *checker) schedule(compacted int64) {
+	c.checked, c.pauses, c.postponed = compacted, checkRetries, false
 	c.due = time.Now().Add(wait.Jitter(checkEvery, checkJitter))
 }
 
@@ -82,7 +86,7 @@ func (c *checker) checkIfDue(ctx context.Context) {
 	quiet := s.stale == c.previous
 	c.previous = s.stale
 	now, compacted := time.Now(), c.Source.CompactRevision()
-	due := compacted != c.checked || c.Gates.PeriodicCheck && !now.Before(c.due)
+	due := compacted != c.checked || c.Gates.PeriodicCheck && !now.Before(c.due) || c.postponed && c.mayCompare()
 	if !due || !s.Live() || now.Before(c.retryAt) {
 		return
 	}
@@ -90,6 +94,11 @@ func (c *checker) checkIfDue(ctx context.Context) {
 	// This also takes a quiet cache past the next compaction, so that its feed can be reopened.
 	if fresher, err := c.Snapshot(ctx, request.Age{Latest: true}, ReadTimeout); err == nil {
 		s = fresher
+	}
+	if !c.mayCompare() {
+		c.schedule(compacted)
+		c.postponed = true
+		return
 	}
 	// Without progress reports, a quiet cache never reaches the compaction's revision.
 	// Unless it has lost a deletion, its content is what the source had at that revision.
@@ -105,8 +114,14 @@ func (c *checker) checkIfDue(ctx context.Context) {
 		klog.ErrorS(err, "Comparing the cache with its source failed", "resource", c.Metrics.Resource)
 		c.retryAt = time.Now().Add(c.pauses.Step())
 	default:
-		c.passed(compacted)
+		c.schedule(compacted)
 	}
+}
+
+// mayCompare reports whether the source can afford a comparison that is not urgent.
+func (c *Cache) mayCompare() bool {
+	budgeted, ok := c.Source.(storage.BudgetedSource)
+	return !ok || budgeted.MayCompare()
 }
 
 // provesWrong judges a comparison's error. A compaction only prevents the comparison.
@@ -142,8 +157,11 @@ func (c *Cache) compare(ctx context.Context, state *index.State, revision int64,
 }
 
 func (c *Cache) findDifference(ctx context.Context, state *index.State, revision int64, d depth) error {
+	c.comparing.Add(1)
+	defer c.comparing.Add(-1)
 	count := 0
-	err := c.Source.Stamps(ctx, c.Root, revision, d == withValues, func(theirs storage.Stamp) error {
+	opts := storage.StampOptions{Revision: revision, Checksums: d == withValues, MeanSize: state.MeanSize()}
+	err := c.Source.Stamps(ctx, c.Root, opts, func(theirs storage.Stamp) error {
 		ours := state.Get(theirs.Key)
 		if ours == nil && theirs.Optional {
 			return nil

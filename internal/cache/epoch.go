@@ -37,6 +37,7 @@ type epoch struct {
 
 	filledAt time.Time
 	log      *eventlog.Log
+	waker    eventlog.Waker
 	catchUp  *catchup.Reader
 	// oldestStart is the oldest revision that a subscription may start from. After
 	// a rebuild, older ones may come from a history that the source no longer has.
@@ -77,6 +78,7 @@ func (c *Cache) serve(w *writer) {
 	}
 	w.run()
 	tasks.Wait()
+	w.epoch.waker.Close()
 
 	c.publish(Snapshot{cutOff: time.Now()})
 	c.progress.reset()

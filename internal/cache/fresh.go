@@ -80,17 +80,34 @@ func (c *Cache) Snapshot(ctx context.Context, age request.Age, timeout time.Dura
 
 	request.Mark(ctx, request.EventWaiting)
 	defer c.Metrics.Waited(began)
-	s, err = c.awaitTarget(ctx, t, began.Add(min(timeout, ReadTimeout)))
-	if !errors.Is(err, ErrLagging) {
-		return s, err
-	}
-	// Either the cache is late, or the revision has not been written yet.
-	if !t.current {
-		if err := c.CheckRevision(ctx, t.revision, 0); err != nil {
-			return nil, err
+	return c.awaitOrVerify(ctx, t, began, timeout)
+}
+
+// awaitOrVerify waits for the feed. After each ReadTimeout in vain, it looks for another cause than lag.
+func (c *Cache) awaitOrVerify(ctx context.Context, t target, began time.Time, timeout time.Duration) (*Snapshot, error) {
+	for waited := ReadTimeout; ; waited += ReadTimeout {
+		before := c.Current()
+		s, err := c.awaitTarget(ctx, t, began.Add(min(waited, timeout)))
+		if !errors.Is(err, ErrLagging) {
+			return s, err
+		}
+		// The revision may not have been written yet.
+		if !t.current {
+			if err := c.CheckRevision(ctx, t.revision, 0); err != nil {
+				return nil, err
+			}
+		}
+		// A feed that delivers is only late. One that does not may have nothing to deliver.
+		if timeout >= ReadTimeout && c.Current().Revision == before.Revision {
+			s, err := c.verifications.Do(ctx, time.Now().Add(verifyWait))
+			if err == nil && (t.current || s.Revision >= t.revision) {
+				return s, nil
+			}
+		}
+		if waited >= timeout || c.running.Context().Err() != nil {
+			return nil, ErrLagging
 		}
 	}
-	return c.awaitTarget(ctx, t, began.Add(timeout))
 }
 
 // readTarget returns the revision that a consistent read must wait for.
@@ -110,13 +127,14 @@ func (c *Cache) readTarget(ctx context.Context, s *Snapshot, deadline time.Time)
 func (c *Cache) awaitTarget(ctx context.Context, t target, deadline time.Time) (*Snapshot, error) {
 	for waited := false; ; waited = true {
 		s := c.Current()
-		met := t.metBy(s)
+		furthest := s.furthest()
+		met := t.metBy(furthest)
 		if met && waited {
 			c.progress.satisfied()
 		}
 		switch {
 		case met:
-			return s, nil
+			return furthest, nil
 		case ctx.Err() != nil:
 			return nil, ctx.Err()
 		case c.Capability().State != feature.Supported:

@@ -23,6 +23,8 @@ const (
 	healFailures = 32
 	// So does healTimeout without a success, so that slow faults make way for new ones.
 	healTimeout = 5 * time.Second
+	// lastingAfter is the age from which a fault counts as lasting.
+	lastingAfter = 15 * time.Second
 	// healers is how many retries run at once while they succeed, as many as decode a fill.
 	healers = 10
 	// Results are published when there are healBatch, or a tick has passed.
@@ -34,7 +36,9 @@ var healRetries = wait.Backoff{Duration: tick, Factor: 4, Cap: 5 * time.Second, 
 
 // healer reads bad entries again, as their fault may have passed. It has one goroutine.
 //
-// The entries that have failed least go first, so lasting faults do not hide one that passes.
+// A recent fault is retried on its own schedule, and before all others. The lasting ones take turns:
+// a pass ends at the first of those that fails, unless one has just healed. So an outage
+// costs one call a second, and its end is noticed within that second.
 type healer struct {
 	*writer
 	// bad has the entries of the last pass that can be retried.
@@ -44,8 +48,9 @@ type healer struct {
 
 type badEntry struct {
 	*index.Entry
-	pauses wait.Backoff
-	due    time.Time
+	pauses     wait.Backoff
+	found, due time.Time
+	lasting    bool
 }
 
 func (h *healer) run(ctx context.Context) {
@@ -70,25 +75,41 @@ func (h *healer) run(ctx context.Context) {
 }
 
 // due returns the bad entries that should be retried now, in order.
-func (h *healer) due() (due []*badEntry) {
+func (h *healer) due() []*badEntry {
 	known := h.bad
 	h.bad = map[*index.Entry]*badEntry{}
 	now := time.Now()
+	var recent, lasting []*badEntry
+	var newest *badEntry
 	for bad := range h.Current().State.Bad(h.Root, "") {
 		if bad.Fault.Retry == nil {
 			continue
 		}
-		entry := cmp.Or(known[bad], &badEntry{Entry: bad, pauses: healRetries})
+		entry := cmp.Or(known[bad], &badEntry{Entry: bad, pauses: healRetries, found: now})
+		entry.lasting = now.Sub(entry.found) >= lastingAfter
 		h.bad[bad] = entry
-		if !now.Before(entry.due) {
-			due = append(due, entry)
+		if newest == nil || bad.Revision > newest.Revision {
+			newest = entry
+		}
+		switch {
+		case now.Before(entry.due):
+		case entry.lasting:
+			lasting = append(lasting, entry)
+		default:
+			recent = append(recent, entry)
 		}
 	}
-	// Of those that were never retried, the newest go first.
-	slices.SortFunc(due, func(a, b *badEntry) int {
+	// Those that have failed least go first, and of those the newest.
+	slices.SortFunc(recent, func(a, b *badEntry) int {
 		return cmp.Or(cmp.Compare(a.pauses.Duration, b.pauses.Duration), a.due.Compare(b.due), cmp.Compare(b.Revision, a.Revision))
 	})
-	return due
+	// The checksum shuffles them, so that a run of corrupt keys does not hide the end of an outage.
+	slices.SortFunc(lasting, func(a, b *badEntry) int { return cmp.Or(a.due.Compare(b.due), cmp.Compare(a.Checksum, b.Checksum)) })
+	// The newest fault is the likeliest to pass, so it never waits for its turn.
+	if i := slices.Index(lasting, newest); i > 0 {
+		lasting = slices.Insert(slices.Delete(lasting, i, i+1), 0, newest)
+	}
+	return append(recent, lasting...)
 }
 
 // retried is the outcome of one retry.
@@ -104,6 +125,7 @@ func (h *healer) pass(ctx context.Context, due []*badEntry, heal func(storage.It
 	lastSuccess := began
 	results := make(chan retried, healers)
 	running, allowed, failures := 0, 1, 0
+	outageEnded := false
 	for {
 		goesOn := failures < healFailures && ctx.Err() == nil && time.Since(lastSuccess) <= healTimeout
 		for ; goesOn && len(due) > 0 && running < allowed; running++ {
@@ -118,11 +140,15 @@ func (h *healer) pass(ctx context.Context, due []*badEntry, heal func(storage.It
 		running--
 		if result.item.Err != nil {
 			failures++
+			if result.entry.lasting && !outageEnded {
+				due = nil
+			}
 			allowed = 1
 			h.failed(result, began)
 			continue
 		}
 		failures, lastSuccess = 0, time.Now()
+		outageEnded = outageEnded || result.entry.lasting
 		if h.Gates.ConcurrentDecode {
 			allowed = min(allowed+1, healers)
 		}

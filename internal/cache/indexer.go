@@ -101,7 +101,7 @@ func (x *indexer) consider(wanted indexRequest) {
 	}
 	state := s.State
 	x.edit(func(r *replica.Replica) { state = r.BeginIndex() })
-	built := index.Build(state, wanted.attribute, time.Now())
+	built := x.BuildIndex(state, wanted.attribute, time.Now())
 	x.edit(func(r *replica.Replica) { r.AddIndex(built) })
 }
 

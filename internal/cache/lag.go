@@ -23,7 +23,7 @@ type lagMeter struct {
 func (l *lagMeter) note(s *Snapshot, revision int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.lacking <= s.Revision {
+	if l.lacking <= s.furthest().Revision {
 		l.lacking = revision
 		l.since = time.Now()
 	}
@@ -67,7 +67,7 @@ func (c *Cache) Lag() time.Duration {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	var lag time.Duration
-	if l.lacking > s.Revision {
+	if l.lacking > s.furthest().Revision {
 		lag = time.Since(l.since)
 	}
 	for _, since := range []time.Time{l.silentSince, silentSince(s.feed)} {

@@ -26,16 +26,22 @@ type Snapshot struct {
 	cutOff time.Time
 	// stale is closed once there is a newer snapshot.
 	stale chan struct{}
+	// verdict is what comparisons have found out about it since.
+	verdict *verdict
 }
 
 // Current returns the newest snapshot, however old that is. It never waits.
 func (c *Cache) Current() *Snapshot { return c.current.Load() }
 
-// publish swaps the snapshot first, and wakes those who wait for it second.
+// publish swaps the snapshot first, and second wakes all who wait for it: the
+// readers, and the subscribers to whom its revisions have given work.
 func (c *Cache) publish(s Snapshot) {
-	s.stale = make(chan struct{})
+	s.stale, s.verdict = make(chan struct{}), &verdict{}
 	if old := c.current.Swap(&s); old != nil {
 		close(old.stale)
+	}
+	if s.epoch != nil {
+		s.epoch.waker.Wake(s.epoch.log.Woken())
 	}
 }
 
@@ -46,7 +52,7 @@ func (s *Snapshot) Stale() <-chan struct{} { return s.stale }
 func (s *Snapshot) Filled() bool { return s.epoch != nil && s.epoch.ctx.Err() == nil }
 
 // Live reports whether the snapshot can serve a consistent read, and seed a write.
-func (s *Snapshot) Live() bool { return s.Filled() && s.feed != nil }
+func (s *Snapshot) Live() bool { return s.Filled() && s.feed != nil && !s.feed.Broken() }
 
 // Ready is Filled, unless most objects cannot be read, and those are many. Then
 // a webhook or a key service is probably down, and the fill is not over.
@@ -58,7 +64,12 @@ func (s *Snapshot) Ready() bool {
 func (s *Snapshot) Epoch() int { return s.epoch.number }
 
 // StateAt returns the state at another revision, or nil if the history does not have it.
-func (s *Snapshot) StateAt(revision int64) *index.State { return s.epoch.log.StateAt(revision) }
+func (s *Snapshot) StateAt(revision int64) *index.State {
+	if revision == s.Revision {
+		return s.State // A verified snapshot is ahead of the log.
+	}
+	return s.epoch.log.StateAt(revision)
+}
 
 // Replaced counts the versions that only the history still has.
 func (s *Snapshot) Replaced() int64 { return s.epoch.log.Replaced() }

@@ -52,9 +52,12 @@ func (d *stuckDetector) reopenIfStuck(ctx context.Context) {
 	}
 
 	// The last reader's progress request may merely have been dropped.
-	_, err := d.Snapshot(ctx, request.Age{Latest: true}, ReadTimeout)
+	verified := s.furthest().Revision
+	fresher, err := d.Snapshot(ctx, request.Age{Latest: true}, ReadTimeout)
 	d.behindSince = time.Now()
-	if !errors.Is(err, ErrLagging) || d.Current().Revision != s.Revision {
+	// A feed is not stuck for saying nothing while the source stands still at a verified revision.
+	sourceHasMore := errors.Is(err, ErrLagging) || err == nil && fresher.Revision > verified
+	if !sourceHasMore || d.Current().Revision != s.Revision {
 		return
 	}
 	klog.InfoS("The cache's feed is stuck, so it is reopened", "resource", d.Metrics.Resource, "revision", s.Revision)

@@ -11,17 +11,7 @@ import (
 	"github.com/freshet-io/freshet/storage"
 )
 
-// Waking a subscriber costs as much as sending it several events. So after waking
-// manySubscribers or more, the writer lets events gather for pausePerSubscriber each, up to maxWakePause.
-const (
-	manySubscribers    = 100
-	pausePerSubscriber = 20 * time.Microsecond
-	maxWakePause       = 20 * time.Millisecond
-)
-
 // writer follows the source during one epoch. It has one goroutine.
-//
-// Invariant: a subscriber is woken for a revision only after a snapshot has that revision.
 type writer struct {
 	*Cache
 	epoch *epoch
@@ -37,9 +27,7 @@ type writer struct {
 	// unchecked is nil, unless the state at a break is still being compared. It is closed once that has passed.
 	unchecked chan struct{}
 	// cutOff is when the cache last ceased to be live.
-	cutOff time.Time
-	// mayWake fires when the subscribers may be woken again. It is nil if they may be now.
-	mayWake <-chan time.Time
+	cutOff  time.Time
 	helpers sync.WaitGroup
 }
 
@@ -71,12 +59,9 @@ func (w *writer) follow() error {
 		}
 	}
 	defer w.disconnect()
-	defer w.wake()
 	for w.epoch.ctx.Err() == nil {
 		select {
 		case <-w.epoch.ctx.Done():
-		case <-w.mayWake:
-			w.wake()
 		case <-w.unchecked:
 			w.unchecked = nil
 			w.apply(nil)
@@ -89,9 +74,6 @@ func (w *writer) follow() error {
 				return w.feed.Err()
 			}
 			w.apply(revisions)
-			if w.mayWake == nil {
-				w.wake()
-			}
 		}
 	}
 	return nil
@@ -130,18 +112,6 @@ func (w *writer) edit(change func(*replica.Replica)) {
 	next := *w.Current()
 	next.State = w.replica.State
 	w.publish(next)
-}
-
-// wake starts one goroutine for the subscribers that have got work since the last call.
-func (w *writer) wake() {
-	batch := w.epoch.log.Woken()
-	if len(batch) > 0 && w.epoch.ctx.Err() == nil {
-		w.helpers.Go(batch.Wake)
-	}
-	w.mayWake = nil
-	if len(batch) >= manySubscribers {
-		w.mayWake = time.After(min(time.Duration(len(batch))*pausePerSubscriber, maxWakePause))
-	}
 }
 
 func (w *writer) disconnect() {

@@ -116,6 +116,8 @@ func (f *memoryFeed) Revisions() <-chan []storage.Revision { return f.out }
 
 func (f *memoryFeed) Err() error { return context.Cause(f.ctx) }
 
+func (f *memoryFeed) Broken() bool { return f.ctx.Err() != nil }
+
 func (f *memoryFeed) RequestProgress() {
 	m := f.source
 	m.change(func() {

@@ -155,7 +155,7 @@ func TestAWatchListIsRefusedIfTheCapabilityGoesWhileItWaits(t *testing.T) {
 		w.start()
 		w.put("")
 		w.fail(func(f *faults) { f.dropsProgress = true })
-		time.AfterFunc(5*time.Second, func() { w.features.SetRequestWatchProgress(unsupported) })
+		time.AfterFunc(2*time.Second, func() { w.features.SetRequestWatchProgress(unsupported) })
 		refusal := fixture.Expect(t, w.watch(fixture.WatchList("")), "ERROR 500")
 		require.Contains(t, refusal.Object.(*metav1.Status).Message, unsupported.Reason)
 

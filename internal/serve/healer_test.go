@@ -96,17 +96,58 @@ func TestFaultsThatStayHideNoneThatPasses(t *testing.T) {
 	}
 }
 
-func TestEachOfManyBadValuesIsRetriedEveryFiveSeconds(t *testing.T) {
+func TestFaultsThatLastCostOneRetryASecond(t *testing.T) {
+	for _, bad := range []int{6, 200, 5000} {
+		inBubble(t, func(t *testing.T, w *world) {
+			w.spoil(fixture.Names("ns", bad)...)
+			w.start()
+			pass(20 * time.Second)
+			before := w.counted().retries
+			pass(100 * time.Second)
+			require.InDelta(t, 95, w.counted().retries-before, 5, "with %d bad values", bad)
+		})
+	}
+}
+
+func TestFaultsThatLastTakeTurns(t *testing.T) {
 	inBubble(t, func(t *testing.T, w *world) {
 		w.start()
-		ids := fixture.Names("ns", 150)
+		ids := fixture.Names("ns", 100)
 		w.spoil(ids...)
 		pass(time.Minute)
-		for healed, id := range []string{ids[0], ids[77], ids[149]} {
+		for healed, id := range []string{ids[0], ids[77], ids[99]} {
 			w.mend(id)
-			pass(5 * time.Second)
+			pass(126 * time.Second) // The newest has every fifth turn.
 			require.Equal(t, len(ids)-healed-1, w.metric("freshet_bad_objects"))
 		}
+	})
+}
+
+func TestTheNewestFaultNeverWaitsForItsTurn(t *testing.T) {
+	for _, lasts := range []time.Duration{3 * time.Second, 14 * time.Second, 10 * time.Minute} {
+		inBubble(t, func(t *testing.T, w *world) {
+			w.start()
+			w.spoil(fixture.Names("ns", 120)...)
+			pass(time.Minute)
+			w.spoil("ns/passing")
+			pass(lasts)
+			w.mend("ns/passing")
+			pass(6 * time.Second)
+			require.Equal(t, 120, w.metric("freshet_bad_objects"), "after %v", lasts)
+		})
+	}
+}
+
+func TestCorruptValuesDoNotHoldUpTheEndOfAnOutage(t *testing.T) {
+	inBubble(t, func(t *testing.T, w *world) {
+		ids := fixture.Names("ns", 2000)
+		w.spoil(ids...)
+		w.start()
+		pass(time.Minute)
+		w.mend(ids[:900]...)
+		w.mend(ids[1000:]...)
+		pass(6 * time.Second)
+		require.Equal(t, 100, w.metric("freshet_bad_objects"))
 	})
 }
 

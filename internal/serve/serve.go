@@ -24,6 +24,7 @@ import (
 	"github.com/freshet-io/freshet/internal/base/request"
 	"github.com/freshet-io/freshet/internal/cache"
 	"github.com/freshet-io/freshet/internal/cache/index"
+	"github.com/freshet-io/freshet/storage"
 )
 
 const (
@@ -110,8 +111,23 @@ func (s *Server) Cache() *cache.Cache { return s.cache }
 
 // Close ends the watches, frees the cache and closes its recorder. It is safe twice.
 func (s *Server) Close() {
-	s.running.Close()
+	s.running.CloseWith(s.redefinition())
 	s.cache.Metrics.Close()
+}
+
+// redefinition returns a 410 if the watchers' objects may be outdated by a new definition. Otherwise, they can resume elsewhere.
+func (s *Server) redefinition() error {
+	source, defined := s.cache.Source.(storage.DefinedSource)
+	// A source that is out of reach has not just been changed, and must not delay a shutdown.
+	if !defined || len(s.watchers.Members()) == 0 || s.cache.Lag() > cache.ReadTimeout {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), cache.ReadTimeout)
+	defer cancel()
+	if redefined, err := source.Redefined(ctx); !redefined && err == nil {
+		return nil
+	}
+	return apierrors.NewResourceExpired("the resource's definition has changed")
 }
 
 // ReadinessCheck fails while the cache is filling, or cannot read most of its objects.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"maps"
 	"slices"
 	"strings"
@@ -149,7 +150,7 @@ func (m *memory) item(v version) *storage.Item {
 	if v.pod == nil {
 		return nil
 	}
-	item := &storage.Item{Stamp: storage.Stamp{Key: v.key, Revision: v.revision}, Size: m.size}
+	item := &storage.Item{Stamp: storage.Stamp{Key: v.key, Revision: v.revision, Checksum: crc32.ChecksumIEEE([]byte(v.key))}, Size: m.size}
 	if !m.faults.unreadable[strings.TrimPrefix(v.key, "/pods/")] {
 		pod := v.pod.DeepCopy()
 		pod.ResourceVersion = fmt.Sprint(v.revision)
@@ -224,8 +225,8 @@ func (m *memory) Snapshot(ctx context.Context, r storage.Range, revision int64, 
 	return revision, cmp.Or(err, ctx.Err())
 }
 
-func (m *memory) Stamps(ctx context.Context, r storage.Range, revision int64, _ bool, visit func(storage.Stamp) error) error {
-	items, _, err := m.read(r, revision)
+func (m *memory) Stamps(ctx context.Context, r storage.Range, opts storage.StampOptions, visit func(storage.Stamp) error) error {
+	items, _, err := m.read(r, opts.Revision)
 	m.call(ctx, &m.calls.stamps, &m.faults.stamps)
 	m.mu.Lock()
 	err = cmp.Or(m.faults.stampsErr, err, ctx.Err())

@@ -16,7 +16,7 @@ import (
 // Invariant: no member joins after ctx has ended, so Close waits for them all.
 type Group struct {
 	ctx    context.Context
-	cancel context.CancelFunc
+	cancel context.CancelCauseFunc
 
 	// mu orders Join against Close.
 	mu      sync.RWMutex
@@ -28,7 +28,7 @@ type Group struct {
 // New returns an open group.
 func New() *Group {
 	g := &Group{}
-	g.ctx, g.cancel = context.WithCancel(context.Background())
+	g.ctx, g.cancel = context.WithCancelCause(context.Background())
 	return g
 }
 
@@ -45,7 +45,7 @@ func (g *Group) Recover() {
 		return
 	}
 	if cause := recover(); cause != nil {
-		g.cancel()
+		g.cancel(nil)
 		g.panicked(cause)
 	}
 }
@@ -80,9 +80,12 @@ func (g *Group) Go(f func(context.Context)) {
 }
 
 // Close ends the group's context and waits for its members. It is safe twice.
-func (g *Group) Close() {
+func (g *Group) Close() { g.CloseWith(nil) }
+
+// CloseWith is Close with a cause for the context.
+func (g *Group) CloseWith(cause error) {
 	g.mu.Lock()
-	g.cancel()
+	g.cancel(cause)
 	g.mu.Unlock()
 	g.running.Wait()
 }

@@ -47,17 +47,21 @@ func Open(ctx context.Context, owner *group.Group, size int64) (*Stream, context
 }
 
 // End closes the channel, after an event for err. That may wait for the client.
+// An owner that is closed ends its watches without an event, unless its cause is a 410.
 func (s *Stream) End(err error) {
 	defer close(s.Events)
 	defer s.stop()
 	if s.joined {
 		s.owner.Leave()
 	}
-	if s.owner.Context().Err() != nil {
-		if !s.Partial {
-			return
-		}
+	switch closed := context.Cause(s.owner.Context()); {
+	case closed == nil:
+	case apierrors.IsResourceExpired(closed):
+		err = closed
+	case s.Partial:
 		err = apierrors.NewResourceExpired("the store was closed in the middle of a revision")
+	default:
+		return
 	}
 	if err != nil && s.ctx.Err() == nil {
 		_ = s.Send(s.ctx, errorEvent(err))

@@ -105,14 +105,3 @@ func (c *Cursor) Skip(to int64) {
 	defer c.log.mu.Unlock()
 	c.position = max(c.position, to)
 }
-
-// WakeBatch is the cursors that are to be woken. One goroutine wakes them all,
-// so an idle watcher needs none of its own.
-type WakeBatch []*Cursor
-
-// Wake wakes each cursor.
-func (b WakeBatch) Wake() {
-	for _, c := range b {
-		c.wake()
-	}
-}

@@ -37,6 +37,8 @@ type Conn struct {
 	Budget    *Budget
 	// Comparisons has a unit for each comparison that may run.
 	Comparisons *semaphore.Weighted
+	// Pace is this store's part of the comparisons' budget.
+	Pace *Pace
 	// Release gives the hold up. It is safe twice.
 	Release func()
 
@@ -60,6 +62,7 @@ type cluster struct {
 	watches     *watchPool
 	progress    *progressCheck
 	comparisons *semaphore.Weighted
+	paces       Paces
 	running     *group.Group
 	observing   sync.Once
 }
@@ -128,11 +131,13 @@ func Acquire(transport storagebackend.TransportConfig, egress string, compactEve
 	if compactEvery > 0 || transport.CertFile == "" {
 		c.observing.Do(func() { c.running.Go(c.compactor.observe) })
 	}
+	pace := c.paces.Join()
 	release := sync.OnceFunc(func() {
+		pace.Leave()
 		withdraw()
 		c.release()
 	})
-	return &Conn{Client: client, Probe: c.probe, Compactor: c.compactor, Budget: c.budget, Comparisons: c.comparisons, Release: release, progress: c.progress}, nil
+	return &Conn{Client: client, Probe: c.probe, Compactor: c.compactor, Budget: c.budget, Comparisons: c.comparisons, Pace: pace, Release: release, progress: c.progress}, nil
 }
 
 func start(key clusterKey, client *clientv3.Client, transport storagebackend.TransportConfig) *cluster {

@@ -48,13 +48,13 @@ func (s *Source) GetCurrentResourceVersion(ctx context.Context) (uint64, error) 
 }
 
 // Stamps reads the objects only for their checksums. It is for the whole view.
-func (s *Source) Stamps(ctx context.Context, r storage.Range, revision int64, checksums bool, visit func(storage.Stamp) error) error {
+func (s *Source) Stamps(ctx context.Context, r storage.Range, opts storage.StampOptions, visit func(storage.Stamp) error) error {
 	all, err := s.selectAll()
 	if err != nil {
 		return err
 	}
 	all.options.Limit = listPage
-	_, err = s.eachPage(ctx, all.at(revision), checksums, func(page serve.Part) (bool, error) {
+	_, err = s.eachPage(ctx, all.at(opts.Revision), opts.Checksums, func(page serve.Part) (bool, error) {
 		return true, source.VisitSorted(page.Items, r, func(item storage.Item) error { return visit(item.Stamp) })
 	})
 	return err

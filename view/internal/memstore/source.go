@@ -60,8 +60,8 @@ func (s *Store) within(r storage.Range) (records []*Record, revision int64) {
 }
 
 // Stamps implements storage.Source.
-func (s *Store) Stamps(ctx context.Context, r storage.Range, revision int64, _ bool, visit func(storage.Stamp) error) error {
-	return source.StampsOfSnapshot(ctx, s, r, revision, visit)
+func (s *Store) Stamps(ctx context.Context, r storage.Range, opts storage.StampOptions, visit func(storage.Stamp) error) error {
+	return source.StampsOfSnapshot(ctx, s, r, opts.Revision, visit)
 }
 
 // Follow is for the whole view, and for one cache. It can start only at the current revision, as there is no history.

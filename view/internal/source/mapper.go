@@ -62,6 +62,8 @@ func (s *Served) Report(ctx context.Context, err error) error {
 // name and a namespace that fit the view.
 type Mapper[S any] struct {
 	*Served
+	// Hook, unless nil, returns a stored object as its registry shows it. ServeAt calls it first.
+	Hook func(runtime.Object) runtime.Object
 	// Filter may be nil.
 	Filter  func(S) bool
 	Convert func(S) (runtime.Object, error)
@@ -247,6 +249,12 @@ func (m *Mapper[S]) ServeAt(prefix string, id types.NamespacedName, obj runtime.
 			fault.Labels = maps.Clone(metadata.GetLabels())
 		}
 		return storage.Item{Stamp: stamp, Err: fault}
+	}
+	var err error
+	if m.Hook != nil {
+		if obj, err = corrupt.Guard(id.String(), func() (runtime.Object, error) { return m.Hook(obj), nil }); err != nil {
+			return bad(err)
+		}
 	}
 	source, err := m.typed(obj)
 	if err != nil {

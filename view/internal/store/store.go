@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"strings"
+	"time"
 
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/klog/v2"
@@ -111,8 +112,22 @@ func (d *derived[S]) visit(ctx context.Context, r storage.Range, at int64, visit
 }
 
 // Stamps costs a whole snapshot, because only an object tells whether its key belongs.
-func (d *derived[S]) Stamps(ctx context.Context, r storage.Range, revision int64, _ bool, visit func(storage.Stamp) error) error {
-	return source.StampsOfSnapshot(ctx, d, r, revision, visit)
+func (d *derived[S]) Stamps(ctx context.Context, r storage.Range, opts storage.StampOptions, visit func(storage.Stamp) error) error {
+	began := time.Now()
+	defer func() { d.ChargeComparison(time.Since(began)) }()
+	return source.StampsOfSnapshot(ctx, d, r, opts.Revision, visit)
+}
+
+// MayCompare and ChargeComparison pass on the budget of a store without a cache. One with a cache costs etcd nothing.
+func (d *derived[S]) MayCompare() bool {
+	budgeted, ok := d.Source.(storage.BudgetedSource)
+	return !ok || budgeted.MayCompare()
+}
+
+func (d *derived[S]) ChargeComparison(took time.Duration) {
+	if budgeted, ok := d.Source.(storage.BudgetedSource); ok {
+		budgeted.ChargeComparison(took)
+	}
 }
 
 // Follow is for the whole view. Its changes are upserts, as only the cache knows whether an object enters the view.
@@ -151,6 +166,8 @@ type derivedFeed struct {
 }
 
 func (f derivedFeed) RequestProgress() { f.stored.RequestProgress() }
+
+func (f derivedFeed) Broken() bool { return f.stored.Broken() }
 
 func (f derivedFeed) Close() {
 	f.stored.Close()

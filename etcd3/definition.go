@@ -1,0 +1,57 @@
+package etcd3
+
+// A custom resource is decoded by its CRD, which adds defaults and prunes fields. So a change of
+// the CRD changes the objects without an event, and their clients must list again.
+//
+// Upstream brings that about with a new cache, which refuses every older watch. Here, no replay reaches below
+// the change. The old store still serves for a second after it, so its cache also ends its watches with 410.
+
+import (
+	"context"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/freshet-io/freshet/storage"
+)
+
+var _ storage.DefinedSource = (*Store)(nil)
+
+func (s *Store) holdsCustomResources() bool {
+	_, untyped := s.resource.New().(*unstructured.Unstructured)
+	return untyped
+}
+
+// definedAt returns the revision of the last write to the store's CRD, or zero if there is no such key.
+func (s *Store) definedAt(ctx context.Context) (int64, error) {
+	resp, err := s.get(ctx, "get", s.prefix+"/apiextensions.k8s.io/customresourcedefinitions/"+s.name.String())
+	return resp.KV.GetModRevision(), err
+}
+
+// Redefined implements storage.DefinedSource.
+func (s *Store) Redefined(ctx context.Context) (bool, error) {
+	if !s.holdsCustomResources() {
+		return false, nil
+	}
+	revision, err := s.definedAt(ctx)
+	return revision > s.firstRevision.Load(), err
+}
+
+// checkDefinition refuses a replay to a client whose objects another CRD may have decoded.
+func (s *Store) checkDefinition(ctx context.Context, after int64) error {
+	oldest := s.firstRevision.Load()
+	if after >= oldest || !s.holdsCustomResources() {
+		return nil
+	}
+	revision, err := s.definedAt(ctx)
+	if err != nil {
+		return err
+	}
+	// If the CRD is stored elsewhere, nothing is known of the time before this store.
+	if revision > 0 {
+		oldest = min(oldest, revision)
+	}
+	if after < oldest {
+		return storage.CompactedError{Revision: oldest}
+	}
+	return nil
+}

@@ -1,0 +1,55 @@
+package etcd3
+
+import (
+	"sync"
+	"time"
+)
+
+// workerIdle is how long a worker waits for another job. A new goroutine spends as long on
+// growing its stack as on decoding, but that counts only where jobs come in quick succession.
+const workerIdle = 100 * time.Millisecond
+
+// workers run jobs on goroutines that start as they are needed, and end when they are not. One goroutine gives them jobs.
+//
+// Invariant: places has an element for each worker.
+type workers struct {
+	jobs    chan func()
+	places  chan struct{}
+	running *sync.WaitGroup
+}
+
+func newWorkers(most int, running *sync.WaitGroup) *workers {
+	return &workers{jobs: make(chan func()), places: make(chan struct{}, most), running: running}
+}
+
+// do waits until a worker has taken the job. It prefers one that is there already.
+func (w *workers) do(job func()) {
+	select {
+	case w.jobs <- job:
+		return
+	default:
+	}
+	select {
+	case w.jobs <- job:
+	case w.places <- struct{}{}:
+		w.running.Go(func() { w.work(job) })
+	}
+}
+
+func (w *workers) work(job func()) {
+	defer func() { <-w.places }()
+	idle := time.NewTimer(workerIdle)
+	defer idle.Stop()
+	for job != nil {
+		job()
+		idle.Reset(workerIdle)
+		select {
+		case job = <-w.jobs:
+		case <-idle.C:
+			return
+		}
+	}
+}
+
+// close ends the workers once they have done their jobs.
+func (w *workers) close() { close(w.jobs) }

@@ -1,0 +1,80 @@
+package etcdconn
+
+import (
+	"math"
+	"sync"
+	"time"
+)
+
+const (
+	// comparisonShare is the part of the time for which a transport's comparisons may keep etcd busy. The
+	// promise is 1% of a core. The rest is for etcd's garbage collector, which works beside the calls and after them.
+	comparisonShare = 0.004
+	// comparisonCredit is how much unused time a store may save up. So a cheap comparison never waits.
+	comparisonCredit = 4 * time.Minute
+)
+
+// Paces splits the budget of comparisons between the stores on one transport. The zero value is
+// ready, and any goroutine may use it.
+//
+// A store's part follows the square root of what its last comparison cost. So a large resource
+// gets more than a small one, but cannot make the small ones wait as long as it does itself.
+//
+// Invariant: the parts add up to comparisonShare.
+type Paces struct {
+	mu      sync.Mutex
+	weights map[*Pace]float64
+}
+
+// Pace spaces out one store's comparisons.
+type Pace struct {
+	all *Paces
+	// paidOff is when its charges are paid off. The lock of all guards it.
+	paidOff time.Time
+}
+
+// Join adds a store, which must Leave.
+func (all *Paces) Join() *Pace {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	if all.weights == nil {
+		all.weights = map[*Pace]float64{}
+	}
+	p := &Pace{all: all}
+	all.weights[p] = 0
+	return p
+}
+
+// Leave gives the store's part to the others.
+func (p *Pace) Leave() {
+	p.all.mu.Lock()
+	defer p.all.mu.Unlock()
+	delete(p.all.weights, p)
+}
+
+// Allows reports whether the store is within its part.
+func (p *Pace) Allows() bool {
+	p.all.mu.Lock()
+	defer p.all.mu.Unlock()
+	return !time.Now().Before(p.paidOff)
+}
+
+// Charge books a comparison that has taken so long.
+func (p *Pace) Charge(took time.Duration) {
+	p.all.mu.Lock()
+	defer p.all.mu.Unlock()
+	if _, joined := p.all.weights[p]; !joined || took <= 0 {
+		return
+	}
+	own := math.Sqrt(took.Seconds())
+	p.all.weights[p] = own
+	var sum float64
+	for _, weight := range p.all.weights {
+		sum += weight
+	}
+	part := comparisonShare * own / sum
+	if oldest := time.Now().Add(-comparisonCredit); p.paidOff.Before(oldest) {
+		p.paidOff = oldest
+	}
+	p.paidOff = p.paidOff.Add(time.Duration(float64(took) / part))
+}
