@@ -48,6 +48,8 @@ func pod(namespace, name, team string) *corev1.Pod {
 		}
 		p.Spec.Containers = append(p.Spec.Containers, container)
 	}
+	// Each object of a live cluster has these, and their type differs between minors.
+	p.ManagedFields = []metav1.ManagedFieldsEntry{{Manager: team, FieldsType: "FieldsV1", FieldsV1: metav1.NewFieldsV1(`{"f:metadata":{"f:labels":{"f:team":{}}}}`)}}
 	return p
 }
 

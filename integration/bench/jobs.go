@@ -76,6 +76,8 @@ var jobs = []job{
 	{"LabelFanout", dataSet{"pods", 5000}, everyLayer},
 	{"Replay", dataSet{"pods", 5000}, everyLayer},
 	{"Update", dataSet{"pods", 5000}, everyLayer},
+	{"Fill", dataSet{"settings", 200}, everyLayer},
+	{"Fill", dataSet{"shortsettings", 200}, everyLayer},
 	{"Start", dataSet{"pods", 30000}, everyLayer},
 	{"Start", dataSet{"widgets", 30000}, everyLayer},
 	{"Start", widgets, everyLayer},

@@ -50,6 +50,28 @@ func ReadUsage(ctx context.Context, etcd string) (Usage, error) {
 	return Usage{CPU: time.Duration(seconds * float64(time.Second)), Sent: int64(sent)}, errors.Join(cpuErr, sentErr)
 }
 
+// CostOfOneRead is etcd's CPU for a watch of one key across its whole history, as the mean of a few.
+func CostOfOneRead(ctx context.Context, etcd string, client *clientv3.Client) (time.Duration, error) {
+	const reads = 3
+	if _, err := client.Put(ctx, "last", ""); err != nil {
+		return 0, err
+	}
+	before, err := ReadUsage(ctx, etcd)
+	if err != nil {
+		return 0, err
+	}
+	for range reads {
+		watching, cancel := context.WithCancel(ctx)
+		resp := <-client.Watch(watching, "last", clientv3.WithRev(1))
+		cancel()
+		if len(resp.Events) != 1 {
+			return 0, fmt.Errorf("a watch of one write gave %d events", len(resp.Events))
+		}
+	}
+	after, err := ReadUsage(ctx, etcd)
+	return after.Since(before).CPU / reads, err
+}
+
 func metric(page, name string) (float64, error) {
 	for line := range strings.Lines(page) {
 		if value, ok := strings.CutPrefix(line, name+" "); ok {

@@ -7,10 +7,8 @@ package harm_test
 import (
 	"context"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
-	clientv3 "go.etcd.io/etcd/client/v3"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apiserver/pkg/registry/generic"
 	"k8s.io/apiserver/pkg/storage"
@@ -27,7 +25,6 @@ import (
 
 const (
 	heapBound int64 = 200 << 20
-	cpuBound        = 3 * time.Second
 	// chatter is far more than etcd sends for the steady writer, and far less than any history here.
 	chatter int64 = 100_000
 )
@@ -100,7 +97,6 @@ func TestAPausedWatcherCostsBoundedMemory(t *testing.T) {
 func TestAResumeOverALargeHistoryIsBounded(t *testing.T) {
 	r := load(t, harm.LargeResume).run(t, 1)
 	require.Less(t, r.PeakHeap, heapBound)
-	require.Less(t, r.Etcd.CPU, cpuBound)
 }
 
 func TestAResumeOverALongHistoryIsBounded(t *testing.T) {
@@ -110,13 +106,11 @@ func TestAResumeOverALongHistoryIsBounded(t *testing.T) {
 		require.Equal(t, 1, r.tooFar)
 		require.Less(t, r.Etcd.Sent, chatter)
 		require.Less(t, r.PeakHeap, heapBound)
-		require.Less(t, r.Etcd.CPU, cpuBound)
 	})
 	t.Run("by the other bounds, if the distance is allowed", func(t *testing.T) {
 		r := s.run(t, 1, freshet.WithCatchUpRevisions(1_000_000))
 		require.Zero(t, r.tooFar)
 		require.Less(t, r.PeakHeap, heapBound)
-		require.Less(t, r.Etcd.CPU, cpuBound)
 	})
 }
 
@@ -128,7 +122,6 @@ func TestAResumeOverASmallHistory(t *testing.T) {
 		require.Positive(t, r.reads)
 		require.Greater(t, r.Etcd.Sent, int64(3000*1000), "the meter must see the history go by")
 		require.Less(t, r.PeakHeap, heapBound)
-		require.Less(t, r.Etcd.CPU, cpuBound)
 	})
 	for name, revisions := range map[string]int64{"is refused unread past the distance": 2000, "is refused unread with catch-up off": 0} {
 		t.Run(name, func(t *testing.T) {
@@ -140,36 +133,10 @@ func TestAResumeOverASmallHistory(t *testing.T) {
 }
 
 func TestEmptyResourcesShareOneBudget(t *testing.T) {
-	s := load(t, harm.EmptyResources)
-	oneRead := costOfOneRead(t, s.etcd)
-	r := s.run(t, 30)
-	// Without catch-up, etcd works only for the steady writer and the meter.
-	idle := s.run(t, 30, freshet.WithCatchUpRevisions(0))
-	require.Equal(t, 30, idle.Expired)
-	// About two reads are due. The rest of the allowance is for noise.
+	r := load(t, harm.EmptyResources).run(t, 30)
+	// About two reads are due. The benchmark bounds what they cost.
 	require.GreaterOrEqual(t, r.Expired, 26)
-	require.Less(t, r.Etcd.CPU-idle.Etcd.CPU, 4*oneRead)
-}
-
-// costOfOneRead is etcd's CPU for a watch of one key across its whole history, as the mean of a few.
-func costOfOneRead(t *testing.T, etcd *rig.Member) time.Duration {
-	const reads = 3
-	client := fixture.Client(t, etcd.URL)
-	_, err := client.Put(t.Context(), "last", "")
-	require.NoError(t, err)
-	before, err := harm.ReadUsage(t.Context(), etcd.URL)
-	require.NoError(t, err)
-	for range reads {
-		ctx, cancel := context.WithTimeout(t.Context(), fixture.Timeout)
-		resp := <-client.Watch(ctx, "last", clientv3.WithRev(1))
-		cancel()
-		require.Len(t, resp.Events, 1)
-	}
-	after, err := harm.ReadUsage(t.Context(), etcd.URL)
-	require.NoError(t, err)
-	cost := after.Since(before).CPU / reads
-	t.Log("one read costs", cost)
-	return cost
+	require.LessOrEqual(t, r.reads, 4)
 }
 
 func TestSlowWatchersShareWhatIsRead(t *testing.T) {

@@ -9,7 +9,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
-	"runtime/debug"
 	"slices"
 	"strings"
 	"sync"
@@ -17,6 +16,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"go.etcd.io/etcd/client/pkg/v3/fileutil"
+
+	"github.com/freshet-io/freshet/internal/testkit/fixture"
 )
 
 // The versions that most tests need.
@@ -99,8 +100,7 @@ var commands sync.Map
 func Command(t testing.TB, dir string) string {
 	t.Helper()
 	once, _ := commands.LoadOrStore(dir, sync.OnceValues(func() (string, error) {
-		info, _ := debug.ReadBuildInfo()
-		race := slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+		race := fixture.RaceDetector()
 		name := fmt.Sprintf("%s-%.4x", filepath.Base(dir), sha256.Sum256(fmt.Append(nil, Path(), race)))
 		return build(name, false, Path(), fmt.Sprint("-race=", race), "-buildvcs=false", "./"+dir)
 	}))

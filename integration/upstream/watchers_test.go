@@ -3,7 +3,6 @@ package upstream
 import (
 	"bufio"
 	"context"
-	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"sync/atomic"
@@ -18,8 +17,8 @@ import (
 	"k8s.io/apiserver/pkg/registry/rest"
 
 	"github.com/freshet-io/freshet"
-	"github.com/freshet-io/freshet/integration/bench/api"
 	"github.com/freshet-io/freshet/integration/rig"
+	"github.com/freshet-io/freshet/internal/testkit/api"
 	"github.com/freshet-io/freshet/internal/testkit/fixture"
 )
 
@@ -38,27 +37,29 @@ func TestWatchersBehindAHookGetUpstreamsBytesForUpstreamsWork(t *testing.T) {
 	const watchers, writes = 100, 5
 	etcd := rig.Etcd(t, rig.New)
 	client := fixture.Client(t, etcd.URL)
-	hooked := api.Resource{Kind: pods.Kind, Hook: func(obj runtime.Object) {
+	pods := api.Resource{Kind: corev1.SchemeGroupVersion.WithKind("Pod")}
+	hook := func(obj runtime.Object) {
 		if pod, ok := obj.(*corev1.Pod); ok {
 			pod.Labels["defaulted"] = "yes"
 		}
-	}}
+	}
 	write := func(i int) {
-		name := fmt.Sprint("o", i)
-		_, err := client.Put(t.Context(), "/registry/pod/ns/"+name, runtime.EncodeOrDie(pods.Codec(), alike(pods, name)))
+		pod := api.Pod(i, 0)
+		_, err := client.Put(t.Context(), "/registry/pod/ns/"+pod.Name, runtime.EncodeOrDie(pods.Codec(), pod))
 		require.NoError(t, err)
 	}
 	write(0)
 
 	// open returns each watcher's first event, and what reads its next.
 	open := func(decorator generic.StorageDecorator, accept string) (first []string, next []*bufio.Reader, tables *countedTables) {
-		store, err := hooked.Registry(t.Context(), decorator, etcd.URL, "/registry")
+		store, err := pods.Registry(t.Context(), decorator, etcd.URL, "/registry")
 		require.NoError(t, err)
 		t.Cleanup(store.Destroy)
+		store.Decorator = hook
 		tables = &countedTables{TableConvertor: store.TableConvertor}
 		store.TableConvertor = tables
 		mux := http.NewServeMux()
-		hooked.Mount(mux, store)
+		pods.Mount(mux, store)
 		server := httptest.NewServer(mux)
 		t.Cleanup(server.Close)
 		for range watchers {

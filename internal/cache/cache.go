@@ -94,7 +94,7 @@ func New(config Config, running *group.Group) *Cache {
 	c := &Cache{
 		Config:        config,
 		Root:          storage.Range{Key: strings.TrimSuffix(config.ResourcePrefix, "/") + "/", Recursive: true},
-		Objects:       object.NewPool(object.Config{KeepDecoded: config.DecodedObjects, Memory: config.Memory}),
+		Objects:       object.NewPool(object.Config{KeepDecoded: config.DecodedObjects, Memory: config.Memory, Unpackable: config.Metrics.Unpackable.Inc}),
 		running:       running,
 		created:       time.Now(),
 		indexRequests: make(chan *indexRequest, maxCandidates),

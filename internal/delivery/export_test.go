@@ -5,4 +5,4 @@ type SharedEvents = sharedEvents
 
 const SharedBytes, SharedLifetime = sharedBytes, sharedLifetime
 
-func (s *sharedEvents) Deflate(plain []byte) []byte { return s.deflate(plain) }
+func (s *sharedEvents) Deflate(plain []byte) []byte { return s.deflate(plain, &window{}) }

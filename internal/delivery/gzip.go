@@ -1,6 +1,7 @@
 package delivery
 
 import (
+	"bytes"
 	"encoding/binary"
 	"hash/crc32"
 	"io"
@@ -17,7 +18,7 @@ var (
 )
 
 // leastAlone is the size from which an event is compressed by itself, so that watchers share
-// it however their flushes fall. A smaller one hardly compresses without its neighbours.
+// it however their flushes fall. A smaller one is not worth a block of its own.
 const leastAlone = 4 << 10
 
 // level is as fast as level 1 on a stream of like objects, and gives half the bytes.
@@ -28,20 +29,23 @@ var compressors = sync.Pool{New: func() any {
 	return compressor
 }}
 
-func takeCompressor(out io.Writer) *flate.Writer {
+var scratch = sync.Pool{New: func() any { return new(bytes.Buffer) }}
+
+// takeCompressor takes the bytes that its output follows, or none.
+func takeCompressor(out io.Writer, before []byte) *flate.Writer {
 	compressor := compressors.Get().(*flate.Writer)
-	compressor.Reset(out)
+	compressor.ResetDict(out, before)
 	return compressor
 }
 
 // returnCompressor ends its output with a sync flush, after which any other blocks may follow.
 func returnCompressor(compressor *flate.Writer) {
 	_ = compressor.Flush()
-	compressor.Reset(nil)
+	compressor.ResetDict(nil, nil)
 	compressors.Put(compressor)
 }
 
-// member writes one gzip member, out of runs of deflate blocks that do not refer to each other.
+// member writes one gzip member, out of runs of deflate blocks that are made apart.
 // A gzip.Writer could neither give its compressor back in between, nor take blocks that were made for others.
 //
 // Its methods return no error, because the gatherer keeps that.
@@ -49,8 +53,10 @@ type member struct {
 	out *gatherer
 	// compressor is set from a write to the next flush.
 	compressor *flate.Writer
-	// small has the small shared writes since the last flush.
-	small          []byte
+	// pending is nil, or has the small shared writes since the last flush.
+	pending *bytes.Buffer
+	// window has the last shared writes that have been sent, with no other in between.
+	window         window
 	checksum, size uint32
 }
 
@@ -65,7 +71,8 @@ func (m *member) write(p []byte) {
 		return
 	}
 	if m.compressor == nil {
-		m.compressor = takeCompressor(m.out)
+		m.flush()
+		m.compressor, m.window = takeCompressor(m.out, nil), window{}
 	}
 	m.count(p)
 	_, _ = m.compressor.Write(p)
@@ -74,12 +81,20 @@ func (m *member) write(p []byte) {
 // writeShared is for bytes that many clients may get at about the same time.
 func (m *member) writeShared(p []byte) {
 	m.count(p)
-	if len(p) < leastAlone && len(m.small) < gatherBytes {
-		m.small = append(m.small, p...)
+	if m.pending == nil && len(p) >= leastAlone {
+		m.flush()
+		_, _ = m.out.Write(recentEvents.deflate(p, &m.window))
 		return
 	}
-	m.flush()
-	_, _ = m.out.Write(recentEvents.deflate(p))
+	// A large event takes the small writes before it along. In protobuf, its length is one of those.
+	if m.pending == nil {
+		m.pending = scratch.Get().(*bytes.Buffer)
+		m.pending.Reset()
+	}
+	m.pending.Write(p)
+	if len(p) >= leastAlone || m.pending.Len() >= gatherBytes {
+		m.flush()
+	}
 }
 
 func (m *member) count(p []byte) {
@@ -92,9 +107,10 @@ func (m *member) flush() {
 		returnCompressor(m.compressor)
 		m.compressor = nil
 	}
-	if len(m.small) > 0 {
-		_, _ = m.out.Write(recentEvents.deflate(m.small))
-		m.small = nil
+	if m.pending != nil {
+		_, _ = m.out.Write(recentEvents.deflate(m.pending.Bytes(), &m.window))
+		scratch.Put(m.pending)
+		m.pending = nil
 	}
 }
 

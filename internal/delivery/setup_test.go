@@ -55,6 +55,8 @@ type registry struct {
 	send func(ctx context.Context, events chan<- watch.Event)
 	// elsewhere says that its storage is not Freshet.
 	elsewhere bool
+	// backlog has events that wait in the channel from the start, so that the handler does not flush between them.
+	backlog []watch.Event
 }
 
 func (r *registry) NewList() runtime.Object { return &corev1.ConfigMapList{} }
@@ -70,7 +72,10 @@ func (r *registry) Watch(ctx context.Context, opts *metainternal.ListOptions) (w
 	if !r.elsewhere {
 		delivery.ClaimWatch(ctx, opts.AllowWatchBookmarks)
 	}
-	events := make(chan watch.Event)
+	events := make(chan watch.Event, len(r.backlog))
+	for _, event := range r.backlog {
+		events <- event
+	}
 	go func() {
 		defer close(events)
 		r.send(ctx, events)

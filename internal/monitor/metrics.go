@@ -25,17 +25,18 @@ func counter(name, help string, labels ...string) *metrics.CounterVec {
 }
 
 var (
-	refused  = counter("freshet_watch_lists_refused_total", "Watch-lists refused because the source cannot answer progress requests.")
-	rebuilds = counter("freshet_cache_rebuilds_total", "Times that a cache was dropped and filled anew, by cause.", "cause")
-	catchUps = counter("freshet_catch_ups_total", "Reads of the source's history for watches older than the cache's own.")
-	refusals = counter("freshet_catch_ups_refused_total", "Watches that got 410 because reading the source's history would cost too much.", "bound")
-	failures = counter("freshet_view_source_errors_total", "Failed calls to a view's source.")
+	refused    = counter("freshet_watch_lists_refused_total", "Watch-lists refused because the source cannot answer progress requests.")
+	rebuilds   = counter("freshet_cache_rebuilds_total", "Times that a cache was dropped and filled anew, by cause.", "cause")
+	catchUps   = counter("freshet_catch_ups_total", "Reads of the source's history for watches older than the cache's own.")
+	refusals   = counter("freshet_catch_ups_refused_total", "Watches that got 410 because reading the source's history would cost too much.", "bound")
+	failures   = counter("freshet_view_source_errors_total", "Failed calls to a view's source.")
+	unpackable = counter("freshet_unpackable_objects_total", "Objects that stay decoded because of a field that cannot be packed. The log names the field.")
 
 	comparisons = counter("freshet_shadow_comparisons_total", "Gets, lists and events of upstream that the shadow was compared with.", "kind")
 	differences = counter("freshet_shadow_differences_total", "Those in which the shadow differed, and its panics.", "kind")
 	skipped     = counter("freshet_shadow_skipped_total", "Comparisons that were begun, and could not be made.", "kind")
 
-	counters = []*metrics.CounterVec{refused, rebuilds, catchUps, refusals, failures, comparisons, differences, skipped}
+	counters = []*metrics.CounterVec{refused, rebuilds, catchUps, refusals, failures, unpackable, comparisons, differences, skipped}
 
 	register = sync.OnceFunc(func() {
 		upstream.Register()
@@ -59,7 +60,7 @@ var registry struct {
 type Recorder struct {
 	Resource schema.GroupResource
 	// The counters are resolved once, so that none brings its series back after Close.
-	Initial, Terminated, Refused, CatchUps metrics.CounterMetric
+	Initial, Terminated, Refused, CatchUps, Unpackable metrics.CounterMetric
 	// Rebuilds is by cause, and CatchUpsRefused by bound.
 	Rebuilds, CatchUpsRefused map[string]metrics.CounterMetric
 	// These three are by kind, and nil unless the cache is a shadow.
@@ -108,6 +109,7 @@ func Open(name schema.GroupResource) *Recorder {
 		Terminated:      upstream.TerminatedWatchersCounter.WithLabelValues(name.Group, name.Resource),
 		Refused:         refused.WithLabelValues(name.Group, name.Resource),
 		CatchUps:        catchUps.WithLabelValues(name.Group, name.Resource),
+		Unpackable:      unpackable.WithLabelValues(name.Group, name.Resource),
 		Rebuilds:        series(rebuilds, name, "restore", "mismatch", "order", "compacted"),
 		CatchUpsRefused: series(refusals, name, "distance", "bytes", "time", "slow"),
 		toCache:         stage("storage_to_cache"),

@@ -13,6 +13,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 )
@@ -167,4 +168,18 @@ func TestALoneWatchListHoldsNoEncodingOfWhatDoesNotPack(t *testing.T) {
 	defer pool.SendingInitial()()
 	encoder.expect(t, pool.Handle(value, Event{Origin: Initial}), "json", "a", 2)
 	encoder.expect(t, pool.Handle(value, Event{Origin: Initial}), "json", "a", 2)
+}
+
+func TestDataThatDoesNotPackIsRarelyTriedUntilSomeDoes(t *testing.T) {
+	pool, random := NewPool(Config{}), rand.NewChaCha8([32]byte{})
+	for range 10 * maxMisses {
+		noise := make([]byte, 8<<10)
+		_, _ = random.Read(noise)
+		pool.Hold(&Value{}, Item{Object: &corev1.Secret{Data: map[string][]byte{"key": noise}}})
+	}
+	require.Less(t, pool.packedBytes.Load(), int64(3*maxMisses*8<<10))
+	for range tryEvery {
+		newValue(pool)
+	}
+	require.True(t, newValue(pool).IsPacked())
 }

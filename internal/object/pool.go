@@ -4,11 +4,13 @@ import (
 	"cmp"
 	"iter"
 	"math"
+	"reflect"
+	"sync"
 	"sync/atomic"
 	"time"
-	"unique"
 
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/klog/v2"
 
 	"github.com/freshet-io/freshet/internal/object/memory"
 	"github.com/freshet-io/freshet/internal/object/pack"
@@ -24,6 +26,9 @@ const (
 	// A pool's first packed bytes have no dictionary yet. So up to smallPool of
 	// them only have to be smaller than their objects, as they cannot add up to much.
 	smallPool = 128 << 10
+	// After so many objects in a row that hardly pack, only one in tryEvery is tried, until one does.
+	maxMisses = 32
+	tryEvery  = 8
 )
 
 // Config describes a pool.
@@ -32,6 +37,8 @@ type Config struct {
 	KeepDecoded bool
 	// Memory bounds the copies. It may be nil.
 	Memory *memory.Bound
+	// Unpackable, unless nil, is called for each object that holds what cannot be packed.
+	Unpackable func()
 }
 
 // Pool makes the values of one resource, and decides how long their copies live.
@@ -54,7 +61,9 @@ type Pool struct {
 	initials atomic.Int64
 	// packedBytes is the sum of all that have been packed.
 	packedBytes atomic.Int64
-	swept       time.Time
+	// misses counts the objects since the last that was worth packing.
+	misses atomic.Int64
+	swept  time.Time
 }
 
 // NewPool returns an empty pool.
@@ -83,7 +92,14 @@ func (p *Pool) Hold(v *Value, item Item) {
 		v.holdDecoded(item, pack.Heap(item.Object))
 		return
 	}
-	packed, heap := p.objects.Object(item.Object)
+	if misses := p.misses.Add(1); misses > maxMisses && misses%tryEvery != 0 {
+		v.holdDecoded(item, pack.Heap(item.Object))
+		return
+	}
+	packed, heap, obstacle := p.objects.Object(item.Object)
+	if obstacle != nil {
+		p.report(item.Object, obstacle)
+	}
 	v.packed = packed
 	v.heap = clamp(heap - v.largeBytes())
 	limit := v.allowance()
@@ -93,6 +109,23 @@ func (p *Pool) Hold(v *Value, item Item) {
 	// What hardly packs, such as a key or a certificate, is better left as it is.
 	if !v.IsPacked() || packed.Heap() > limit {
 		v.holdDecoded(item, heap)
+	}
+	// An obstacle is found before the dear part, and each must be counted.
+	if v.IsPacked() || obstacle != nil {
+		p.misses.Store(0)
+	}
+}
+
+// reported has the types whose obstacle has been logged.
+var reported sync.Map
+
+func (p *Pool) report(obj runtime.Object, obstacle *pack.Obstacle) {
+	if p.config.Unpackable != nil {
+		p.config.Unpackable()
+	}
+	objectType := reflect.TypeOf(obj)
+	if _, logged := reported.LoadOrStore(objectType, true); !logged {
+		klog.InfoS("Objects of a type cannot be packed, so they stay decoded", "type", objectType, "field", obstacle.Field, "holds", obstacle.Reason)
 	}
 }
 
@@ -161,12 +194,12 @@ func (p *Pool) Usage(current iter.Seq[*Value]) (packed, decoded, encodings int64
 	for _, f := range p.formats.list() {
 		encodings += f.compressor.Heap()
 	}
-	counted := map[unique.Handle[string]]bool{}
+	counted := map[*byte]bool{}
 	for v := range current {
 		packed += int64(v.packed.Heap())
 		for _, text := range v.packed.Large() {
-			if !counted[text] {
-				counted[text] = true
+			if address := pack.Address(text); !counted[address] {
+				counted[address] = true
 				packed += int64(pack.LargeHeap(text))
 			}
 		}

@@ -16,6 +16,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -23,10 +24,12 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/apimachinery/pkg/util/yaml"
 
-	"github.com/freshet-io/freshet/integration/bench/api"
+	"github.com/freshet-io/freshet/internal/testkit/api"
 )
 
 var dumpFile = flag.String("dump", "", "`file` with a cluster's objects, for Edges/cluster")
+
+func init() { check(apiextensionsv1.AddToScheme(api.Scheme)) }
 
 // collection is a resource with its objects.
 type collection struct {
@@ -49,14 +52,7 @@ var edgeData = map[string]func() []collection{
 
 func coreKind(kind string) schema.GroupVersionKind { return corev1.SchemeGroupVersion.WithKind(kind) }
 
-// resourceOf gives Services a hook, as kube-apiserver does.
-func resourceOf(kind schema.GroupVersionKind) api.Resource {
-	if kind == coreKind("Service") {
-		return api.Resource{Kind: kind, Hook: defaultServices}
-	}
-	return api.Resource{Kind: kind}
-}
-
+// defaultServices is a registry's hook, as kube-apiserver has one for Services.
 func defaultServices(obj runtime.Object) {
 	switch typed := obj.(type) {
 	case *corev1.Service:
@@ -72,7 +68,7 @@ func defaultServices(obj runtime.Object) {
 
 func generated(kind schema.GroupVersionKind, size int, object func(i, size int) runtime.Object) func() []collection {
 	return func() []collection {
-		c := collection{Resource: resourceOf(kind)}
+		c := collection{Resource: api.Resource{Kind: kind}}
 		for i := range size {
 			c.objects = append(c.objects, object(i, size))
 		}
@@ -129,7 +125,7 @@ func labelledNode(i, size int) runtime.Object {
 func readDump() []collection {
 	file := must(os.Open(*dumpFile))
 	defer func() { check(file.Close()) }()
-	all := []collection{{Resource: resourceOf(coreKind("Pod"))}}
+	all := []collection{{Resource: api.Resource{Kind: coreKind("Pod")}}}
 	places := map[schema.GroupVersionKind]int{coreKind("Pod"): 0}
 	for decoder := yaml.NewYAMLOrJSONDecoder(file, 4096); ; {
 		content := &unstructured.Unstructured{}
@@ -144,7 +140,7 @@ func readDump() []collection {
 		kind := content.GroupVersionKind()
 		if _, known := places[kind]; !known {
 			places[kind] = len(all)
-			all = append(all, collection{Resource: resourceOf(kind)})
+			all = append(all, collection{Resource: api.Resource{Kind: kind}})
 		}
 		c := &all[places[kind]]
 		obj := c.New()

@@ -22,6 +22,7 @@ import (
 
 	"github.com/freshet-io/freshet"
 	"github.com/freshet-io/freshet/internal/monitor"
+	"github.com/freshet-io/freshet/internal/testkit/api"
 	"github.com/freshet-io/freshet/internal/testkit/flagged"
 )
 
@@ -70,8 +71,12 @@ func edgeServer(e *env) {
 
 	empty, _ := memory()
 	for _, kind := range kinds {
-		resource := resourceOf(kind)
-		resource.Mount(mux, must(resource.Registry(context.Background(), decorator, e.etcd, e.prefix)))
+		resource := api.Resource{Kind: kind}
+		store := must(resource.Registry(context.Background(), decorator, e.etcd, e.prefix))
+		if kind == coreKind("Service") {
+			store.Decorator = defaultServices
+		}
+		resource.Mount(mux, store)
 	}
 	check(out.Encode(address{server.URL, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})}))
 

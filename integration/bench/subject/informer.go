@@ -31,7 +31,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/freshet-io/freshet/informer"
-	"github.com/freshet-io/freshet/integration/bench/api"
+	"github.com/freshet-io/freshet/internal/testkit/api"
 )
 
 var informerData = map[string]func() []collection{

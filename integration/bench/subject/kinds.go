@@ -28,14 +28,16 @@ var (
 	codecs = serializer.NewCodecFactory(scheme)
 	proto  = protobuf.NewSerializer(scheme, scheme)
 	kinds  = map[string]*kind{
-		"pods":         builtIn("pods", &corev1.Pod{}, &corev1.PodList{}, pod, 1000),
-		"largepods":    builtIn("largepods", &corev1.Pod{}, &corev1.PodList{}, largePod, 10000),
-		"kubepods":     builtIn("kubepods", &corev1.Pod{}, &corev1.PodList{}, largePod, 10000),
-		"secrets":      builtIn("secrets", &corev1.Secret{}, &corev1.SecretList{}, secret, 10000),
-		"widgets":      custom("widgets", widget, 1000),
-		"largewidgets": custom("largewidgets", largeWidget, 10000),
-		"kubewidgets":  custom("kubewidgets", largeWidget, 10000),
-		"manifests":    custom("manifests", manifest, 80),
+		"pods":          builtIn("pods", &corev1.Pod{}, &corev1.PodList{}, pod, 1000),
+		"largepods":     builtIn("largepods", &corev1.Pod{}, &corev1.PodList{}, largePod, 10000),
+		"kubepods":      builtIn("kubepods", &corev1.Pod{}, &corev1.PodList{}, largePod, 10000),
+		"secrets":       builtIn("secrets", &corev1.Secret{}, &corev1.SecretList{}, secret, 10000),
+		"settings":      builtIn("settings", &corev1.ConfigMap{}, &corev1.ConfigMapList{}, settings(1024), 200_000),
+		"shortsettings": builtIn("shortsettings", &corev1.ConfigMap{}, &corev1.ConfigMapList{}, settings(512), 100_000),
+		"widgets":       custom("widgets", widget, 1000),
+		"largewidgets":  custom("largewidgets", largeWidget, 10000),
+		"kubewidgets":   custom("kubewidgets", largeWidget, 10000),
+		"manifests":     custom("manifests", manifest, 80),
 	}
 )
 

@@ -30,6 +30,7 @@ var (
 		"Replay":      replay,
 		"Update":      update,
 		"Reads":       reads,
+		"Fill":        fill,
 		"Start":       start,
 		"Rest":        rest,
 		"Together":    startTogether,

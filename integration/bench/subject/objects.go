@@ -2,6 +2,7 @@ package main
 
 import (
 	"crypto/sha256"
+	"encoding/hex"
 	"encoding/json"
 	"fmt"
 	"math/rand/v2"
@@ -93,6 +94,20 @@ func secret(i, size int) runtime.Object {
 	data := make([]byte, 8<<10)
 	must(rand.NewChaCha8([32]byte(digest("secret", i))).Read(data))
 	return &corev1.Secret{ObjectMeta: objectMeta(i, size, "Deployment"), Type: corev1.SecretTypeOpaque, Data: map[string][]byte{"key": data}}
+}
+
+// settings makes config maps of 200 values of a length, which no other has.
+func settings(length int) func(i, size int) runtime.Object {
+	return func(i, size int) runtime.Object {
+		random := rand.NewChaCha8([32]byte(digest("settings", i)))
+		data := map[string]string{}
+		for key := range 200 {
+			value := make([]byte, length/2)
+			must(random.Read(value))
+			data[fmt.Sprint("setting-", key)] = hex.EncodeToString(value)
+		}
+		return &corev1.ConfigMap{ObjectMeta: objectMeta(i, size, "Deployment"), Data: data}
+	}
 }
 
 // widget is a custom resource of about 2 KB of JSON.

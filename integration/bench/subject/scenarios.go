@@ -102,6 +102,15 @@ func start(e *env) {
 	heapSince("Heap", before, e.size)
 }
 
+// fill includes a collection, in which what the fill has left to the runtime is paid for.
+func fill(e *env) {
+	cpu("Fill", 1, func() {
+		e.open()
+		memory()
+	})
+	e.expectAll()
+}
+
 const pageSize, smallReads = 500, 1001
 
 // pick gives each run of a read another object.

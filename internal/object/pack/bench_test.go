@@ -35,7 +35,7 @@ func BenchmarkExemplarPod(b *testing.B) {
 				}
 			})
 		}
-		run("pack", func() { packed, _ = c.Object(obj) })
+		run("pack", func() { packed, _, _ = c.Object(obj) })
 		run("unpack", func() { packed.Object() })
 		run("copy", func() { obj.DeepCopyObject() })
 	}

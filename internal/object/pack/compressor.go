@@ -5,7 +5,6 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
-	"unique"
 	"unsafe"
 	"weak"
 
@@ -39,7 +38,7 @@ type Bytes struct {
 type references struct {
 	// dict is nil if none was used.
 	dict  *s2.Dict
-	large []unique.Handle[string]
+	large []string
 }
 
 // Heap is the memory of the bytes, without their dictionary and their large strings.
@@ -65,6 +64,8 @@ func (b Bytes) Expand(buffer []byte) []byte {
 // Invariant: each dictionary was made after at least its own size in output.
 type Compressor struct {
 	current atomic.Pointer[dictionary]
+	// lastApart says that the last object with large strings had them held apart.
+	lastApart atomic.Bool
 
 	// reviewing guards the rest. Whoever finds it taken leaves the review to the one who has it.
 	reviewing        sync.Mutex

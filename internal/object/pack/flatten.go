@@ -14,14 +14,20 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 )
 
+// trailerBytes ends a flat object with the length of its interned texts.
+const trailerBytes = 4
+
 // flattener writes a value as bytes, and estimates its memory on the way. It has one owner.
 type flattener struct {
 	out []byte
+	// interned has the texts of the unique handles. They go last, so that an unpacked object need not keep them a second time.
+	interned []byte
 	// heap is the memory that a copy of the value takes.
 	heap  int
 	depth int
-	// failed says that the value cannot be packed, and that out is of no use.
-	failed bool
+	// failure is empty, or says what cannot be packed. Then out is of no use, and path has the fields around that, innermost first.
+	failure string
+	path    []string
 	// keys is a stack of the sorted keys of the maps that are being written.
 	keys []string
 
@@ -29,13 +35,16 @@ type flattener struct {
 	largeBytes int
 	// apart says that those go to large, and that out has only a mark for each.
 	apart bool
-	large []unique.Handle[string]
+	large []string
 }
 
 func (f *flattener) object(obj runtime.Object, apart bool) {
-	*f = flattener{out: f.out[:0], keys: f.keys, apart: apart}
+	*f = flattener{out: f.out[:0], interned: f.interned[:0], keys: f.keys, apart: apart}
 	f.dynamic(reflect.ValueOf(obj))
+	f.out = binary.LittleEndian.AppendUint32(append(f.out, f.interned...), uint32(len(f.interned)))
 }
+
+func (f *flattener) failed() bool { return f.failure != "" }
 
 func (f *flattener) number(n uint64) { f.out = binary.AppendUvarint(f.out, n) }
 
@@ -45,13 +54,14 @@ func (f *flattener) text(s string) {
 		return
 	}
 	f.largeBytes += len(s)
-	if !f.apart {
-		f.inline(s)
+	f.heap += len(s)
+	if f.apart {
+		f.number(largeString)
+		f.large = append(f.large, s)
 		return
 	}
-	f.number(largeString)
-	f.large = append(f.large, unique.Make(s))
-	f.heap += len(s)
+	f.number(uint64(len(s)))
+	f.out = append(f.out, s...)
 }
 
 func (f *flattener) inline(s string) {
@@ -60,13 +70,22 @@ func (f *flattener) inline(s string) {
 	f.heap += allocation(len(s))
 }
 
+// handle counts its text as the object's own, as which it counts on v0.37. So both minors pack the same objects.
+func (f *flattener) handle(text string) {
+	f.number(uint64(len(text)))
+	f.interned = append(f.interned, text...)
+	f.heap += allocation(len(text))
+}
+
 // descend reports false if nothing more should be written. Otherwise the caller must lower depth again.
 func (f *flattener) descend() bool {
-	f.failed = f.failed || f.depth == maxDepth
-	if !f.failed {
+	if f.depth == maxDepth {
+		f.failure = "a cycle"
+	}
+	if !f.failed() {
 		f.depth++
 	}
-	return !f.failed
+	return !f.failed()
 }
 
 func (f *flattener) value(l *layout, p unsafe.Pointer) {
@@ -81,9 +100,14 @@ func (f *flattener) value(l *layout, p unsafe.Pointer) {
 		}
 		leaf := &l.leaves[i]
 		at := unsafe.Add(p, leaf.offset)
-		if !leaf.isZero(at) {
-			f.out[group] |= 1 << (i % 8)
-			f.leaf(leaf, at)
+		if leaf.isZero(at) {
+			continue
+		}
+		f.out[group] |= 1 << (i % 8)
+		f.leaf(leaf, at)
+		if f.failed() {
+			f.path = append(f.path, leaf.name)
+			break
 		}
 	}
 	f.depth--
@@ -122,9 +146,9 @@ func (f *flattener) leaf(l *leaf, p unsafe.Pointer) {
 	case timeZone:
 		f.timeZone(*(**time.Location)(p))
 	case uniqueText:
-		f.inline((*unique.Handle[string])(p).Value())
+		f.handle((*unique.Handle[string])(p).Value())
 	case opaque:
-		f.failed = true
+		f.failure = "a " + l.typ.String()
 	}
 }
 
@@ -143,7 +167,7 @@ func (f *flattener) timeZone(zone *time.Location) {
 	case time.UTC:
 		f.number(zoneUTC)
 	default:
-		f.failed = true
+		f.failure = "a time zone other than UTC and the local one"
 	}
 }
 

@@ -18,6 +18,7 @@ import (
 	"math/bits"
 	"reflect"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -42,6 +43,8 @@ type leaf struct {
 	offset uintptr
 	kind   kind
 	typ    reflect.Type
+	// name is its path within the layout's type. It is empty if that is no struct.
+	name string
 	// elem is set for pointers, a slice and an otherMap, and key for the last.
 	key, elem *layout
 }
@@ -145,7 +148,7 @@ func (p planner) layout(t reflect.Type) *layout {
 	if p[t] == nil {
 		l := &layout{typ: t, size: t.Size()}
 		p[t] = l
-		l.leaves = p.leaves(nil, t, 0, true)
+		l.leaves = p.leaves(nil, leaf{typ: t}, true)
 	}
 	return p[t]
 }
@@ -154,17 +157,19 @@ func (p planner) layout(t reflect.Type) *layout {
 // Any other may stand for an identity, which a copy would lose.
 var plainPackages = []string{"k8s.io/apimachinery/pkg/api/resource", "gopkg.in/inf.v0", "math/big", "time"}
 
-// leaves appends those of a type at an offset. mayFollow says whether its pointers may be followed.
-func (p planner) leaves(into []leaf, t reflect.Type, offset uintptr, mayFollow bool) []leaf {
-	l := leaf{offset: offset, typ: t, kind: kindOf(t)}
+// leaves appends those of a part, whose kind is not set yet. mayFollow says whether its pointers may be followed.
+func (p planner) leaves(into []leaf, l leaf, mayFollow bool) []leaf {
+	t := l.typ
+	l.kind = kindOf(t)
 	if l.kind == opaque && t.Kind() == reflect.Struct {
 		for field := range t.Fields() {
-			plain := field.IsExported() || slices.Contains(plainPackages, field.PkgPath)
-			into = p.leaves(into, field.Type, offset+field.Offset, plain)
+			inner := leaf{offset: l.offset + field.Offset, typ: field.Type, name: strings.TrimPrefix(l.name+"."+field.Name, ".")}
+			into = p.leaves(into, inner, field.IsExported() || slices.Contains(plainPackages, field.PkgPath))
 		}
 		return into
 	}
-	if l.kind > text && !mayFollow {
+	// A unique handle is nothing but its value, so it can be copied even where it is unexported, as in v0.38's managed fields.
+	if l.kind > text && l.kind != uniqueText && !mayFollow {
 		l.kind = opaque
 	}
 	switch l.kind {

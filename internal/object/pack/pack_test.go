@@ -3,6 +3,7 @@ package pack
 import (
 	"bytes"
 	"encoding/json"
+	"fmt"
 	"maps"
 	"math"
 	mathrand "math/rand"
@@ -16,6 +17,7 @@ import (
 	"time"
 	"unique"
 	"unsafe"
+	"weak"
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
@@ -44,6 +46,7 @@ type odd struct {
 	Object   runtime.Object
 	Handle   unique.Handle[string]
 	hidden   string
+	interned unique.Handle[string]
 
 	Func   func()
 	secret *int
@@ -79,8 +82,8 @@ func drawDocument(t *rapid.T, depth int) document {
 }
 
 func requireRoundTrip(t require.TestingT, c *Compressor, obj runtime.Object) {
-	packed, heap := c.Object(obj)
-	require.Positive(t, heap, "a %T was not packed", obj)
+	packed, _, obstacle := c.Object(obj)
+	require.Nil(t, obstacle, "a %T was not packed", obj)
 	unpacked := packed.Object()
 	require.True(t, reflect.DeepEqual(obj, unpacked), "got %#v, want %#v", unpacked, obj)
 }
@@ -124,36 +127,40 @@ func oddOne() *odd {
 	pod.CreationTimestamp = metav1.Now()
 	return &odd{
 		Small: -1, Medium: 65535, Single: -0.5, Double: math.Inf(1), Nested: [][]byte{nil, {}, {0}}, Next: &odd{},
-		Set: map[types.UID]struct{}{"a": {}}, Document: []document{1.0}, Object: pod, Handle: unique.Make("one"), hidden: "kept",
+		Set: map[types.UID]struct{}{"a": {}}, Document: []document{1.0}, Object: pod, Handle: unique.Make("one"), hidden: "kept", interned: unique.Make("two"),
 	}
 }
 
 func TestOddTypesComeBackEqual(t *testing.T) {
 	var c Compressor
 	requireRoundTrip(t, &c, oddOne())
-	packed, _ := c.Object(oddOne())
+	packed, _, _ := c.Object(oddOne())
 	require.Equal(t, unique.Make("one"), packed.Object().(*odd).Handle)
 }
 
 func TestWhatCannotBeCopiedIsNotPacked(t *testing.T) {
 	cycle := &odd{}
 	cycle.Next, cycle.Object = cycle, cycle
-	for name, obj := range map[string]*odd{
-		"a func":                {Func: func() {}},
-		"an unexported pointer": {secret: new(1)},
-		"a time zone":           {Document: time.Now().In(time.FixedZone("", 3600))},
-		"a cycle":               cycle,
+	zoned := &corev1.Pod{Status: corev1.PodStatus{Conditions: []corev1.PodCondition{{}, {
+		LastProbeTime: metav1.NewTime(time.Now().In(time.FixedZone("", 3600))),
+	}}}}
+	for want, obj := range map[Obstacle]*odd{
+		{"Func", "a func()"}:      {Func: func() {}},
+		{"Next.secret", "a *int"}: {Next: &odd{secret: new(1)}},
+		{"Object.Status.Conditions.LastProbeTime.Time.loc", "a time zone other than UTC and the local one"}: {Object: zoned},
+		{strings.Repeat("Next.", maxPath-1) + "Next", "a cycle"}:                                            cycle,
 	} {
-		packed, heap := new(Compressor).Object(obj)
-		require.Zero(t, heap, name)
-		require.Zero(t, packed.Heap(), name)
+		packed, heap, obstacle := new(Compressor).Object(obj)
+		require.Equal(t, &want, obstacle)
+		require.Zero(t, heap, want)
+		require.Zero(t, packed.Heap(), want)
 	}
 }
 
 func TestFieldsThatWereOneComeBackApart(t *testing.T) {
 	amounts := corev1.ResourceList{"cpu": resource.MustParse("1")}
 	container := corev1.Container{Args: []string{"a"}, Resources: corev1.ResourceRequirements{Requests: amounts, Limits: amounts}}
-	packed, _ := new(Compressor).Object(&corev1.Pod{Spec: corev1.PodSpec{Containers: []corev1.Container{container, container}}})
+	packed, _, _ := new(Compressor).Object(&corev1.Pod{Spec: corev1.PodSpec{Containers: []corev1.Container{container, container}}})
 	edited, other := packed.Object().(*corev1.Pod), packed.Object().(*corev1.Pod)
 	edited.Spec.Containers[0].Args[0] = "b"
 	clear(edited.Spec.Containers[0].Resources.Requests)
@@ -166,7 +173,7 @@ func TestALargeStringIsHeldOnce(t *testing.T) {
 	var packed []Bytes
 	for range 2 {
 		// Each has a string and a compressor of its own, as objects of two resources do.
-		one, _ := new(Compressor).Object(&corev1.ConfigMap{Data: map[string]string{"ca": strings.Repeat("bundle", 1000)}})
+		one, _, _ := new(Compressor).Object(&corev1.ConfigMap{Data: map[string]string{"ca": strings.Repeat("bundle", 1000)}})
 		require.Less(t, one.Heap(), 100)
 		packed = append(packed, one)
 	}
@@ -175,7 +182,7 @@ func TestALargeStringIsHeldOnce(t *testing.T) {
 }
 
 func TestALargeStringThatIsLittleOfItsObjectIsCompressed(t *testing.T) {
-	packed, _ := new(Compressor).Object(&corev1.Pod{Spec: corev1.PodSpec{
+	packed, _, _ := new(Compressor).Object(&corev1.Pod{Spec: corev1.PodSpec{
 		Hostname: strings.Repeat("x", 2*largeString), Containers: make([]corev1.Container, 20),
 	}})
 	require.Empty(t, packed.Large())
@@ -210,26 +217,26 @@ func TestTheDictionaryFollowsTheData(t *testing.T) {
 func FuzzRebuild(f *testing.F) {
 	content := map[string]document{"a": []document{nil, true, "x", int64(1), 1.5, map[string]document{"b": 1}}}
 	for _, obj := range []runtime.Object{oddOne(), &unstructured.Unstructured{Object: content}} {
-		flatten(obj, func(flat *flattener) { f.Add(bytes.Clone(flat.out)) })
+		_ = flatten(obj, false, func(flat *flattener) { f.Add(bytes.Clone(flat.out)) })
 	}
 	f.Fuzz(func(t *testing.T, flat []byte) {
-		obj, err := rebuild(bytes.Clone(flat), []unique.Handle[string]{unique.Make("large")})
+		obj, err := rebuild(flat, []string{"large"}, maxBorrowed)
 		if err != nil {
 			return
 		}
 		// What is accepted must be a sound object, which comes back the same from then on.
 		var first, second []byte
-		flatten(obj, func(flat *flattener) { first = bytes.Clone(flat.out) })
-		again, err := rebuild(bytes.Clone(first), nil)
+		_ = flatten(obj, false, func(flat *flattener) { first = bytes.Clone(flat.out) })
+		again, err := rebuild(first, nil, maxBorrowed)
 		require.NoError(t, err)
-		flatten(again, func(flat *flattener) { second = bytes.Clone(flat.out) })
+		_ = flatten(again, false, func(flat *flattener) { second = bytes.Clone(flat.out) })
 		require.Equal(t, first, second)
 	})
 }
 
 func TestChangingUnpackedBytesTouchesNothingElse(t *testing.T) {
 	original := &odd{Nested: [][]byte{[]byte("first"), []byte("second")}, hidden: "after them"}
-	packed, _ := new(Compressor).Object(original)
+	packed, _, _ := new(Compressor).Object(original)
 	changed := packed.Object().(*odd)
 	clear(changed.Nested[0])
 	changed.Nested[0] = append(changed.Nested[0], "and more"...)
@@ -252,4 +259,50 @@ func TestRandomDataIsRarelyTried(t *testing.T) {
 		}
 	}
 	require.Less(t, tried, inputs/4)
+}
+
+// Most large strings never recur, so finding those that do must cost the others nothing.
+func TestDistinctLargeStringsAreNeitherCopiedNorAllocatedFor(t *testing.T) {
+	const objects, values = 20, 200
+	random := rand.NewChaCha8([32]byte{})
+	var all []*corev1.ConfigMap
+	for range objects + 1 {
+		data := map[string]string{}
+		for key := range values {
+			value := make([]byte, largeString)
+			_, _ = random.Read(value)
+			data[fmt.Sprint(key)] = string(value)
+		}
+		all = append(all, &corev1.ConfigMap{Data: data})
+	}
+	var c Compressor
+	var original *corev1.ConfigMap
+	var packed Bytes
+	allocations := testing.AllocsPerRun(objects, func() {
+		original, all = all[0], all[1:]
+		packed, _, _ = c.Object(original)
+	})
+	require.Less(t, allocations, float64(values/4))
+	require.Same(t, unsafe.StringData(original.Data["7"]), unsafe.StringData(packed.Object().(*corev1.ConfigMap).Data["7"]))
+}
+
+func TestALargeStringIsSharedAmongManyOthersAndNotKeptAlive(t *testing.T) {
+	var c Compressor
+	random := rand.NewChaCha8([32]byte{1})
+	var packed []Bytes
+	copies := map[weak.Pointer[byte]]bool{}
+	for range 1000 {
+		own := make([]byte, largeString)
+		_, _ = random.Read(own)
+		one, _, _ := c.Object(&corev1.ConfigMap{Data: map[string]string{"ca": strings.Repeat("recurs", 1000), "own": string(own)}})
+		packed = append(packed, one)
+		copies[weak.Make(Address(one.Large()[0]))] = true
+	}
+	goruntime.KeepAlive(packed)
+	// Each other string takes its place in the table with a chance of one in 16,384.
+	require.Less(t, len(copies), 10)
+	goruntime.GC()
+	for bundle := range copies {
+		require.Nil(t, bundle.Value())
+	}
 }

@@ -19,22 +19,33 @@ var errMalformed = errors.New("the packed bytes are malformed")
 
 // rebuilder undoes a flattener. It has one owner.
 type rebuilder struct {
-	// in is what is left to read.
-	in    string
-	depth int
+	// in is what is left to read, and interned what is left of the unique handles' texts.
+	in, interned string
+	depth        int
 	// failed says that in was malformed. From then on, all that is read is zero.
 	failed bool
 	// borrow makes strings and bytes parts of in, which saves their allocations and keeps all of it alive.
 	borrow bool
 	// large has the strings that were held apart, and read is how many of them have been used.
-	large []unique.Handle[string]
+	large []string
 	read  int
 }
 
-func (r *rebuilder) object() (runtime.Object, error) {
+// rebuild leaves flat to the caller. If the leaves are no longer than borrowUpTo, the object's strings share one copy of them.
+func rebuild(flat []byte, large []string, borrowUpTo int) (runtime.Object, error) {
+	all := unsafe.String(unsafe.SliceData(flat), len(flat))
+	end := len(all) - trailerBytes
+	if end < 0 || int64(binary.LittleEndian.Uint32(flat[end:])) > int64(end) {
+		return nil, errMalformed
+	}
+	leaves := end - int(binary.LittleEndian.Uint32(flat[end:]))
+	r := rebuilder{in: all[:leaves], interned: all[leaves:end], large: large, borrow: leaves <= borrowUpTo}
+	if r.borrow {
+		r.in = strings.Clone(r.in)
+	}
 	var obj runtime.Object
 	r.dynamic(reflect.ValueOf(&obj).Elem())
-	if r.failed || r.in != "" {
+	if r.failed || r.in != "" || r.interned != "" {
 		return nil, errMalformed
 	}
 	return obj, nil
@@ -82,7 +93,7 @@ func (r *rebuilder) text() string {
 	length := r.number()
 	if length == largeString && r.read < len(r.large) {
 		r.read++
-		return r.large[r.read-1].Value()
+		return r.large[r.read-1]
 	}
 	if length > uint64(len(r.in)) {
 		r.fail()
@@ -166,7 +177,7 @@ func (r *rebuilder) leaf(l *leaf, p unsafe.Pointer) {
 	case timeZone:
 		*(**time.Location)(p) = r.timeZone()
 	case uniqueText:
-		*(*unique.Handle[string])(p) = unique.Make(r.take(r.count()))
+		*(*unique.Handle[string])(p) = r.handle()
 	case opaque:
 		r.fail()
 	}
@@ -184,6 +195,17 @@ func (r *rebuilder) slice(l *leaf, s *sliceHeader) {
 	for i := range uintptr(n) {
 		r.value(l.elem, unsafe.Add(s.data, i*l.elem.size))
 	}
+}
+
+func (r *rebuilder) handle() unique.Handle[string] {
+	length := r.number()
+	if length > uint64(len(r.interned)) {
+		r.fail()
+		length = 0
+	}
+	text := r.interned[:length]
+	r.interned = r.interned[length:]
+	return unique.Make(text) // That copies a text which is new.
 }
 
 func (r *rebuilder) timeZone() *time.Location {

@@ -1,4 +1,4 @@
-package upstream
+package datatest
 
 // This file edits listed objects in place, on Freshet and on upstream.
 
@@ -25,9 +25,7 @@ import (
 	apistorage "k8s.io/apiserver/pkg/storage"
 	"pgregory.net/rapid"
 
-	"github.com/freshet-io/freshet"
-	"github.com/freshet-io/freshet/integration/bench/api"
-	"github.com/freshet-io/freshet/integration/rig"
+	"github.com/freshet-io/freshet/internal/testkit/api"
 	"github.com/freshet-io/freshet/internal/testkit/fixture"
 )
 
@@ -41,6 +39,7 @@ var (
 // alike returns an object that equals all others in as many parts as it can.
 func alike(r api.Resource, name string) runtime.Object {
 	metadata := metav1.ObjectMeta{Namespace: "ns", Name: name, Labels: map[string]string{"app": "web"}, Annotations: map[string]string{"app": "web"}}
+	metadata.ManagedFields = []metav1.ManagedFieldsEntry{{Manager: "web", FieldsType: "FieldsV1", FieldsV1: metav1.NewFieldsV1(`{"f:metadata":{}}`)}}
 	amounts := corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("1")}
 	container := corev1.Container{
 		Args: []string{"serve"}, Resources: corev1.ResourceRequirements{Requests: amounts, Limits: amounts},
@@ -69,10 +68,10 @@ type layer struct {
 	stores map[schema.GroupVersionKind]*registry.Store
 }
 
-func newLayer(t *testing.T, etcd *rig.Member, decorator generic.StorageDecorator) *layer {
-	l := &layer{t: t, client: fixture.Client(t, etcd.URL), prefix: "/" + fixture.Unique(t), stores: map[schema.GroupVersionKind]*registry.Store{}}
+func newLayer(t *testing.T, etcd string, decorator generic.StorageDecorator) *layer {
+	l := &layer{t: t, client: fixture.Client(t, etcd), prefix: "/" + fixture.Unique(t), stores: map[schema.GroupVersionKind]*registry.Store{}}
 	for _, r := range resources {
-		store, err := r.Registry(t.Context(), decorator, etcd.URL, l.prefix)
+		store, err := r.Registry(t.Context(), decorator, etcd, l.prefix)
 		require.NoError(t, err)
 		t.Cleanup(store.Destroy)
 		l.stores[r.Kind] = store
@@ -126,21 +125,20 @@ func text(r api.Resource, obj runtime.Object) string {
 	return runtime.EncodeOrDie(r.Codec(), obj)
 }
 
-func TestEachListedPodTakesALabelOfItsOwn(t *testing.T) {
+func (m Minor) eachListedPodTakesALabelOfItsOwn(t *testing.T) {
 	t.Parallel()
-	l := newLayer(t, rig.Etcd(t, rig.New), freshet.Decorator())
+	l := newLayer(t, fixture.Etcd(t, 0), m.Decorator())
 	l.reset(pods, 100)
 	l.reset(configMaps, 1)
-	l.stores[pods.Kind].Decorator = func(obj runtime.Object) {
-		for _, pod := range obj.(*corev1.PodList).Items {
-			pod.Labels["name"] = pod.Name
-			pod.Spec.Containers[0].Resources.Requests[corev1.ResourceMemory] = resource.MustParse("1Gi")
-		}
-	}
 	l.list(configMaps, "")
 	list, err := l.stores[pods.Kind].List(t.Context(), nil)
 	require.NoError(t, err)
 	require.Len(t, list.(*corev1.PodList).Items, 100)
+	// A registry's hook or a lister does this.
+	for _, pod := range list.(*corev1.PodList).Items {
+		pod.Labels["name"] = pod.Name
+		pod.Spec.Containers[0].Resources.Requests[corev1.ResourceMemory] = resource.MustParse("1Gi")
+	}
 	for _, pod := range list.(*corev1.PodList).Items {
 		require.Equal(t, pod.Name, pod.Labels["name"])
 		require.Len(t, pod.Annotations, 1)
@@ -192,15 +190,15 @@ func edits(v reflect.Value) (all []func()) {
 }
 
 // A failure prints its seed, which -rapid.seed runs again.
-func TestEditsInPlaceReachWhatTheyReachUpstream(t *testing.T) {
+func (m Minor) editsInPlaceReachWhatTheyReachUpstream(t *testing.T) {
 	t.Parallel()
 	const objects = 4
-	etcd := rig.Etcd(t, rig.New)
+	etcd := fixture.Etcd(t, 0)
 	theirs := newLayer(t, etcd, registry.StorageWithCacher())
 	ours := []*layer{
-		newLayer(t, etcd, freshet.Decorator()),
-		newLayer(t, etcd, freshet.Decorator(freshet.WithMemoryBytes(1))),
-		newLayer(t, etcd, freshet.Decorator(freshet.WithDecodedObjects(schema.GroupResource{Resource: "pod"}, schema.GroupResource{Resource: "widget.example.com"}))),
+		newLayer(t, etcd, m.Decorator()),
+		newLayer(t, etcd, m.Bounded(1)),
+		newLayer(t, etcd, m.Decoded(schema.GroupResource{Resource: "pod"}, schema.GroupResource{Resource: "widget.example.com"})),
 	}
 	rapid.Check(t, func(t *rapid.T) {
 		type edit struct{ Resource, Object, Place int }

@@ -1,6 +1,6 @@
 // Package api serves resources through the apiserver's own registry and HTTP
 // handlers, on any storage layer. It leaves out the filters, which would add the
-// same to each layer, and so hide part of a difference.
+// same to each layer, and so hide part of a difference. It compiles against every supported minor.
 package api
 
 import (
@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"go.opentelemetry.io/otel/trace/noop"
-	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -34,7 +33,6 @@ import (
 var Scheme = func() *runtime.Scheme {
 	s := runtime.NewScheme()
 	utilruntime.Must(clientscheme.AddToScheme(s))
-	utilruntime.Must(apiextensionsv1.AddToScheme(s))
 	return s
 }()
 
@@ -42,11 +40,7 @@ var codecs = serializer.NewCodecFactory(Scheme,
 	serializer.WithStreamingCollectionEncodingToJSON(), serializer.WithStreamingCollectionEncodingToProtobuf())
 
 // Resource is a namespaced one.
-type Resource struct {
-	Kind schema.GroupVersionKind
-	// Hook is its registry's Decorator. It may be nil.
-	Hook func(runtime.Object)
-}
+type Resource struct{ Kind schema.GroupVersionKind }
 
 // Path is that of all its objects, in a URL and under etcd's prefix.
 func (r Resource) Path() string {
@@ -90,7 +84,7 @@ func (r Resource) Registry(ctx context.Context, decorator generic.StorageDecorat
 	rules := lenient{Scheme, names.SimpleNameGenerator}
 	store := &registry.Store{
 		NewFunc: r.New, NewListFunc: r.newList, DefaultQualifiedResource: name, SingularQualifiedResource: name,
-		CreateStrategy: rules, DeleteStrategy: rules, TableConvertor: rest.NewDefaultTableConvertor(name), Decorator: r.Hook,
+		CreateStrategy: rules, DeleteStrategy: rules, TableConvertor: rest.NewDefaultTableConvertor(name),
 	}
 	options := generic.RESTOptions{StorageConfig: config.ForResource(name), Decorator: decorator, ResourcePrefix: r.Path()}
 	if err := store.CompleteWithOptions(&generic.StoreOptions{RESTOptions: options}); err != nil {

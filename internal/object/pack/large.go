@@ -1,0 +1,81 @@
+package pack
+
+// This file lets objects share the large strings that recur, such as a CA bundle in every namespace.
+
+import (
+	"hash/maphash"
+	"sync"
+	"unsafe"
+	"weak"
+)
+
+// largeString is the least length of a string that may be held apart.
+const largeString = 1 << 10
+
+// holders tells where a large string is held already. Any goroutine may use it.
+//
+// Package unique would cost each string a copy, a map entry and a cleanup, though most never recur.
+// This table has a fixed size, and keeps nothing alive. A string that it has forgotten is held once more.
+var holders struct {
+	sync.Mutex
+	places [1 << 14]place
+}
+
+var holderSeed = maphash.MakeSeed()
+
+// place is that of one large string of a packed object.
+type place struct {
+	holder weak.Pointer[references]
+	index  uint32
+	// hash has the bits of the string's hash that did not choose the place.
+	hash uint32
+}
+
+// with returns the references of an object that has these large strings, and takes the slice over. r may be nil.
+func (r *references) with(large []string) *references {
+	own := &references{large: large}
+	if r != nil {
+		own.dict = r.dict
+	}
+	var self weak.Pointer[references]
+	for i, text := range large {
+		hash := maphash.String(holderSeed, text)
+		holders.Lock()
+		p := &holders.places[hash%uint64(len(holders.places))]
+		if held := p.text(uint32(hash >> 32)); held == text {
+			large[i] = held
+		} else {
+			if self == (weak.Pointer[references]{}) {
+				self = weak.Make(own)
+			}
+			*p = place{self, uint32(i), uint32(hash >> 32)}
+		}
+		holders.Unlock()
+	}
+	return own
+}
+
+// text returns the string at the place, or "" if that has another hash or is gone.
+func (p *place) text(hash uint32) string {
+	if p.hash != hash {
+		return ""
+	}
+	if holder := p.holder.Value(); holder != nil {
+		return holder.large[p.index]
+	}
+	return ""
+}
+
+// Large returns the strings that are held apart. The caller must not change the slice.
+func (b Bytes) Large() []string {
+	if b.refs == nil {
+		return nil
+	}
+	return b.refs.large
+}
+
+// LargeHeap is the memory of one of those.
+func LargeHeap(text string) int { return int(unsafe.Sizeof(text)) + len(text) }
+
+// Address is the same for the strings that share their memory.
+func Address(text string) *byte { return unsafe.StringData(text) }
