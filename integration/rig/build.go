@@ -85,12 +85,12 @@ func EtcdBinary(version string) (string, error) {
 }
 
 // buildPinned builds a tool of a module, unless it has done so with the same requirements.
-func buildPinned(name, module, tool string) (string, error) {
+func buildPinned(name, module string, args ...string) (string, error) {
 	pins, err := os.ReadFile(filepath.Join(module, "go.mod"))
 	if err != nil {
 		return "", err
 	}
-	return build(fmt.Sprintf("%s-%.4x", name, sha256.Sum256(pins)), true, module, tool)
+	return build(fmt.Sprintf("%s-%.4x", name, sha256.Sum256(pins)), true, module, args...)
 }
 
 // commands maps a package's directory to the function that builds it once.

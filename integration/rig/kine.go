@@ -12,7 +12,7 @@ import (
 // Building it needs a C compiler.
 func Kine(t testing.TB, flags ...string) string {
 	t.Helper()
-	binary, err := buildPinned("kine", Path("integration", "testdata", "kine"), "github.com/k3s-io/kine")
+	binary, err := buildPinned("kine-nats", Path("integration", "testdata", "kine"), "-tags=nats", "github.com/k3s-io/kine")
 	require.NoError(t, err)
 	address, err := FreeAddress()
 	require.NoError(t, err)
@@ -26,4 +26,10 @@ func Kine(t testing.TB, flags ...string) string {
 	front := &Member{Process: process, URL: "http://" + address}
 	require.NoError(t, front.Ready())
 	return front.URL
+}
+
+// KineOnNATS starts kine with a NATS server inside it, which listens nowhere.
+func KineOnNATS(t testing.TB) string {
+	t.Helper()
+	return Kine(t, "--endpoint=nats://127.0.0.1?dontListen&dataDir="+t.TempDir())
 }

@@ -1,8 +1,16 @@
 package delivery
 
+import "io"
+
 // SharedEvents is for tests.
 type SharedEvents = sharedEvents
 
 const SharedBytes, SharedLifetime = sharedBytes, sharedLifetime
 
 func (s *sharedEvents) Deflate(plain []byte) []byte { return s.deflate(plain, &window{}) }
+
+// NewMember returns the function that sends a live event to a client.
+func NewMember() func([]byte) {
+	m := &member{out: &gatherer{client: io.Discard}}
+	return m.writeShared
+}

@@ -55,8 +55,8 @@ type registry struct {
 	send func(ctx context.Context, events chan<- watch.Event)
 	// elsewhere says that its storage is not Freshet.
 	elsewhere bool
-	// backlog has events that wait in the channel from the start, so that the handler does not flush between them.
-	backlog []watch.Event
+	// buffer is that of a watch's channel.
+	buffer int
 }
 
 func (r *registry) NewList() runtime.Object { return &corev1.ConfigMapList{} }
@@ -72,10 +72,7 @@ func (r *registry) Watch(ctx context.Context, opts *metainternal.ListOptions) (w
 	if !r.elsewhere {
 		delivery.ClaimWatch(ctx, opts.AllowWatchBookmarks)
 	}
-	events := make(chan watch.Event, len(r.backlog))
-	for _, event := range r.backlog {
-		events <- event
-	}
+	events := make(chan watch.Event, r.buffer)
 	go func() {
 		defer close(events)
 		r.send(ctx, events)
