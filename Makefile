@@ -15,12 +15,13 @@ APIDIFF := $(TOOLS)/apidiff-$(X_EXP)-go1.27/apidiff
 # Needs only Go. The first run also builds four etcd servers.
 # The slowest packages of integration start first.
 test:
-	$(GO_TEST) $(OVERLAP) -race ./...
-	cd integration && $(GO_TEST) $(OVERLAP) ./harm/... ./matrix ./...
+	$(GO_TEST) $(OVERLAP) ./...
+	cd integration && $(GO_TEST) $(OVERLAP) ./harm ./matrix ./...
 
 # The race detector triples the CPU of these tests, so fewer run at once.
 # It changes the heap, so those that measure that are left out.
 race:
+	$(GO_TEST) -p 3 -parallel 4 -race ./...
 	cd integration && $(GO_TEST) -p 3 -parallel 4 -race ./matrix ./views ./...
 
 lint: $(LINTER)
@@ -49,9 +50,12 @@ e2e:
 	cd examples/reconciler && $(GO_TEST) -race ./...
 	scripts/check-install
 
+# These packages of the root module are tested with v0.38's types too.
+DATA_TESTS := $(addprefix github.com/freshet-io/freshet/,informer internal/object/... internal/serve)
+
 kube138:
 	go build -o $(TOOLS)/peer ./internal/testkit/kube137/peer
-	cd kube138 && FRESHET_PEER=$(TOOLS)/peer $(GO127) $(GO_TEST) $(OVERLAP) -count=1 ./... github.com/freshet-io/freshet/informer
+	cd kube138 && FRESHET_PEER=$(TOOLS)/peer $(GO127) $(GO_TEST) $(OVERLAP) -count=1 ./... $(DATA_TESTS)
 
 # Needs kubectl and curl. The first run builds kube-apiserver and kube-controller-manager.
 kube:
@@ -69,7 +73,8 @@ alerts:
 bench:
 	@cd integration && go run ./bench $(BENCH)
 
-# To repeat a run's choices: make soak SOAK='-seed N'
+# To repeat the robustness suite's choices: make soak SOAK='-seed N'
 soak:
+	cd integration && $(GO_TEST) -timeout 2h -v -count=1 ./simulation -histories 200000
 	cd integration && $(GO_TEST) -race -v -count=1 -run TestRobustness ./robustness -duration 10m $(SOAK)
 	cd integration && $(GO_TEST) -race -v -count=1 -run TestAShadowOfASoundCache ./upstream -duration 10m

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/spf13/pflag"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -13,6 +14,7 @@ import (
 	"k8s.io/component-base/metrics/legacyregistry"
 
 	"github.com/freshet-io/freshet"
+	"github.com/freshet-io/freshet/internal/monitor"
 	"github.com/freshet-io/freshet/internal/testkit/fixture"
 	"github.com/freshet-io/freshet/internal/testkit/kube137"
 	"github.com/freshet-io/freshet/view"
@@ -27,6 +29,10 @@ type metricShape struct {
 // releasedMetrics is what users' dashboards may rely on. A release adds to it, and removes nothing.
 var releasedMetrics = map[string]metricShape{
 	"freshet_bad_objects":               {"GAUGE", []string{"group", "resource"}},
+	"freshet_build_info":                {"GAUGE", []string{"version", "go_version"}},
+	"freshet_shadow_comparisons_total":  {"COUNTER", []string{"group", "resource", "kind"}},
+	"freshet_shadow_differences_total":  {"COUNTER", []string{"group", "resource", "kind"}},
+	"freshet_shadow_skipped_total":      {"COUNTER", []string{"group", "resource", "kind"}},
 	"freshet_cache_lag_seconds":         {"GAUGE", []string{"group", "resource"}},
 	"freshet_cache_rebuilds_total":      {"COUNTER", []string{"group", "resource", "cause"}},
 	"freshet_catch_ups_total":           {"COUNTER", []string{"group", "resource"}},
@@ -47,6 +53,7 @@ var releasedMetrics = map[string]metricShape{
 func TestReleasedMetrics(t *testing.T) {
 	startCacheThatMustRebuild(t)
 	startViewWhoseSourceFails(t)
+	defer monitor.OpenShadow(schema.GroupResource{Resource: fixture.Unique(t)}).Close()
 
 	require.EventuallyWithT(t, func(t *assert.CollectT) {
 		scraped := scrape(t)
@@ -59,6 +66,28 @@ func TestReleasedMetrics(t *testing.T) {
 			assert.Subset(t, got.labels, want.labels, "the labels of %s", name)
 		}
 	}, fixture.Timeout, 20*time.Millisecond)
+}
+
+// releasedServerFlags has the type and the default of each flag that Options adds. A release adds to it, and changes nothing.
+var releasedServerFlags = map[string][2]string{
+	"freshet-mode":               {"string", "on"},
+	"freshet-resource-modes":     {"stringSlice", "[]"},
+	"freshet-history-bytes":      {"quantity", "128Mi"},
+	"freshet-memory-bytes":       {"quantity", "0"},
+	"freshet-catch-up-revisions": {"int64", "10000"},
+	"freshet-decoded-objects":    {"stringSlice", "[]"},
+	"freshet-private-objects":    {"stringSlice", "[]"},
+	"freshet-response-filter":    {"bool", "true"},
+}
+
+func TestReleasedServerFlags(t *testing.T) {
+	var flags pflag.FlagSet
+	freshet.NewOptions().AddFlags(&flags)
+	for name, want := range releasedServerFlags {
+		got := flags.Lookup(name)
+		require.NotNil(t, got, "--%s is gone", name)
+		require.Equal(t, want, [2]string{got.Value.Type(), got.DefValue}, name)
+	}
 }
 
 // startCacheThatMustRebuild fills a cache, and then replaces its etcd with an empty one.

@@ -17,6 +17,7 @@ var releasedFlags = []struct{ command, name, shorthand, kind, byDefault string }
 	{"serve", "etcd-keyfile", "", "string", ""},
 	{"serve", "etcd-prefix", "", "string", "/registry"},
 	{"serve", "etcd-compaction-interval", "", "duration", "5m0s"},
+	{"serve", "etcd-quota", "", "size", "2Gi"},
 	{"serve", "data-dir", "", "string", ".freshet"},
 	{"serve", "listen", "", "string", "127.0.0.1:6443"},
 	{"serve", "v", "v", "Level", "0"},
@@ -25,14 +26,37 @@ var releasedFlags = []struct{ command, name, shorthand, kind, byDefault string }
 	{"probe", "etcd-cafile", "", "string", ""},
 	{"probe", "etcd-certfile", "", "string", ""},
 	{"probe", "etcd-keyfile", "", "string", ""},
+	{"probe", "etcd-prefix", "", "string", "/registry"},
 	{"probe", "output", "o", "string", "table"},
 	{"probe", "timeout", "", "duration", "5s"},
+
+	{"inspect", "kubeconfig", "", "string", ""},
+	{"inspect", "context", "", "string", ""},
+	{"inspect", "server", "s", "string", ""},
+	{"inspect", "token", "", "string", ""},
+	{"inspect", "as", "", "string", ""},
+	{"inspect", "certificate-authority", "", "string", ""},
+	{"inspect", "tls-server-name", "", "string", ""},
+	{"inspect", "insecure-skip-tls-verify", "", "bool", "false"},
+	{"inspect", "resource", "r", "string", ""},
+	{"inspect", "output", "o", "string", "table"},
+	{"inspect", "watch", "w", "bool", "false"},
+	{"inspect", "interval", "", "duration", "2s"},
+
+	{"migrate-owners", "kubeconfig", "", "string", ""},
+	{"migrate-owners", "context", "", "string", ""},
+	{"migrate-owners", "server", "s", "string", ""},
+	{"migrate-owners", "resource", "", "string", ""},
+	{"migrate-owners", "kind", "", "string", ""},
+	{"migrate-owners", "skip", "", "stringSlice", "[]"},
 }
 
 func TestReleasedFlags(t *testing.T) {
 	commands := map[string]*pflag.FlagSet{
-		"serve": serveFlags(&server.Options{}),
-		"probe": probeFlags(&probeOptions{}),
+		"serve":          serveFlags(&server.Options{}),
+		"probe":          probeFlags(&probeOptions{}),
+		"inspect":        inspectFlags(&inspectOptions{}),
+		"migrate-owners": ownersFlags(&ownersOptions{}),
 	}
 	for _, want := range releasedFlags {
 		t.Run(want.command+" --"+want.name, func(t *testing.T) {

@@ -30,8 +30,15 @@ import (
 
 var (
 	firstSeed = flag.Uint64("seed", 1, "the seed of the first history")
-	histories = flag.Uint64("histories", 2000, "how many histories to run")
+	histories = flag.Uint64("histories", usualHistories(), "how many histories to run")
 )
+
+func usualHistories() uint64 {
+	if fixture.RaceDetector() {
+		return 200
+	}
+	return 2000
+}
 
 const stepsPerHistory = 50
 
