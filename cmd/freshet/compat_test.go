@@ -17,7 +17,7 @@ var releasedFlags = []struct{ command, name, shorthand, kind, byDefault string }
 	{"serve", "etcd-keyfile", "", "string", ""},
 	{"serve", "etcd-prefix", "", "string", "/registry"},
 	{"serve", "etcd-compaction-interval", "", "duration", "5m0s"},
-	{"serve", "etcd-quota", "", "size", "2Gi"},
+	{"serve", "etcd-quota", "", "quantity", "2Gi"},
 	{"serve", "data-dir", "", "string", ".freshet"},
 	{"serve", "listen", "", "string", "127.0.0.1:6443"},
 	{"serve", "v", "v", "Level", "0"},
