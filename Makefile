@@ -13,9 +13,9 @@ APIDIFF := $(TOOLS)/apidiff-$(X_EXP)-go1.27/apidiff
 .PHONY: test race lint compat e2e kube138 kube kine alerts bench soak
 
 # Needs only Go. The first run also builds four etcd servers.
-# The slowest packages of integration start first.
+# The slowest packages start first.
 test:
-	$(GO_TEST) $(OVERLAP) ./...
+	$(GO_TEST) $(OVERLAP) ./cacher ./...
 	cd integration && $(GO_TEST) $(OVERLAP) ./harm ./matrix ./...
 
 # The race detector triples the CPU of these tests, so fewer run at once.

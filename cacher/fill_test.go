@@ -7,7 +7,6 @@ import (
 	"runtime/pprof"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -20,37 +19,18 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apiserver/pkg/apis/example"
 	"k8s.io/apiserver/pkg/storage/value"
-	"k8s.io/apiserver/pkg/storage/value/encrypt/identity"
 
 	"github.com/freshet-io/freshet/cacher"
 	"github.com/freshet-io/freshet/internal/etcd/embedded"
 	"github.com/freshet-io/freshet/internal/testkit/fixture"
 )
 
-// heldTransformer holds the value of one key until it is released, and counts the others.
-type heldTransformer struct {
-	value.Transformer
-	key           string
-	held, release chan struct{}
-	others        atomic.Int64
-}
-
-func (h *heldTransformer) TransformFromStorage(ctx context.Context, data []byte, of value.Context) ([]byte, bool, error) {
-	if string(of.AuthenticatedData()) == h.key {
-		close(h.held)
-		<-h.release
-	} else {
-		h.others.Add(1)
-	}
-	return h.Transformer.TransformFromStorage(ctx, data, of)
-}
-
 func TestAWatchThatOpensAsAFillEndsGetsEveryWriteFromDuringIt(t *testing.T) {
 	t.Parallel()
 	server := fixture.Etcd(t, 0)
 	client := fixture.Client(t, server)
 	before := fixture.Load(t, client, []string{"old/held"}, "")
-	slow := &heldTransformer{Transformer: identity.NewEncryptCheckTransformer(), key: "/registry/pods/old/held", held: make(chan struct{}), release: make(chan struct{})}
+	slow := fixture.HoldValue("old/held")
 	stored := fixture.Config(server)
 	stored.Transformer = slow
 	config := fixture.CacheConfig(fixture.Store(t, stored))
@@ -67,13 +47,14 @@ func TestAWatchThatOpensAsAFillEndsGetsEveryWriteFromDuringIt(t *testing.T) {
 	defer cache.Close()
 	letIn := sync.OnceFunc(func() { close(watching) })
 	defer letIn()
+	defer slow.Release()
 
-	<-slow.held
+	<-slow.Held
 	for _, id := range ids {
 		fixture.Load(t, client, []string{id}, "")
 	}
-	fixture.Eventually(t, "the feed has read the writes", func() bool { return slow.others.Load() == int64(len(ids)) })
-	close(slow.release)
+	fixture.Eventually(t, "the feed has read the writes", func() bool { return slow.Others.Load() == int64(len(ids)) })
+	slow.Release()
 	fixture.Eventually(t, "the cache is ready", func() bool { return cache.ReadinessCheck() == nil })
 	w := fixture.Watch(t, cache, fixture.At(version(before), ""))
 	letIn()
@@ -155,15 +136,15 @@ func TestAnIdleResourceKeepsNoWorkers(t *testing.T) {
 		return strings.Count(stacks.String(), "etcd3.(*workers)")
 	}
 	server := fixture.Etcd(t, 0)
-	slow := &heldTransformer{Transformer: identity.NewEncryptCheckTransformer(), key: "/registry/pods/ns/held", held: make(chan struct{}), release: make(chan struct{})}
+	slow := fixture.HoldValue("ns/held")
 	stored := fixture.Config(server)
 	stored.Transformer = slow
 	cache := fixture.Cache(t, fixture.CacheConfig(fixture.Store(t, stored)))
 	w := fixture.Watch(t, cache, fixture.At("0", ""))
 	fixture.Load(t, fixture.Client(t, server), []string{"ns/held"}, "")
-	<-slow.held
+	<-slow.Held
 	busy := workers()
-	close(slow.release)
+	slow.Release()
 	require.Positive(t, busy, "the count must see a worker")
 	fixture.Expect(t, w, "ADDED ns/held")
 	fixture.Eventually(t, "no worker is left", func() bool { return workers() == 0 })

@@ -12,6 +12,7 @@ import (
 	apistorage "k8s.io/apiserver/pkg/storage"
 
 	"github.com/freshet-io/freshet"
+	"github.com/freshet-io/freshet/cacher"
 	"github.com/freshet-io/freshet/feature"
 	"github.com/freshet-io/freshet/integration/rig"
 	"github.com/freshet-io/freshet/internal/testkit/fixture"
@@ -34,7 +35,10 @@ func open(t *testing.T, servers ...string) *instance {
 	config := fixture.Config(servers...)
 	config.GroupResource.Resource = in.name
 	in.Interface, in.destroy = kube137.Decorate(t, freshet.Decorator(), config)
-	fixture.Eventually(t, "the capability is known", func() bool { return in.metric("freshet_watch_progress_capability", "state=unknown") == 0 })
+	fixture.Eventually(t, "the capability is known", func() bool {
+		status, _ := in.Interface.(*cacher.Cacher).Features().RequestWatchProgress()
+		return status.State != feature.Unknown
+	})
 	return in
 }
 

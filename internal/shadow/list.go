@@ -12,6 +12,7 @@ import (
 
 	"github.com/freshet-io/freshet/internal/base/report"
 	"github.com/freshet-io/freshet/internal/cache"
+	"github.com/freshet-io/freshet/internal/cache/eventlog"
 	"github.com/freshet-io/freshet/internal/cache/index"
 	"github.com/freshet-io/freshet/internal/serve"
 )
@@ -100,10 +101,26 @@ func (s *Shadow) compareList(ctx context.Context, before *cache.Snapshot, theirs
 	case theirs.remaining != 0 && ours.Remaining != theirs.remaining:
 		found = &report.Difference{Key: theirs.query.Key, What: otherField, Field: "metadata.remainingItemCount"}
 	}
+	if found != nil && s.mayBeHalfApplied(before, theirs, found.Key) {
+		s.lists.skip()
+		return
+	}
 	if found != nil {
 		found.Revision = theirs.revision
 	}
 	s.record(&s.lists, found)
+}
+
+// mayBeHalfApplied reports whether a difference at a key, or in a list's metadata, can be upstream's fault.
+// Its cache applies a revision of several keys one by one, and gives the lists in between that revision.
+func (s *Shadow) mayBeHalfApplied(epoch *cache.Snapshot, theirs *listSample, key string) bool {
+	subscription := epoch.Subscribe(theirs.revision-1, s.cache.Root, nil, func() {})
+	defer subscription.Close()
+	records := subscription.Read(nil).Records
+	if len(records) == 0 || records[0].Revision != theirs.revision || len(records[0].Changes) < 2 {
+		return false
+	}
+	return key == theirs.query.Key || slices.ContainsFunc(records[0].Changes, func(c eventlog.Change) bool { return c.Key == key })
 }
 
 // sameToken compares what two tokens mean. Upstream's cache and its store spell the same key in two ways.

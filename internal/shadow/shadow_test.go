@@ -8,11 +8,13 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apiserver/pkg/apis/example"
 	"k8s.io/apiserver/pkg/registry/generic/registry"
 	apistorage "k8s.io/apiserver/pkg/storage"
+	"k8s.io/apiserver/pkg/storage/value"
 
 	"github.com/freshet-io/freshet/internal/base/report"
 	"github.com/freshet-io/freshet/internal/cache"
@@ -72,11 +74,16 @@ type trial struct {
 }
 
 // start writes the pods ns/a, ns/b and ns/c first.
-func start(t *testing.T, omitted string) *trial {
+func start(t *testing.T, omitted string) *trial { return startWith(t, omitted, nil) }
+
+// startWith gives upstream alone a transformer.
+func startWith(t *testing.T, omitted string, transformer value.Transformer) *trial {
 	etcd := fixture.Etcd(t, 0)
 	config := fixture.Config(etcd)
 	config.GroupResource.Resource = fixture.Unique(t)
-	upstream, _ := kube137.Decorate(t, registry.StorageWithCacher(), config)
+	theirs := *config
+	theirs.Transformer = transformer
+	upstream, _ := kube137.Decorate(t, registry.StorageWithCacher(), &theirs)
 	for _, id := range []string{"ns/a", "ns/b", "ns/c"} {
 		fixture.Put(t, upstream, id, "word=confidential")
 	}
@@ -278,4 +285,19 @@ func TestFieldPaths(t *testing.T) {
 		require.True(t, differs, want)
 		require.Equal(t, want, field)
 	}
+}
+
+func TestHalfARevisionInUpstreamsListIsNoDifference(t *testing.T) {
+	t.Parallel()
+	slow := fixture.HoldValue("ns/second")
+	tr := startWith(t, "", slow)
+	defer slow.Release()
+	fixture.Load(t, fixture.Client(t, tr.etcd), []string{"ns/first", "ns/second"}, "half=yes")
+	fixture.Eventually(t, "upstream shows half", func() bool { return len(fixture.List(t, tr.Interface, fixture.At("0", "half")).Items) == 1 })
+	page := fixture.At(fixture.List(t, tr.Interface, fixture.At("0", "")).ResourceVersion, "")
+	page.ResourceVersionMatch, page.Predicate.Limit = metav1.ResourceVersionMatchNotOlderThan, 1
+	fixture.List(t, tr, fixture.At("0", ""))
+	fixture.List(t, tr, page)
+	fixture.Eventually(t, "both lists are dealt with", func() bool { return tr.found().Lists.Skipped+tr.found().Lists.Compared == 2 })
+	require.Nil(t, tr.found().Last)
 }
