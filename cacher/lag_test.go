@@ -39,10 +39,9 @@ func TestAHeldFeedSendsFewListsToEtcd(t *testing.T) {
 			refused.Add(1)
 		})
 	}
-	time.Sleep(5 * time.Second)
-	assert.Positive(t, in.metric("freshet_cache_lag_seconds"))
-	release()
 	clients.Wait()
+	fixture.Eventually(t, "the lag shows", func() bool { return in.metric("freshet_cache_lag_seconds") > 0 })
+	release()
 	require.Positive(t, in.tap.Lists.Load())
 	require.LessOrEqual(t, in.tap.Lists.Load(), int64(10))
 	require.Positive(t, refused.Load())

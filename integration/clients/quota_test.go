@@ -110,7 +110,12 @@ func TestRewritesNeverMeetTheQuota(t *testing.T) {
 		// The bulk goes straight to etcd, because large objects are slow under the race detector.
 		_, err = etcd.Put(t.Context(), "filler", strings.Repeat("x", bulkSize))
 		require.NoError(t, err, "rewrite %d", i)
-		time.Sleep(40 * time.Millisecond) // The keeper needs a moment for half of so small a quota.
+		time.Sleep(40 * time.Millisecond) // etcd's sizes change only with a commit, which is every 100 ms.
+		fixture.Eventually(t, "the keeper keeps up", func() bool {
+			status, err := etcd.Status(t.Context(), etcd.Endpoints()[0])
+			require.NoError(t, err)
+			return status.DbSizeInUse < quotaWrites*bulkSize*5/8
+		})
 		widget.SetLabels(map[string]string{"version": fmt.Sprint(i)})
 		widget, err = widgets.Update(t.Context(), widget, metav1.UpdateOptions{})
 		require.NoError(t, err, "rewrite %d", i)

@@ -190,8 +190,8 @@ func TestTheHeapFallsBackWhenQuiet(t *testing.T) {
 	store, _ := kube137.Decorate(t, freshet.Decorator(), config)
 	stalled := fixture.Watch(t, store, fixture.WatchList(""))
 	before := fixture.LiveHeap()
-	for range 1500 {
-		fixture.Load(t, client, fixture.Names("ns", 10), "app=x")
+	for range 150 {
+		fixture.Load(t, client, fixture.Names("ns", 100), "app=x")
 	}
 	fixture.List(t, store, fixture.At("", ""))
 	grown := fixture.LiveHeap() - before

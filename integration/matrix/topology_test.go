@@ -207,13 +207,13 @@ func TestUncachedWatchesBackOffWithoutALeader(t *testing.T) {
 	fixture.Eventually(t, "the leader is lost", func() bool { return members[0].Metric(t, "etcd_server_has_leader", "") == 0 })
 	before := members[0].Calls(t, "Watch")
 	const watches = 10
+	began := time.Now()
 	for range watches {
 		fixture.Watch(t, store, fixture.At(from, ""))
 	}
-	began := time.Now()
+	fixture.Eventually(t, "the watches have tried", func() bool { return members[0].Calls(t, "Watch")-before >= watches })
 	time.Sleep(4 * time.Second)
 	tries := members[0].Calls(t, "Watch") - before
-	require.GreaterOrEqual(t, tries, watches)
 	// Each tries five times in the first 6 s, and then every 5 s. The compaction key's watch tries once a second.
 	require.LessOrEqual(t, tries, 5*watches+(1+watches/5)*int(time.Since(began).Seconds()))
 }

@@ -12,7 +12,6 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -100,7 +99,6 @@ func TestASelectorOnALabelThatConvertMakesIsNotPassedDown(t *testing.T) {
 	h.put("v-a", "tier=standard")
 	r := h.open("")
 	h.keepBusy()
-	time.Sleep(100 * time.Millisecond)
 	standard := watchList
 	standard.LabelSelector = labels.SelectorFromSet(labels.Set{"tier": "standard"})
 	early := r.watch(standard)
@@ -193,7 +191,6 @@ func TestASourceWithTokensOfItsOwnIsPagedRightly(t *testing.T) {
 	}
 	r := h.open("")
 	h.keepBusy()
-	time.Sleep(100 * time.Millisecond)
 	var refused atomic.Int64
 	h.between.Store(new(middle(func(req *http.Request, source http.RoundTripper) (*http.Response, error) {
 		answer, query := httptest.NewRecorder(), req.URL.Query()

@@ -56,9 +56,10 @@ func (h *host) measure(run func()) cost {
 	return cost{calls.Load(), lists.Load(), bytes.Load()}
 }
 
-// keepBusy moves the host's revision on, by writes to another resource.
+// keepBusy moves the host's revision on, by writes to another resource. It returns after the first.
 func (h *host) keepBusy() {
 	client := fixture.Client(h.t, h.etcdURL)
+	fixture.Touch(h.t, client)
 	ctx, stop := context.WithCancel(context.Background())
 	var writer sync.WaitGroup
 	writer.Go(func() {
@@ -80,7 +81,6 @@ func TestAReadCostsTheHostNoMoreThanADirectOne(t *testing.T) {
 	r := h.open("")
 	h.keepBusy()
 	direct := dynamic.NewForConfigOrDie(h.spied()).Resource(rig.Widgets).Namespace("ns")
-	time.Sleep(100 * time.Millisecond)
 	r.list(options{Limit: 1}) // The view learns that the host is busy.
 
 	for name, test := range map[string]struct {
