@@ -18,6 +18,7 @@
 // history. To compare them with its own, it reads the keys again soon after the
 // first read, every four to five minutes, and after each compaction and reconnect.
 // After an outage of all endpoints, or a member's loss of its leader, it reads the values too.
+// It compares a large resource less often, so that comparisons take at most 1% of an etcd core.
 //
 // For each etcd transport it opens three connections to each endpoint, and a short
 // fourth one every five seconds to ask for the version. One of the three carries

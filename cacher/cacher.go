@@ -4,7 +4,8 @@
 //
 // A cache holds every object of its resource, packed, and its recent history.
 // Unasked, it reads the resource once, keeps one feed open, and compares its
-// keys with the backend's after each reconnect and about every five minutes.
+// keys with the backend's after each reconnect and about every five minutes,
+// or less often if the backend has a budget for that.
 // Most programs get one through package freshet.
 package cacher
 

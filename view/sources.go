@@ -76,8 +76,9 @@ func FromAPI(config API) Source[*unstructured.Unstructured] {
 }
 
 // FromStore derives a view from a resource that is stored in Freshet. For a
-// registry.Store s, store is s.Storage.Storage, which is below its Decorator hook: FromRegistry has that. Convert must keep each object's
-// name and namespace, unless the view has a Rename.
+// registry.Store s, store is s.Storage.Storage. That is below the registry's
+// Decorator hook; use FromRegistry to have the hook applied. Convert must keep
+// each object's name and namespace, unless the view has a Rename.
 //
 // The view has etcd's revisions, so a watch resumes on any server and after a
 // restart, and a consistent read has every write that came before it. It serves

@@ -406,7 +406,7 @@ func (c *cluster) readWithNarrowRoles(t *testing.T) {
 	}
 }
 
-// upgrade follows the step in the changelog.
+// upgrade follows the step in docs/upgrading.md.
 func (tr trial) upgrade(old gadgets.Server, balancer *service) {
 	t := tr.t
 	served, source := tr.create(metav1.ObjectMeta{Name: "a"})
