@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -54,9 +55,12 @@ func TestAWatchThatOpensAsAFillEndsGetsEveryWriteFromDuringIt(t *testing.T) {
 		fixture.Load(t, client, []string{id}, "")
 	}
 	fixture.Eventually(t, "the feed has read the writes", func() bool { return slow.Others.Load() == int64(len(ids)) })
+	// The test passes without these pauses too. But a write that trails the fill would wake the watch, and hide a fault.
+	time.Sleep(200 * time.Millisecond)
 	slow.Release()
 	fixture.Eventually(t, "the cache is ready", func() bool { return cache.ReadinessCheck() == nil })
 	w := fixture.Watch(t, cache, fixture.At(version(before), ""))
+	time.Sleep(200 * time.Millisecond)
 	letIn()
 	fixture.Expect(t, w, fixture.Prefixed("ADDED", ids)...)
 }

@@ -97,7 +97,7 @@ func TestFaultsThatStayHideNoneThatPasses(t *testing.T) {
 }
 
 func TestFaultsThatLastCostOneRetryASecond(t *testing.T) {
-	for _, bad := range []int{6, 200, 5000} {
+	for _, bad := range []int{200, 5000, 6} {
 		inBubble(t, func(t *testing.T, w *world) {
 			w.spoil(fixture.Names("ns", bad)...)
 			w.start()
