@@ -93,8 +93,12 @@ func TestAnInformerListsAgainWhenItsCRDChanges(t *testing.T) {
 			replica := func() *rig.Server { return rig.Serve(t, t.TempDir(), "--etcd-servers", etcd.URL) }
 			var clients balancer
 			clients.chosen.Store(replica())
-			rig.Create(t, clients.chosen.Load().InstallWidgets(t), "a", "b", "c", "d", "e")
+			widgets := clients.chosen.Load().InstallWidgets(t)
+			rig.Create(t, widgets, "a", "b", "c", "d")
 			store := inform(t, clients.config(), rig.Widgets)
+			// After a short watch without events, client-go would list again in any case.
+			rig.Create(t, widgets, "e")
+			fixture.Eventually(t, "the informer has had an event", func() bool { return len(store.ListKeys()) == 5 })
 			created := change(t, &clients, replica)
 			awaitDefaults(t, store, 5+created)
 		})
