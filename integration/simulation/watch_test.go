@@ -246,7 +246,7 @@ func (w *watchClient) follows(start int64) (owed []event, wrong string) {
 	if w.isWatchList() {
 		initial = append(initial, event{endOfInitial, object{revision: start}})
 	}
-	owed = append(initial, w.selection.events(t, start)...)
+	owed = slices.Concat(initial, w.selection.events(t, start))
 	reached := start
 	for _, e := range w.sent {
 		switch {
