@@ -65,10 +65,10 @@ func TestAWatchThatOpensAsAFillEndsGetsEveryWriteFromDuringIt(t *testing.T) {
 	fixture.Expect(t, w, fixture.Prefixed("ADDED", ids)...)
 }
 
-// startLimitedEtcd starts one without RangeStream, which refuses to send a response of over 16 MiB.
-func startLimitedEtcd(t *testing.T) string {
+// startLimitedEtcd starts one that refuses to send a response of over 16 MiB.
+func startLimitedEtcd(t *testing.T, rangeStream bool) string {
 	noRangeStream := func(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
-		if info.FullMethod == pb.KV_RangeStream_FullMethodName {
+		if info.FullMethod == pb.KV_RangeStream_FullMethodName && !rangeStream {
 			return status.Error(codes.Unimplemented, "unknown method")
 		}
 		return handle(server, stream)
@@ -89,18 +89,35 @@ func (unpadded) TransformFromStorage(_ context.Context, data []byte, _ value.Con
 	return data[:strings.IndexByte(string(data[:1000]), '\n')], false, nil
 }
 
+func loadPadded(t *testing.T, server string, ids []string, size int) {
+	client := fixture.Client(t, server)
+	for _, id := range ids {
+		put := fixture.PutOp(t, id, "")
+		put.WithValueBytes(append(put.ValueBytes(), strings.Repeat(" ", size)...))
+		_, err := client.Do(t.Context(), put)
+		require.NoError(t, err)
+	}
+}
+
+// etcd sizes a chunk by the one before it, so large values after small ones exceed the limit.
+func TestAFillTurnsToPagesWhenALaterChunkIsRefused(t *testing.T) {
+	t.Parallel()
+	server := startLimitedEtcd(t, true)
+	loadPadded(t, server, fixture.Names("a", 700), 1000)
+	loadPadded(t, server, fixture.Names("b", 25), 900<<10)
+	stored := fixture.Config(server)
+	stored.Transformer = unpadded{}
+	cache := fixture.Cache(t, fixture.CacheConfig(fixture.Store(t, stored)))
+	require.Len(t, fixture.List(t, cache, fixture.At("0", "")).Items, 725)
+}
+
 func TestEveryPagedReadStaysUnderALimitOnResponses(t *testing.T) {
 	t.Parallel()
 	for count, size := range map[int]int{6000: 7 << 10, 55: 900 << 10} {
 		t.Run(fmt.Sprint(count, " of ", size), func(t *testing.T) {
-			server := startLimitedEtcd(t)
+			server := startLimitedEtcd(t, false)
 			client, ids := fixture.Client(t, server), fixture.Names("ns", count)
-			for _, id := range ids {
-				put := fixture.PutOp(t, id, "")
-				put.WithValueBytes(append(put.ValueBytes(), strings.Repeat(" ", size)...))
-				_, err := client.Do(t.Context(), put)
-				require.NoError(t, err)
-			}
+			loadPadded(t, server, ids, size)
 			proxy := fixture.NewProxy(t, server)
 			stored := fixture.Config(proxy.URL)
 			stored.Transformer = unpadded{}

@@ -182,3 +182,12 @@ func stalledAttrs(until context.Context) apistorage.AttrFunc {
 		return fixture.Attrs(obj)
 	}
 }
+
+func TestAStallIsNotChargedAsEtcdsWork(t *testing.T) {
+	t.Parallel()
+	store := fixture.Store(t, fixture.Config(fixture.Etcd(t, 0)))
+	store.ChargeComparison(storage.Work{Took: time.Minute, Keys: 3, Bytes: 3000})
+	require.True(t, store.MayCompare())
+	store.ChargeComparison(storage.Work{Took: 15 * time.Second, Keys: 1_000_000})
+	require.False(t, store.MayCompare())
+}

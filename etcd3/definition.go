@@ -3,11 +3,15 @@ package etcd3
 // A custom resource is decoded by its CRD, which adds defaults and prunes fields. So a change of
 // the CRD changes the objects without an event, and their clients must list again.
 //
-// Upstream brings that about with a new cache, which refuses every older watch. Here, no replay reaches below
-// the change. The old store still serves for a second after it, so its cache also ends its watches with 410.
+// Upstream brings that about with a new cache, which refuses every older watch. So does a store here, if it
+// replaces another. The first store in a process replays as far back as the change, so that watches outlast a restart.
+//
+// An old store still serves for a second after the change, and takes its watches past that revision. It
+// ends them with 410, because they might resume on the first store of another process.
 
 import (
 	"context"
+	"path"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
@@ -19,6 +23,15 @@ var _ storage.DefinedSource = (*Store)(nil)
 func (s *Store) holdsCustomResources() bool {
 	_, untyped := s.resource.New().(*unstructured.Unstructured)
 	return untyped
+}
+
+// claimName reports whether this process has had a store of the same custom resource and version before.
+func (s *Store) claimName() (replaces bool) {
+	if !s.holdsCustomResources() {
+		return false
+	}
+	version := s.resource.New().GetObjectKind().GroupVersionKind().Version
+	return s.conn.Claim(path.Join(s.prefix, s.resource.Prefix, version))
 }
 
 // definedAt returns the revision of the last write to the store's CRD, or zero if there is no such key.
@@ -41,6 +54,9 @@ func (s *Store) checkDefinition(ctx context.Context, after int64) error {
 	oldest := s.firstRevision.Load()
 	if after >= oldest || !s.holdsCustomResources() {
 		return nil
+	}
+	if s.replaces {
+		return storage.CompactedError{Revision: oldest}
 	}
 	revision, err := s.definedAt(ctx)
 	if err != nil {

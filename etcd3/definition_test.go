@@ -34,3 +34,31 @@ func TestWithoutItsCRDAnUnstructuredStoreReplaysOnlyItsOwnTime(t *testing.T) {
 	require.NoError(t, err)
 	require.False(t, redefined, "its watches must be able to resume after a shutdown")
 }
+
+// The old store may have been built from the old CRD even after the change, so no revision tells whose objects a client has.
+func TestAStoreThatReplacesAnotherReplaysOnlyItsOwnTime(t *testing.T) {
+	t.Parallel()
+	server := fixture.Etcd(t, 0)
+	client, config := fixture.Client(t, server), fixture.Config(server)
+	_, err := client.Put(t.Context(), "/registry/apiextensions.k8s.io/customresourcedefinitions/"+config.GroupResource.String(), "")
+	require.NoError(t, err)
+	afterChange := fixture.Touch(t, client)
+	fixture.Touch(t, client)
+	replayOnNewStore := func(version string) error {
+		blank := &unstructured.Unstructured{}
+		blank.SetAPIVersion("example.com/" + version)
+		store, err := etcd3.Open(config, etcd3.Resource{Prefix: "/pods", New: blank.DeepCopyObject})
+		require.NoError(t, err)
+		t.Cleanup(store.Close)
+		now, err := store.GetCurrentResourceVersion(t.Context())
+		require.NoError(t, err)
+		replay, err := store.Follow(t.Context(), allPods, storage.FeedOptions{After: afterChange, Until: int64(now)})
+		if err == nil {
+			replay.Close()
+		}
+		return err
+	}
+	require.NoError(t, replayOnNewStore("v1"))
+	require.NoError(t, replayOnNewStore("v2"), "each served version has a store")
+	require.ErrorIs(t, replayOnNewStore("v1"), storage.ErrCompacted)
+}

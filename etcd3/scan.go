@@ -19,7 +19,7 @@ import (
 	"github.com/freshet-io/freshet/storage"
 )
 
-// streamRecheck is how long etcd's "no" to RangeStream is believed.
+// streamRecheck is how long RangeStream is left alone after it was unknown, or had too large a chunk.
 const streamRecheck = 10 * time.Minute
 
 var errIdle = fmt.Errorf("waiting for more of a range stream: %w", context.DeadlineExceeded)
@@ -144,9 +144,6 @@ func (s *Store) streamFromVoter(ctx context.Context, q scan, yield func(chunk, e
 	const passes = 4
 	for range passes * len(s.client.Endpoints()) {
 		refusal := s.stream(ctx, q, yield)
-		if errorCode(refusal) == codes.Unimplemented {
-			s.noStreamUntil.Store(time.Now().Add(streamRecheck).Unix())
-		}
 		if !etcdconn.FromLearner(refusal) {
 			return refusal == nil
 		}
@@ -203,6 +200,10 @@ func (s *Store) stream(ctx context.Context, q scan, yield func(chunk, error) boo
 		err = errors.New("etcd ended a range stream without a revision")
 	}
 	code := errorCode(err)
+	// A stream tells its revision only at its end, so one that has started cannot go on in pages. The next scan can.
+	if code == codes.Unimplemented || tooLarge(err) {
+		s.noStreamUntil.Store(time.Now().Add(streamRecheck).Unix())
+	}
 	if !started && (code == codes.Unimplemented || code == codes.Unavailable || tooLarge(err) || etcdconn.FromLearner(err)) {
 		return err
 	}

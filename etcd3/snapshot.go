@@ -105,35 +105,3 @@ func firstRun(kvs []*mvccpb.KeyValue) []*mvccpb.KeyValue {
 	}
 	return kvs
 }
-
-// Stamps implements storage.Source. Only a few calls on one transport run at a
-// time, and the others wait.
-func (s *Store) Stamps(ctx context.Context, r storage.Range, opts storage.StampOptions, visit func(storage.Stamp) error) error {
-	err := s.conn.Comparisons.Acquire(ctx, 1)
-	if err != nil {
-		return err
-	}
-	defer s.conn.Comparisons.Release(1)
-	began := time.Now()
-	defer func() { s.ChargeComparison(time.Since(began)) }()
-	q := scan{Range: r, revision: opts.Revision, page: pageFor(opts.MeanSize), whole: true, keysOnly: !opts.Checksums}
-	for c, err := range s.chunks(ctx, q) {
-		if err != nil {
-			return err
-		}
-		for _, kv := range c.kvs {
-			if err := visit(s.stamp(kv)); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
-}
-
-var _ storage.BudgetedSource = (*Store)(nil)
-
-// MayCompare implements storage.BudgetedSource. The stores on one transport share the budget.
-func (s *Store) MayCompare() bool { return s.conn.Pace.Allows() }
-
-// ChargeComparison implements storage.BudgetedSource.
-func (s *Store) ChargeComparison(took time.Duration) { s.conn.Pace.Charge(took) }

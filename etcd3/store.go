@@ -70,6 +70,8 @@ type Store struct {
 	gates       kube.Gates
 	leases      leases
 	watches     *group.Group
+	// replaces says that an earlier store in this process has served the same custom resource.
+	replaces bool
 	// timeout bounds the wait for one answer on a read's path.
 	timeout time.Duration
 	// listeners has the feeds of the watches that want progress.
@@ -115,6 +117,7 @@ func Open(config *storagebackend.ConfigForResource, resource Resource) (*Store, 
 		watches:     group.New(),
 		timeout:     etcdconn.Timeout,
 	}
+	s.replaces = s.claimName()
 	s.reportSizes.Store(s.gates.Sizes)
 	return s, nil
 }

@@ -193,8 +193,14 @@ type StampOptions struct {
 type BudgetedSource interface {
 	// MayCompare reports whether a comparison that can wait should be made now.
 	MayCompare() bool
-	// ChargeComparison books one that has kept the backend busy for so long. Stamps books itself.
-	ChargeComparison(time.Duration)
+	// ChargeComparison books one. Stamps books itself.
+	ChargeComparison(Work)
+}
+
+// Work is how long a comparison took, and what it had the backend read.
+type Work struct {
+	Took        time.Duration
+	Keys, Bytes int64
 }
 
 // Source is what a cache fills itself from.

@@ -76,7 +76,7 @@ func FromAPI(config API) Source[*unstructured.Unstructured] {
 }
 
 // FromStore derives a view from a resource that is stored in Freshet. For a
-// registry.Store s, store is s.Storage.Storage. That is below the registry's
+// registry.Store s, store is s.Storage.Storage. On v0.37 that is below the
 // Decorator hook; use FromRegistry to have the hook applied. Convert must keep
 // each object's name and namespace, unless the view has a Rename.
 //

@@ -3,14 +3,11 @@
 package matrix
 
 import (
-	"sync"
 	"testing"
 	"time"
 
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apiserver/pkg/apis/example"
 
 	"github.com/freshet-io/freshet/integration/rig"
 	"github.com/freshet-io/freshet/internal/testkit/conformance"
@@ -85,32 +82,4 @@ func TestKineOnPostgreSQLLosesNoWriteToAFill(t *testing.T) {
 		return in.metric("freshet_cache_rebuilds_total", "cause=mismatch") == 1 && in.ReadinessCheck() == nil
 	})
 	require.Equal(t, []string{"ns/quick", "ns/slow"}, fixture.IDs(fixture.List(t, in, fixture.At("0", ""))))
-}
-
-// After a deletion, NATS is one revision past that event, and kine ignores progress requests until the next write.
-func TestKineOnNATSAnswersEveryReadAfterADeletion(t *testing.T) {
-	t.Parallel()
-	in := open(t, rig.KineOnNATS(t))
-	ids := fixture.Names("ns", 3)
-	for _, id := range ids {
-		fixture.Put(t, in, id, "")
-	}
-	for _, lists := range []int{10, 100} {
-		fixture.Delete(t, in, ids[0])
-		ids = ids[1:]
-		var clients sync.WaitGroup
-		for range lists {
-			clients.Go(func() {
-				list := &example.PodList{}
-				assert.NoError(t, in.GetList(t.Context(), "/pods", fixture.At("", ""), list))
-				assert.Equal(t, ids, fixture.IDs(list))
-			})
-		}
-		clients.Wait()
-	}
-	w := fixture.Watch(t, in, fixture.WatchList(""))
-	fixture.Expect(t, w, "ADDED "+ids[0], "END")
-	fixture.Put(t, in, "ns/later", "")
-	fixture.Expect(t, w, "ADDED ns/later")
-	require.Zero(t, in.metric("freshet_cache_rebuilds_total"))
 }

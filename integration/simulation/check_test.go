@@ -20,9 +20,9 @@ import (
 const (
 	// longestBackoff is the cache's longest pause before it calls a failing source again.
 	longestBackoff = 2500 * time.Millisecond
-	// grace covers the cache's short timers: the gathering of a catch-up, the pause
-	// after waking many watchers, and the repeat of a progress request.
-	grace     = 200 * time.Millisecond
+	// grace covers the cache's short timers: the gathering of a catch-up, the pause after waking many
+	// watchers, the repeat of a progress request, and the 250 ms before a slow revision read is overtaken.
+	grace     = 400 * time.Millisecond
 	graceStep = 30 * time.Millisecond
 )
 

@@ -44,7 +44,7 @@ type source struct {
 	waiting, reading int
 	// lastTrouble is when a call was last delayed or failed, or a feed of the cache ended.
 	lastTrouble time.Time
-	// rebuildCauses counts the restores, and the times that the cache asked for a compacted revision.
+	// rebuildCauses counts the restores, the compactions past a held feed, and the times that the cache asked for a compacted revision.
 	rebuildCauses int
 	replays       int
 	replayFailed  bool

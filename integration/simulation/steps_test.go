@@ -149,7 +149,12 @@ func (s *simulation) outage() {
 
 func (s *simulation) compact() {
 	source := s.source
-	source.change(func() { source.compacted = max(source.compacted, s.head()-s.random.Int64N(4)) })
+	source.change(func() {
+		source.compacted = max(source.compacted, s.head()-s.random.Int64N(4))
+		if source.faults.holdsFeeds && s.server.Cache().Current().Revision < source.compacted {
+			source.rebuildCauses++
+		}
+	})
 	s.mostCompacted = max(s.mostCompacted, source.compacted)
 	s.logf("compact at %d", source.compacted)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/klog/v2"
@@ -42,6 +43,8 @@ type epoch struct {
 	// oldestStart is the oldest revision that a subscription may start from. After
 	// a rebuild, older ones may come from a history that the source no longer has.
 	oldestStart int64
+	// seen is the highest revision that a read of the source has given. Watches may start there, ahead of the cache.
+	seen atomic.Int64
 }
 
 // run serves one epoch after another, until the cache is closed.

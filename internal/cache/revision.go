@@ -82,21 +82,36 @@ func (c *Cache) overtakeAfter(running int) time.Duration {
 func (c *Cache) readRevision(ctx context.Context) (int64, error) {
 	// The snapshot is taken first: afterwards, the feed may rightly have passed the result.
 	before, began := c.Current(), time.Now()
+	var reached int64
+	if before.Filled() {
+		reached = max(before.Revision, before.epoch.seen.Load())
+	}
 	for pause := firstConfirm; ; pause *= 2 {
 		current, err := c.askRevision(ctx)
 		if err != nil {
 			return 0, err
 		}
 		c.lag.answered()
-		if before.Filled() && current < before.Revision {
+		if current < reached {
 			if pause < confirmTime {
 				group.Sleep(ctx, pause)
 				continue
 			}
 			before.epoch.end(fmt.Errorf("the source went back to revision %d: %w", current, storage.ErrFutureRevision))
 		}
+		before.SawSourceAt(current)
 		c.lastRead.Store(&revisionRead{current, began})
 		return current, nil
+	}
+}
+
+// SawSourceAt records a revision that was read from the source after the snapshot was taken. A restore to before it is then noticed.
+func (s *Snapshot) SawSourceAt(revision int64) {
+	for s.Filled() {
+		seen := s.epoch.seen.Load()
+		if revision <= seen || s.epoch.seen.CompareAndSwap(seen, revision) {
+			return
+		}
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/freshet-io/freshet/feature"
 	"github.com/freshet-io/freshet/internal/base/request"
 	"github.com/freshet-io/freshet/internal/cache/eventlog"
 	"github.com/freshet-io/freshet/storage"
@@ -44,6 +45,10 @@ func (c cacheSource) GetCurrentResourceVersion(ctx context.Context) (uint64, err
 }
 
 func (c cacheSource) Snapshot(ctx context.Context, r storage.Range, revision int64, visit func(storage.Item) error) (int64, error) {
+	// A follower asks for a revision ahead of the cache only after it has waited for that itself.
+	if revision > c.cache.Current().furthest().Revision && c.cache.Capability().State == feature.Supported {
+		_, _ = c.cache.verifications.Do(ctx, time.Now().Add(verifyWait))
+	}
 	s, err := c.cache.Snapshot(ctx, request.Age{Latest: revision == 0, Revision: revision}, ReadTimeout)
 	if err != nil || !s.Live() {
 		return c.Source.Snapshot(ctx, r, revision, visit)

@@ -11,11 +11,18 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/freshet-io/freshet/internal/cache/index"
 	"github.com/freshet-io/freshet/internal/cache/replica"
 )
 
-// verifyWait is how long a reader waits for a verification. A slower one goes on, for later readers.
-const verifyWait = time.Second
+const (
+	// verifyWait is how long a reader waits for a verification. A slower one goes on, for later readers.
+	verifyWait = time.Second
+	// A resource within these bounds is verified whatever the source's budget. That takes about one call, and
+	// each verification follows 3 s of silence. Without it, a list a second would go to the source.
+	smallLen   = 10_000
+	smallBytes = 32 << 20
+)
 
 // verdict is what verifications have found out about one snapshot.
 type verdict struct {
@@ -50,7 +57,7 @@ func (c *Cache) verify(ctx context.Context) (*Snapshot, error) {
 		return nil, err
 	case s.Live() && s.furthest().Revision >= current:
 		return s.furthest(), nil
-	case !s.Filled() || s.Revision > current || s.verdict.differs.Load() || !c.mayCompare():
+	case !s.Filled() || s.Revision > current || s.verdict.differs.Load() || !isSmall(s.State) && !c.mayCompare():
 		return nil, ErrLagging
 	case !s.Live() && c.comparing.Load() > 0:
 		return nil, ErrLagging // The comparison after a break will tell.
@@ -68,4 +75,8 @@ func (c *Cache) verify(ctx context.Context) (*Snapshot, error) {
 		s.verdict.currentAt.Store(current)
 	}
 	return s.at(current), nil
+}
+
+func isSmall(state *index.State) bool {
+	return state.Len() <= smallLen && int64(state.Len())*state.MeanSize() <= smallBytes
 }

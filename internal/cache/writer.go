@@ -136,13 +136,26 @@ func (w *writer) reconnect() error {
 	monitored, ok := feed.(storage.MonitoredFeed)
 	if ok && monitored.Continues(w.broken) {
 		w.compareInBackground(from)
-	} else if err := w.compare(w.epoch.ctx, from.State, from.Revision, withValues); err != nil {
+	} else if err := w.ruleOutRestore(from); err != nil {
 		feed.Close()
 		return err
 	}
 	w.feed, w.broken = feed, nil
 	w.apply(nil)
 	return nil
+}
+
+// ruleOutRestore checks that the source still has the cache's state, and has not lost a later revision that a watch may be at.
+func (w *writer) ruleOutRestore(from *Snapshot) error {
+	if err := w.compare(w.epoch.ctx, from.State, from.Revision, withValues); err != nil {
+		return err
+	}
+	if w.epoch.seen.Load() <= from.Revision {
+		return nil
+	}
+	// This ends the epoch if the source has gone back.
+	_, err := w.SourceRevision(w.epoch.ctx, revisionTimeout)
+	return err
 }
 
 // compareInBackground tries until it has a result, and ends the epoch if that is bad.

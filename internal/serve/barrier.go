@@ -30,6 +30,9 @@ func (s *Server) Barrier(ctx context.Context, r storage.Range) (Barrier, error) 
 	switch {
 	case err == nil:
 		b.revision = snapshot.Revision
+		if b.revision > s.cache.Current().Revision {
+			b.state = snapshot.State // It was verified, and the feed may never report that revision.
+		}
 	case !errors.Is(err, cache.ErrNoProgress):
 	case s.config.Metadata != nil && !r.Recursive:
 		b.content, err = s.sourceReads.Do(ctx, SourceQuery{Range: r, Get: true})

@@ -92,3 +92,29 @@ func TestASilentFeedIsReopenedOnceItsSourceMovesOn(t *testing.T) {
 		require.Zero(t, took(func() { w.list(fixture.At(current, "")) }))
 	})
 }
+
+func TestARestoreToBetweenTheCacheAndAWatchIsNoticed(t *testing.T) {
+	for name, notice := range map[string]func(*world){
+		"at the reconnect":              (*world).cut,
+		"by a read, while a feed hangs": func(w *world) { _, _ = w.tryList(latest) },
+	} {
+		for _, initial := range []bool{true, false} {
+			inBubble(t, func(t *testing.T, w *world) {
+				w.start()
+				pass(time.Minute)
+				backup := len(w.history)
+				w.change(func() { w.feeds[0].stuck = true })
+				opts := fixture.At(w.put(""), "")
+				if initial {
+					opts = fixture.WatchList("")
+				}
+				watcher := w.watch(opts)
+				drain(watcher)
+				w.change(func() { w.history = w.history[:backup] })
+				notice(w)
+				pass(2 * time.Second)
+				require.Equal(t, []string{"ERROR 410", "CLOSED"}, drain(watcher), "%s, with initial events: %t", name, initial)
+			})
+		}
+	}
+}

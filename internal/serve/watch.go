@@ -138,6 +138,7 @@ func (s *Server) startFromSource(ctx context.Context, req *watchRequest) (start,
 	all := listRequest{request.List{Range: req.Range, Age: req.Age, From: req.Key}, req.pred, req.selector}
 	all.pred.Limit = 0
 	read, err := s.readThrough(ctx, all)
+	snapshot.SawSourceAt(read.revision)
 	return start{snapshot: snapshot, content: read}, err
 }
 

@@ -73,8 +73,9 @@ func (p *Pace) Charge(took time.Duration) {
 		sum += weight
 	}
 	part := comparisonShare * own / sum
-	if oldest := time.Now().Add(-comparisonCredit); p.paidOff.Before(oldest) {
-		p.paidOff = oldest
-	}
-	p.paidOff = p.paidOff.Add(time.Duration(float64(took) / part))
+	now := time.Now()
+	debt := max(p.paidOff.Sub(now), -comparisonCredit)
+	price := time.Duration(float64(took) / part)
+	// The debts of comparisons that could not wait do not add up. After a bad day, there would be none for a month.
+	p.paidOff = now.Add(max(debt, min(debt, 0)+price))
 }

@@ -45,3 +45,17 @@ func TestStoresShareTheTimeForComparisonsAndNoneStarves(t *testing.T) {
 		})
 	}
 }
+
+func TestManyUrgentComparisonsDelayTheNextLikeOne(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var all Paces
+		store := all.Join()
+		for range 1000 {
+			store.Charge(time.Second)
+		}
+		time.Sleep(249 * time.Second)
+		require.False(t, store.Allows())
+		time.Sleep(2 * time.Second)
+		require.True(t, store.Allows())
+	})
+}

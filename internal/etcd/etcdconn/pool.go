@@ -43,6 +43,13 @@ type Conn struct {
 	Release func()
 
 	progress *progressCheck
+	claims   *sync.Map
+}
+
+// Claim reports whether any store on the transport has claimed the name before, even one that is closed now.
+func (c *Conn) Claim(name string) (before bool) {
+	_, before = c.claims.LoadOrStore(name, nil)
+	return before
 }
 
 // cluster is what the stores on one transport share. The pool's lock guards
@@ -63,6 +70,7 @@ type cluster struct {
 	progress    *progressCheck
 	comparisons *semaphore.Weighted
 	paces       Paces
+	claims      sync.Map
 	running     *group.Group
 	observing   sync.Once
 }
@@ -137,7 +145,10 @@ func Acquire(transport storagebackend.TransportConfig, egress string, compactEve
 		withdraw()
 		c.release()
 	})
-	return &Conn{Client: client, Probe: c.probe, Compactor: c.compactor, Budget: c.budget, Comparisons: c.comparisons, Pace: pace, Release: release, progress: c.progress}, nil
+	return &Conn{
+		Client: client, Probe: c.probe, Compactor: c.compactor, Budget: c.budget, Comparisons: c.comparisons, Pace: pace,
+		Release: release, progress: c.progress, claims: &c.claims,
+	}, nil
 }
 
 func start(key clusterKey, client *clientv3.Client, transport storagebackend.TransportConfig) *cluster {

@@ -250,11 +250,12 @@ func (m *Mapper[S]) ServeAt(prefix string, id types.NamespacedName, obj runtime.
 		}
 		return storage.Item{Stamp: stamp, Err: fault}
 	}
-	var err error
 	if m.Hook != nil {
-		if obj, err = corrupt.Guard(id.String(), func() (runtime.Object, error) { return m.Hook(obj), nil }); err != nil {
+		shown, err := corrupt.Guard(id.String(), func() (runtime.Object, error) { return m.Hook(obj), nil })
+		if err != nil {
 			return bad(err)
 		}
+		obj = shown
 	}
 	source, err := m.typed(obj)
 	if err != nil {

@@ -113,20 +113,37 @@ func (d *derived[S]) visit(ctx context.Context, r storage.Range, at int64, visit
 
 // Stamps costs a whole snapshot, because only an object tells whether its key belongs.
 func (d *derived[S]) Stamps(ctx context.Context, r storage.Range, opts storage.StampOptions, visit func(storage.Stamp) error) error {
-	began := time.Now()
-	defer func() { d.ChargeComparison(time.Since(began)) }()
-	return source.StampsOfSnapshot(ctx, d, r, opts.Revision, visit)
+	began, stored := time.Now(), &metered{Source: d.Source}
+	defer func() {
+		stored.work.Took = time.Since(began)
+		d.ChargeComparison(stored.work)
+	}()
+	return source.StampsOfSnapshot(ctx, &derived[S]{stored, d.mapper, d.prefix}, r, opts.Revision, visit)
 }
 
-// MayCompare and ChargeComparison pass on the budget of a store without a cache. One with a cache costs etcd nothing.
+// metered counts what its snapshots read, which may be far more than the view keeps.
+type metered struct {
+	storage.Source
+	work storage.Work
+}
+
+func (m *metered) Snapshot(ctx context.Context, r storage.Range, at int64, visit func(storage.Item) error) (int64, error) {
+	return m.Source.Snapshot(ctx, r, at, func(item storage.Item) error {
+		m.work.Keys++
+		m.work.Bytes += int64(item.Size)
+		return visit(item)
+	})
+}
+
+// MayCompare and ChargeComparison pass on the budget of a store without a cache. One with a cache is read from memory.
 func (d *derived[S]) MayCompare() bool {
 	budgeted, ok := d.Source.(storage.BudgetedSource)
 	return !ok || budgeted.MayCompare()
 }
 
-func (d *derived[S]) ChargeComparison(took time.Duration) {
+func (d *derived[S]) ChargeComparison(work storage.Work) {
 	if budgeted, ok := d.Source.(storage.BudgetedSource); ok {
-		budgeted.ChargeComparison(took)
+		budgeted.ChargeComparison(work)
 	}
 }
 
