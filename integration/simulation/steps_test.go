@@ -177,6 +177,9 @@ func (s *simulation) restore() {
 	})
 	for _, w := range slices.Concat(s.watches[:]...) {
 		w.metRestore = true
+		if start := w.earliestStart(); start > s.server.Cache().Current().Revision {
+			w.aheadAt = start
+		}
 	}
 	s.logf("restore to %d; the source is down: %t", backup, source.faults.down)
 }
@@ -245,7 +248,7 @@ func (s *simulation) calm() {
 		s.failf("15 s after the last fault, %s", excuse)
 	}
 	for _, w := range slices.Concat(s.watches[:]...) {
-		if w.showedLost && !w.ended {
+		if hidden := w.aheadAt > 0 && w.aheadAt <= s.head(); w.showedLost && !w.ended && !hidden {
 			s.failf("%v has shown what a restore lost, and was not ended", w)
 		}
 	}

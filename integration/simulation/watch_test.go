@@ -38,6 +38,9 @@ type watchClient struct {
 	}
 	// metRestore allows the watch to show what a restore has lost. If it does, it must end.
 	metRestore, showedLost bool
+	// aheadAt is zero, or its start, if the cache had not reached that at a restore. Once the source
+	// is there again, nothing tells of the restore. This is a documented limit.
+	aheadAt int64
 }
 
 func (w *watchClient) String() string {
@@ -119,6 +122,13 @@ func (w *watchClient) receive() (received bool) {
 		}
 	}
 	return received
+}
+
+func (w *watchClient) earliestStart() int64 {
+	if w.consistent() {
+		return w.head
+	}
+	return w.revision
 }
 
 func (w *watchClient) possibleStarts() (starts []int64) {
