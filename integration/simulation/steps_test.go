@@ -91,7 +91,10 @@ func (s *simulation) wait() {
 
 // pass stops short of the cache's ticks, which are on whole seconds. So a step never races with those.
 func (s *simulation) pass(d time.Duration) {
-	time.Sleep(d + time.Microsecond)
+	// A timer orders nothing. The lock puts all that the simulation has read before what a timer sets off.
+	s.source.mu.Lock()
+	s.source.unlocked(func() { time.Sleep(d + time.Microsecond) })
+	s.source.mu.Unlock()
 	synctest.Wait()
 }
 

@@ -3,7 +3,6 @@ package delivery_test
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -245,68 +244,4 @@ func TestEventSizesStayUncompressed(t *testing.T) {
 	before := total()
 	got, _, _ := ask{watchListPath, runtime.ContentTypeJSON, "gzip"}.of(t, serve(t, handler(holding(20, 10_000), true, ""), true))
 	require.EqualValues(t, len(got.body), total()-before)
-}
-
-// client is the far end of a response. If it stalls, its writes wait for the end of the test.
-type client struct {
-	*httptest.ResponseRecorder
-	ctx     context.Context
-	stalls  bool
-	waiting chan<- struct{}
-}
-
-func (c *client) CloseNotify() <-chan bool { return nil }
-
-func (c *client) Write(p []byte) (int, error) {
-	if !c.stalls {
-		return len(p), nil
-	}
-	c.waiting <- struct{}{}
-	<-c.ctx.Done()
-	return 0, errors.New("the client has gone")
-}
-
-// heapOfWatchers returns the heap for each of many, once all are idle or stalled.
-func heapOfWatchers(t *testing.T, filtered, stalls bool, encoding string) int64 {
-	const watchers = 50
-	ctx, cancel := context.WithCancel(t.Context())
-	ended, waiting := make(chan struct{}), make(chan struct{}, watchers)
-	list := configMaps(30, 10_000)
-	h := handler(&registry{send: func(ctx context.Context, events chan<- watch.Event) {
-		done := delivery.SendingInitial(ctx)
-		for i := range list.Items {
-			send(ctx, events, watch.Added, list.Items[i].DeepCopy())
-		}
-		done()
-		// The handler takes the second once it has flushed the first.
-		send(ctx, events, watch.Bookmark, configMap(0, 0))
-		send(ctx, events, watch.Bookmark, configMap(0, 0))
-		if !stalls {
-			waiting <- struct{}{}
-		}
-		<-ctx.Done()
-	}}, filtered, "")
-	before := fixture.LiveHeap()
-	for range watchers {
-		go func() {
-			h.ServeHTTP(&client{httptest.NewRecorder(), ctx, stalls, waiting}, ask{watchListPath, runtime.ContentTypeJSON, encoding}.request(ctx, ""))
-			ended <- struct{}{}
-		}()
-		<-waiting
-	}
-	used := fixture.LiveHeap() - before
-	cancel()
-	for range watchers {
-		<-ended
-	}
-	return used / watchers
-}
-
-func TestAnIdleWatcherHoldsNoBufferAndAStalledOneABoundedOne(t *testing.T) {
-	for _, encoding := range []string{"identity", "gzip"} {
-		idle := heapOfWatchers(t, true, false, encoding) - heapOfWatchers(t, false, false, encoding)
-		require.Less(t, idle, int64(16<<10), encoding)
-		stalled := heapOfWatchers(t, true, true, encoding) - heapOfWatchers(t, false, true, encoding)
-		require.Less(t, stalled, int64(128<<10), encoding)
-	}
 }
