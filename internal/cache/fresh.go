@@ -86,7 +86,6 @@ func (c *Cache) Snapshot(ctx context.Context, age request.Age, timeout time.Dura
 // awaitOrVerify waits for the feed. After each ReadTimeout in vain, it looks for another cause than lag.
 func (c *Cache) awaitOrVerify(ctx context.Context, t target, began time.Time, timeout time.Duration) (*Snapshot, error) {
 	for waited := ReadTimeout; ; waited += ReadTimeout {
-		before := c.Current()
 		s, err := c.awaitTarget(ctx, t, began.Add(min(waited, timeout)))
 		if !errors.Is(err, ErrLagging) {
 			return s, err
@@ -98,7 +97,7 @@ func (c *Cache) awaitOrVerify(ctx context.Context, t target, began time.Time, ti
 			}
 		}
 		// A feed that delivers is only late. One that does not may have nothing to deliver.
-		if timeout >= ReadTimeout && c.Current().Revision == before.Revision {
+		if timeout >= ReadTimeout && time.Since(c.Current().reachedAt) >= leastSilence {
 			s, err := c.verifications.Do(ctx, time.Now().Add(verifyWait))
 			if err == nil && (t.current || s.Revision >= t.revision) {
 				return s, nil

@@ -22,6 +22,8 @@ type Snapshot struct {
 	// feed is nil from a break until the state has been compared with the
 	// source's. Such a snapshot may be from before a restore.
 	feed storage.Feed
+	// reachedAt is when the cache first had this revision.
+	reachedAt time.Time
 	// cutOff is when feed became nil.
 	cutOff time.Time
 	// stale is closed once there is a newer snapshot.
@@ -36,7 +38,10 @@ func (c *Cache) Current() *Snapshot { return c.current.Load() }
 // publish swaps the snapshot first, and second wakes all who wait for it: the
 // readers, and the subscribers to whom its revisions have given work.
 func (c *Cache) publish(s Snapshot) {
-	s.stale, s.verdict = make(chan struct{}), &verdict{}
+	s.stale, s.verdict, s.reachedAt = make(chan struct{}), &verdict{}, time.Now()
+	if last := c.Current(); last != nil && last.Revision == s.Revision {
+		s.reachedAt = last.reachedAt
+	}
 	if old := c.current.Swap(&s); old != nil {
 		close(old.stale)
 	}

@@ -50,6 +50,28 @@ func TestOneComparisonAnswersAllWhoWaitForASilentFeed(t *testing.T) {
 	})
 }
 
+func TestAFeedMayBringALastWriteBeforeItFallsSilent(t *testing.T) {
+	inBubble(t, func(t *testing.T, w *world) {
+		w.put("", "ns/a", "ns/b")
+		w.start()
+		pass(time.Minute)
+		w.fail(func(f *faults) { f.held = true })
+		w.remove("ns/a")
+		w.fallSilent()
+		var clients sync.WaitGroup
+		for range 200 {
+			clients.Go(func() {
+				list, err := w.tryList(latest)
+				assert.NoError(t, err)
+				assert.Equal(t, []string{"ns/b"}, fixture.IDs(list))
+			})
+		}
+		pass(time.Second)
+		w.fail(func(f *faults) { f.held = false })
+		clients.Wait()
+	})
+}
+
 func TestAVerificationSkipsNoEvent(t *testing.T) {
 	inBubble(t, func(t *testing.T, w *world) {
 		w.start()
