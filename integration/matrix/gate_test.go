@@ -142,14 +142,17 @@ func TestGateTable(t *testing.T) {
 				require.Equal(t, current, fixture.List(t, in, fixture.At(current, "")).ResourceVersion)
 			})
 			row("progress requests", false, func(t *testing.T, _ string) {
-				// An earlier request may still be on its way.
-				fixture.Eventually(t, "the requests rest while no reader waits", func() bool {
-					sent := etcd.ProgressRequests(t)
-					fixture.List(t, in, fixture.At("0", ""))
+				sent := etcd.ProgressRequests(t)
+				fixture.Eventually(t, "the earlier requests have arrived", func() bool {
+					before := sent
 					time.Sleep(500 * time.Millisecond)
-					return etcd.ProgressRequests(t) == sent
+					sent = etcd.ProgressRequests(t)
+					return sent == before
 				})
-				require.Equal(t, supported, etcd.ProgressRequests(t) > 0)
+				require.Equal(t, supported, sent > 0)
+				fixture.List(t, in, fixture.At("0", ""))
+				time.Sleep(500 * time.Millisecond)
+				require.Equal(t, sent, etcd.ProgressRequests(t), "no reader waits")
 				require.Equal(t, supported, in.RequestWatchProgress(t.Context()) == nil)
 			})
 			require.Equal(t, version >= "3.7", in.metric("etcd_requests_total", "operation=listStream") > 0, "whether RangeStream was used")
