@@ -73,6 +73,7 @@ func TestARestoreOfAWholeClusterIsNoticedByItsContents(t *testing.T) {
 	direct := fixture.Client(t, rig.URLs(members)...)
 	w := fixture.Watch(t, in, fixture.At(fixture.Put(t, in, "ns/kept", ""), ""))
 	restore := rig.BackUp(t, members...)
+	rig.AwaitReady(t, members...)
 	fixture.Load(t, direct, []string{"ns/a"}, "history=lost")
 	fixture.Expect(t, w, "ADDED ns/a")
 
@@ -80,7 +81,7 @@ func TestARestoreOfAWholeClusterIsNoticedByItsContents(t *testing.T) {
 		proxy.Cut()
 	}
 	restore()
-	require.NoError(t, members[0].Ready())
+	rig.AwaitReady(t, members...)
 	fixture.Load(t, fixture.Client(t, members[0].URL), []string{"ns/a"}, "history=next")
 	for _, proxy := range proxies {
 		proxy.Mend()
@@ -117,6 +118,7 @@ func TestARestoreBesideAnOldMemberIsNoticedByItsContents(t *testing.T) {
 	in := open(t, one.URL, two.URL, members[2].URL)
 	w := fixture.Watch(t, in, fixture.At(fixture.Put(t, in, "ns/kept", ""), ""))
 	restore := rig.BackUp(t, members[0], members[1])
+	rig.AwaitReady(t, members...)
 	fixture.Load(t, fixture.Client(t, rig.URLs(members)...), []string{"ns/a"}, "history=lost")
 	fixture.Expect(t, w, "ADDED ns/a")
 

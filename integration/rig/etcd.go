@@ -92,6 +92,14 @@ func (m *Member) Ready() error {
 	})
 }
 
+// AwaitReady waits until each of these voters reaches its leader.
+func AwaitReady(t testing.TB, voters ...*Member) {
+	t.Helper()
+	for _, m := range voters {
+		require.NoError(t, m.Ready())
+	}
+}
+
 // Start starts the member, for the first time or after Kill, and waits for it.
 func (m *Member) Start(t testing.TB) {
 	t.Helper()
@@ -160,9 +168,7 @@ func Cluster(t testing.TB, versions ...string) []*Member {
 		m.Flags = []string{"--initial-cluster", strings.Join(peers, ","), "--heartbeat-interval=50", "--election-timeout=500"}
 		require.NoError(t, m.Launch())
 	}
-	for _, m := range members {
-		require.NoError(t, m.Ready())
-	}
+	AwaitReady(t, members...)
 	return members
 }
 

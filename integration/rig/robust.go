@@ -29,9 +29,7 @@ func JoinAsLearner(t testing.TB, voters []*Member) *Member {
 	m.Flags = append(slices.Clone(voters[0].Flags), "--initial-cluster-state=existing")
 	m.Flags[slices.Index(m.Flags, "--initial-cluster")+1] += "," + m.name + "=" + m.Peer
 	// It asks any voter for the list of members, so each must have heard of it.
-	for _, voter := range voters {
-		require.NoError(t, voter.Ready())
-	}
+	AwaitReady(t, voters...)
 	require.NoError(t, m.Launch())
 	require.NoError(t, m.Await(func() bool {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
@@ -71,6 +69,9 @@ func (m *Member) silent() bool {
 
 // BackUp copies the members' data as it is at one moment. The result kills them
 // all, and launches them on that copy. It may be called once.
+//
+// A copy that takes five seconds ends the connections between the members, and
+// etcd loses a write until they are back. Call AwaitReady before one that must succeed.
 func BackUp(t testing.TB, members ...*Member) (restore func()) {
 	t.Helper()
 	thaw := Freeze(t, members...)

@@ -33,9 +33,7 @@ func VotersAndLearner(t testing.TB, version string, voters int) []*Member {
 		m.Flags = flags(peers[:voters])
 		require.NoError(t, m.Launch())
 	}
-	for _, m := range members[:voters] {
-		require.NoError(t, m.Ready())
-	}
+	AwaitReady(t, members[:voters]...)
 
 	learner := members[voters]
 	_, err := fixture.Client(t, members[0].URL).MemberAddAsLearner(t.Context(), []string{learner.Peer})

@@ -69,9 +69,7 @@ func (w *world) playRestore(namespace string, random *rand.Rand, restore func())
 	}
 	w.stopObserving()
 	restore()
-	for _, member := range w.members {
-		require.NoError(w.t, member.Ready())
-	}
+	rig.AwaitReady(w.t, w.members...)
 	restored := w.startObserving()
 	require.Less(w.t, restored, lost, "the restore has lost nothing")
 	// Half of the time the revision alone does not give the restore away.
