@@ -97,17 +97,20 @@ func (p *Process) Await(holds func() bool) error {
 	return nil
 }
 
-var usedPorts sync.Map
+// claims holds a UDP socket for each port that was handed out. No test, in this
+// process or another, can then claim that port until this process ends.
+var claims sync.Map
 
 // FreeAddress returns a loopback address to listen on. It is below the range
 // that the kernel hands out, so that it stays free while its server restarts.
 func FreeAddress() (string, error) {
 	for range 100 {
 		address := fmt.Sprintf("127.0.0.1:%d", 12000+rand.N(20000))
-		_, used := usedPorts.LoadOrStore(address, true)
-		if used {
+		claim, err := net.ListenPacket("udp", address)
+		if err != nil {
 			continue
 		}
+		claims.Store(address, claim)
 		if listener, err := net.Listen("tcp", address); err == nil {
 			return address, listener.Close()
 		}
