@@ -53,6 +53,12 @@ func randomText(random *rand.ChaCha8, bytes int) string {
 	return base64.StdEncoding.EncodeToString(data)
 }
 
+// oneOfAFewTexts has so many texts that one copy of each is well above the noise.
+func oneOfAFewTexts(random *rand.ChaCha8) string {
+	seed := [32]byte{byte(random.Uint64() % 8)}
+	return randomText(rand.NewChaCha8(seed), 200_000)
+}
+
 func configMapsOf(count int, text func(*rand.ChaCha8) string) dataSet {
 	return dataSet{configMaps, count, func(_ int, random *rand.ChaCha8) runtime.Object {
 		return &corev1.ConfigMap{Data: map[string]string{"text": text(random)}}
@@ -66,7 +72,7 @@ var (
 		return &corev1.Secret{Data: map[string][]byte{"ca.crt": shared, "tls.crt": []byte(randomText(random, 2000))}}
 	}}
 	texts           = configMapsOf(2000, func(random *rand.ChaCha8) string { return strings.Repeat(randomText(random, 5000), 4) })
-	bundles         = configMapsOf(200, func(*rand.ChaCha8) string { return randomText(rand.NewChaCha8([32]byte{}), 200_000) })
+	bundles         = configMapsOf(400, oneOfAFewTexts)
 	managedPods     = dataSet{pods, 2000, func(i int, _ *rand.ChaCha8) runtime.Object { return api.Pod(i, i/400) }}
 	customResources = dataSet{widgets, 5000, func(_ int, random *rand.ChaCha8) runtime.Object {
 		spec := map[string]any{}
@@ -165,11 +171,11 @@ func (m Minor) allFormsTogetherStayNearUpstreamsObject(t *testing.T) {
 		// atRest is the most that Freshet may take of upstream's heap.
 		atRest float64
 	}{
-		"certificates":              {certificates, 1},
-		"large texts":               {texts, 1},
-		"one large text many times": {bundles, 0.05},
-		"custom resources":          {customResources, 0.25},
-		"pods with managed fields":  {managedPods, 0.4},
+		"certificates":             {certificates, 1},
+		"large texts":              {texts, 1},
+		"large texts that repeat":  {bundles, 0.05},
+		"custom resources":         {customResources, 0.25},
+		"pods with managed fields": {managedPods, 0.4},
 	} {
 		t.Run(name, func(t *testing.T) {
 			etcd := test.load(t)
