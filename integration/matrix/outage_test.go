@@ -27,9 +27,11 @@ func putLarge(t *testing.T, in *instance, id string) string {
 
 func TestARollingRestartMakesEtcdSendNoValues(t *testing.T) {
 	t.Parallel()
-	members := rig.Cluster(t, rig.New, rig.New, rig.New)
+	members := rig.SteadyCluster(t, rig.New, rig.New, rig.New)
 	first := open(t, rig.URLs(members)...)
-	from := putLarge(t, first, "ns/large")
+	putLarge(t, first, "ns/large")
+	// A feed that reopens after a later write is sent its last revision again, so that one is small.
+	from := fixture.Put(t, first, "ns/small", "")
 	var caches []*instance
 	var watches []watch.Interface
 	for range 200 {
@@ -41,13 +43,16 @@ func TestARollingRestartMakesEtcdSendNoValues(t *testing.T) {
 		others := slices.Delete(slices.Clone(members), i, i+1)
 		sent := func() float64 { return others[0].Metric(t, sentBytes, "") + others[1].Metric(t, sentBytes, "") }
 		before := sent()
+		// A feed that reopens during an election is refused, and its cache must then compare the values.
+		victim.HandOver(t, others[0])
+		rig.AwaitReady(t, members...)
 		victim.Kill()
 		require.NoError(t, others[0].Ready())
 		id := fmt.Sprint("ns/p", i)
 		fixture.Load(t, fixture.Client(t, others[0].URL), []string{id}, "")
 		for j, w := range watches {
 			fixture.Expect(t, w, "ADDED "+id)
-			require.Len(t, fixture.List(t, caches[j], fixture.At("", "")).Items, i+2)
+			require.Len(t, fixture.List(t, caches[j], fixture.At("", "")).Items, i+3)
 		}
 		require.Less(t, sent()-before, 500_000.0, "that is one value")
 		victim.Start(t)

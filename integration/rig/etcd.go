@@ -151,8 +151,19 @@ func SecureEtcd(t testing.TB, version string) *Member {
 	return m
 }
 
-// Cluster starts a member of each version.
+// Cluster starts a member of each version. It soon replaces a leader that is lost.
 func Cluster(t testing.TB, versions ...string) []*Member {
+	t.Helper()
+	return cluster(t, "--election-timeout=500", versions)
+}
+
+// SteadyCluster is a Cluster that keeps its leader on a busy machine too.
+func SteadyCluster(t testing.TB, versions ...string) []*Member {
+	t.Helper()
+	return cluster(t, "--election-timeout=5000", versions)
+}
+
+func cluster(t testing.TB, electionFlag string, versions []string) []*Member {
 	t.Helper()
 	var members []*Member
 	var peers []string
@@ -165,7 +176,7 @@ func Cluster(t testing.TB, versions ...string) []*Member {
 		peers = append(peers, m.name+"="+m.Peer)
 	}
 	for _, m := range members {
-		m.Flags = []string{"--initial-cluster", strings.Join(peers, ","), "--heartbeat-interval=50", "--election-timeout=500"}
+		m.Flags = []string{"--initial-cluster", strings.Join(peers, ","), "--heartbeat-interval=50", electionFlag}
 		require.NoError(t, m.Launch())
 	}
 	AwaitReady(t, members...)

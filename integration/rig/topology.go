@@ -50,6 +50,18 @@ func VotersAndLearner(t testing.TB, version string, voters int) []*Member {
 	return members
 }
 
+// HandOver makes another member the leader if this one is, as etcd does before a planned stop.
+func (m *Member) HandOver(t testing.TB, heir *Member) {
+	t.Helper()
+	if m.Metric(t, "etcd_server_is_leader", "") == 0 {
+		return
+	}
+	status, err := fixture.Client(t, heir.URL).Status(t.Context(), heir.URL)
+	require.NoError(t, err)
+	_, err = fixture.Client(t, m.URL).MoveLeader(t.Context(), status.Header.MemberId)
+	require.NoError(t, err)
+}
+
 // GRPCProxy starts etcd's own proxy before a member, and returns its URL.
 func GRPCProxy(t testing.TB, behind *Member) string {
 	t.Helper()
