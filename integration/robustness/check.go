@@ -40,7 +40,7 @@ func (h History) Check() error {
 		got := slices.DeleteFunc(slices.Clone(w.Events), func(e Event) bool { return e.Type == watch.Bookmark })
 		c := comparison{w, got, h.Truth.After(w.From, w.Selector)}
 		if err := errors.Join(c.ordered(), c.unique(), c.atomic(), c.reliable(), c.resumable(), c.bookmarkable()); err != nil {
-			broken = append(broken, fmt.Errorf("the watch of %q from %d: %w", w.Selector, w.From, err))
+			broken = append(broken, fmt.Errorf("the watch of %q from %d, which ended with %q: %w", w.Selector, w.From, w.Error, err))
 		}
 	}
 	return errors.Join(broken...)

@@ -259,8 +259,9 @@ func (c client) read(ctx context.Context, to call, stream watch.Interface, w Wat
 			break
 		}
 	}
-	// A store that is closed inside a revision says so, and that ends the client's claim to resume.
-	w.Closed = ctx.Err() == nil && !to.interrupted() && w.Position() < last
+	w.Error = to.Message
+	// A store that is closed or rebuilt inside a revision says so, and that ends the client's claim to resume.
+	w.Closed = ctx.Err() == nil && !to.interrupted() && !to.rebuilt() && w.Position() < last
 	if w.From != 0 {
 		c.record(func() { c.Watches = append(c.Watches, w) })
 	}

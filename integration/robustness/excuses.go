@@ -55,6 +55,9 @@ func (f Failure) refusesCatchUp() bool {
 // interrupted reports whether the watch's store was closed under it.
 func (f Failure) interrupted() bool { return f.says("closed") || f.says("context canceled") }
 
+// rebuilt reports whether the watch's cache was rebuilt under it.
+func (f Failure) rebuilt() bool { return f.Code == http.StatusGone && f.says("had to be rebuilt") }
+
 func (h History) justify(f Failure) error {
 	by := func(kind FaultKind, covers func(Fault) bool) bool {
 		return slices.ContainsFunc(h.Faults, func(fault Fault) bool {
@@ -71,7 +74,7 @@ func (h History) justify(f Failure) error {
 	switch {
 	case f.interrupted(), !gone && f.says("a watch-list cannot be served"):
 		justified = by(Restarted, during)
-	case gone && f.says("had to be rebuilt"):
+	case f.rebuilt():
 		justified = by(Outdated, during)
 	case gone && f.says(brokenCatchUp):
 		justified = by(Outage, during) || by(Outdated, during) || by(Restarted, during)

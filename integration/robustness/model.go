@@ -98,6 +98,8 @@ type Watch struct {
 	Events   []Event
 	// Closed says that the server ended it in a way that lets the client resume.
 	Closed bool
+	// Error is the text of the 410 or 500 that ended it, if any.
+	Error string
 }
 
 // Verb is a kind of operation on one key.

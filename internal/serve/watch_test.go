@@ -165,6 +165,23 @@ func TestCloseInsideARevisionIs410(t *testing.T) {
 	})
 }
 
+func TestARebuildInsideARevisionIs410(t *testing.T) {
+	inBubble(t, func(t *testing.T, w *world) {
+		w.start()
+		inside := w.resume(1)
+		w.put("", fixture.Names("ns", 100)...)
+		synctest.Wait()
+		w.fail(func(f *faults) { f.held = true })
+		w.put("", "ns/missed")
+		w.put("", "ns/missed")
+		w.compact()
+		w.cut()
+		w.fail(func(f *faults) { f.held = false })
+		pass(time.Minute)
+		require.Equal(t, []string{"ERROR 410", "CLOSED"}, drain(inside)[32:])
+	})
+}
+
 func TestAWatchFromAheadOfTheCacheOutlastsASilentSource(t *testing.T) {
 	inBubble(t, func(t *testing.T, w *world) {
 		w.start()
