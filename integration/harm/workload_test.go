@@ -22,10 +22,13 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
 	"k8s.io/apimachinery/pkg/util/uuid"
+	"k8s.io/apiserver/pkg/features"
 	"k8s.io/apiserver/pkg/registry/generic"
 	apistorage "k8s.io/apiserver/pkg/storage"
+	utilfeature "k8s.io/apiserver/pkg/util/feature"
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/tools/cache"
+	gatetesting "k8s.io/component-base/featuregate/testing"
 
 	"github.com/freshet-io/freshet/internal/testkit/fixture"
 )
@@ -124,6 +127,8 @@ func (w *workload) write(count int) (stored int64) {
 
 // open returns a ready store, with an index on so many labels.
 func (w *workload) open(decorator generic.StorageDecorator, indexes int, attrs apistorage.AttrFunc) apistorage.Interface {
+	// A comparison with etcd comes seconds after the fill. Its page of keys is under neither bound, and would be in some measurements.
+	gatetesting.SetFeatureGateDuringTest(w.t, utilfeature.DefaultFeatureGate, features.DetectCacheInconsistency, false)
 	config := fixture.Config(w.server)
 	config.Codec = w.codec
 	config.GroupResource.Resource = w.resource
