@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"sync"
 	"sync/atomic"
 	"testing"
 
@@ -21,11 +22,17 @@ import (
 )
 
 // balancer sends each new request to the replica that the test has chosen.
-type balancer struct{ chosen atomic.Pointer[rig.Server] }
+type balancer struct {
+	chosen atomic.Pointer[rig.Server]
+	// held keeps new requests waiting.
+	held sync.RWMutex
+}
 
 func (b *balancer) config() *rest.Config {
 	return &rest.Config{Host: "https://127.0.0.1:0", Transport: fixture.RoundTripper(func(req *http.Request) (*http.Response, error) {
+		b.held.RLock()
 		config := b.chosen.Load().Config
+		b.held.RUnlock()
 		host, err := url.Parse(config.Host)
 		if err != nil {
 			return nil, err
@@ -71,6 +78,9 @@ func TestAnInformerListsAgainWhenItsCRDChanges(t *testing.T) {
 			return 0
 		},
 		"on one that was down during the change": func(t *testing.T, clients *balancer, replica func() *rig.Server) int {
+			// Each refused request would double the informer's pause, for as long as the machine takes to start two replicas.
+			clients.held.Lock()
+			defer clients.held.Unlock()
 			clients.chosen.Load().Kill()
 			other := replica()
 			addDefault(t, other)
