@@ -39,7 +39,7 @@ func checkHistory(t *testing.T, w *workload, indexes int, decoded bool) {
 		opts = append(opts, freshet.WithDecodedObjects(schema.GroupResource{Resource: w.resource}))
 	}
 	w.write(len(w.marks))
-	store := w.open(freshet.Decorator(opts...), indexes, apistorage.DefaultNamespaceScopedAttr)
+	store := w.open(freshet.Decorator(opts...), indexes)
 	w.await(store)
 	require.EqualValues(t, indexes, w.metric("freshet_indexes"))
 
@@ -79,7 +79,7 @@ func peakUnderLoad(t *testing.T, server string, opts ...freshet.Option) (peak in
 	for _, s := range []shape{typed, untyped, typed} {
 		w := newWorkload(t, server, s, 1000)
 		w.write(len(w.marks))
-		store := w.open(decorator, 0, apistorage.DefaultNamespaceScopedAttr)
+		store := w.open(decorator, 0)
 		w.await(store)
 		workloads = append(workloads, w)
 		stores = append(stores, store)
@@ -109,13 +109,18 @@ func TestAFillHoldsOnlyPartOfTheResource(t *testing.T) {
 	// Each measurement holds the fill up, which lets its reader run as far ahead as it may.
 	var seen, peak atomic.Int64
 	before := fixture.LiveHeap()
-	w.open(freshet.Decorator(), 0, func(obj runtime.Object) (labels.Set, fields.Set, error) {
+	store := w.start(freshet.Decorator(), 0, func(obj runtime.Object) (labels.Set, fields.Set, error) {
 		count := seen.Add(1)
 		if count%500 == 0 {
 			peak.Store(max(peak.Load(), fixture.LiveHeap()-before))
 		}
 		return apistorage.DefaultNamespaceScopedAttr(obj)
 	})
+	// The whole fill may be slow. Only one that stands still has hung.
+	for store.ReadinessCheck() != nil {
+		last := seen.Load()
+		fixture.Eventually(t, "the fill goes on", func() bool { return seen.Load() > last || store.ReadinessCheck() == nil })
+	}
 	t.Logf("a fill of %d MiB held at most %d MiB", stored>>20, peak.Load()>>20)
 	require.EqualValues(t, len(w.marks), seen.Load())
 	// A decoded pod is larger than a stored one, so this bounds both.

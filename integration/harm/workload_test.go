@@ -126,7 +126,14 @@ func (w *workload) write(count int) (stored int64) {
 }
 
 // open returns a ready store, with an index on so many labels.
-func (w *workload) open(decorator generic.StorageDecorator, indexes int, attrs apistorage.AttrFunc) apistorage.Interface {
+func (w *workload) open(decorator generic.StorageDecorator, indexes int) apistorage.Interface {
+	store := w.start(decorator, indexes, apistorage.DefaultNamespaceScopedAttr)
+	fixture.Eventually(w.t, "the store is ready", func() bool { return store.ReadinessCheck() == nil })
+	return store
+}
+
+// start returns a store that may still be filling.
+func (w *workload) start(decorator generic.StorageDecorator, indexes int, attrs apistorage.AttrFunc) apistorage.Interface {
 	// A comparison with etcd comes seconds after the fill. Its page of keys is under neither bound, and would be in some measurements.
 	gatetesting.SetFeatureGateDuringTest(w.t, utilfeature.DefaultFeatureGate, features.DetectCacheInconsistency, false)
 	config := fixture.Config(w.server)
@@ -139,7 +146,6 @@ func (w *workload) open(decorator generic.StorageDecorator, indexes int, attrs a
 	store, destroy, err := decorator(config, w.root(), nil, w.blank, w.blankList, attrs, nil, &indexers)
 	require.NoError(w.t, err)
 	w.t.Cleanup(destroy)
-	fixture.Eventually(w.t, "the store is ready", func() bool { return store.ReadinessCheck() == nil })
 	return store
 }
 

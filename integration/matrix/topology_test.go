@@ -117,8 +117,8 @@ func TestWatchesLeaveStreamsForWrites(t *testing.T) {
 	fixture.Eventually(t, "the added connections are closed", func() bool { return proxy.Connections() <= 3 })
 }
 
+// It runs alone, because a trial draws no conclusion from answers that other tests in this process have made late.
 func TestABackendThatDropsProgressRequestsIsUnsupported(t *testing.T) {
-	t.Parallel()
 	etcd := rig.Etcd(t, rig.New)
 	client := fixture.Client(t, etcd.URL)
 	front := fixture.NewProxy(t, rig.GRPCProxy(t, etcd))
