@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/url"
+	"runtime"
 	"testing"
 	"time"
 
@@ -67,6 +68,9 @@ func TestACompactionSparesTheNewerHalfAndAwaitsItsReaders(t *testing.T) {
 }
 
 func TestSteadyRewritesUseHalfOfTheQuota(t *testing.T) {
+	// etcd ends each commit's reader on another goroutine, and until then counts old pages as in use.
+	// With one processor, a busy machine cannot hold that goroutine up while the writes go on.
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
 	const size = 64 << 10
 	server := small(t)
 	keeper := NewKeeper(server, KeeperConfig{AwaitReaders: func(context.Context, int64) {}})
