@@ -117,7 +117,7 @@ var tests = []Test{
 	{"ClusterScopedWatch", Both, Plain(suite.RunTestClusterScopedWatch)},
 	{"NamespaceScopedWatch", Both, Plain(suite.RunTestNamespaceScopedWatch)},
 	{"SendInitialEventsBackwardCompatibility", Both, Plain(suite.RunSendInitialEventsBackwardCompatibility)},
-	{"WatchSemantics", Both, Plain(suite.RunWatchSemantics)},
+	{"WatchSemantics", Both, Awaited(suite.RunWatchSemantics)},
 	{"WatchSemanticInitialEventsExtended", Both, Plain(suite.RunWatchSemanticInitialEventsExtended)},
 	{"WatchListMatchSingle", Both, Plain(suite.RunWatchListMatchSingle)},
 	{"OptionalWatchBookmarksWithCorrectResourceVersion", Cached, Plain(suite.RunTestOptionalWatchBookmarksWithCorrectResourceVersion)},
