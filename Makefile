@@ -10,7 +10,7 @@ TOOLS := $(CURDIR)/.tools
 LINTER := $(TOOLS)/golangci-lint-$(GOLANGCI_LINT)-go1.27/golangci-lint
 APIDIFF := $(TOOLS)/apidiff-$(X_EXP)-go1.27/apidiff
 
-.PHONY: test race lint compat e2e kube138 kube kine alerts bench soak
+.PHONY: test race lint compat collector e2e kube138 kube kine alerts bench soak
 
 # Needs only Go. The first run also builds four etcd servers.
 # The slowest packages start first.
@@ -28,6 +28,7 @@ lint: $(LINTER)
 	go vet ./...
 	$(LINTER) run
 	cd integration && go vet -tags e2e,kine,kube ./... && $(LINTER) run
+	cd integration/collector && go vet ./... && $(LINTER) run
 	cd examples/reconciler && go vet ./... && $(LINTER) run
 	cd examples/kube-apiserver && go vet ./... && $(LINTER) run
 	cd kube138 && $(GO127) go vet ./... && $(GO127) $(LINTER) run
@@ -42,6 +43,10 @@ compat: $(APIDIFF)
 
 $(APIDIFF):
 	$(GO127) GOBIN=$(@D) go install golang.org/x/exp/cmd/apidiff@$(X_EXP)
+
+# Needs only Go. To repeat one history: make collector COLLECTOR='-seed N -seeds 1'
+collector:
+	cd integration/collector && $(GO_TEST) $(OVERLAP) -count=1 . $(COLLECTOR)
 
 # Needs npm, and kubectl on PATH or named in KUBECTL.
 e2e:
@@ -76,5 +81,6 @@ bench:
 # To repeat the robustness suite's choices: make soak SOAK='-seed N'
 soak:
 	cd integration && $(GO_TEST) -timeout 2h -v -count=1 ./simulation -histories 200000
+	cd integration/collector && $(GO_TEST) $(OVERLAP) -timeout 2h -count=1 . -seeds 500
 	cd integration && $(GO_TEST) -race -v -count=1 -run TestRobustness ./robustness -duration 10m $(SOAK)
 	cd integration && $(GO_TEST) -race -v -count=1 -run TestAShadowOfASoundCache ./upstream -duration 10m

@@ -23,21 +23,14 @@ type Visible func(labels.Labels, fields.Fields) bool
 
 const controllerAccount = serviceaccount.ServiceAccountUsernamePrefix + "kube-system:"
 
-// The collector has an account of its own only with --use-service-account-credentials. Its watches never use that.
-var collectorUsers = []string{user.KubeControllerManager, controllerAccount + "generic-garbage-collector"}
-
 // DefaultControlPlane returns the users that kube-controller-manager reads every
 // resource as: itself, the garbage collector, and the controllers of namespaces,
 // quotas and storage migrations.
 func DefaultControlPlane() []string {
-	return append(slices.Clone(collectorUsers),
-		controllerAccount+"namespace-controller", controllerAccount+"resourcequota-controller", controllerAccount+"storage-version-migrator-controller")
-}
-
-// isCollector reports whether a request may be the garbage collector's. Any user whom the author has added to the control plane may be.
-func (v *View) isCollector(ctx context.Context) bool {
-	who := userOf(ctx)
-	return slices.Contains(collectorUsers, who) || v.isControlPlane(ctx) && !slices.Contains(DefaultControlPlane(), who)
+	return []string{
+		user.KubeControllerManager, controllerAccount + "generic-garbage-collector",
+		controllerAccount + "namespace-controller", controllerAccount + "resourcequota-controller", controllerAccount + "storage-version-migrator-controller",
+	}
 }
 
 func (v *View) isControlPlane(ctx context.Context) bool {
@@ -107,7 +100,7 @@ func (v *View) visibleTo(ctx context.Context) (visible Visible, grant *join.Gran
 // guarded is for a watch, which calls the function outside the request's goroutine. A panic there would end the server.
 func guarded(visible Visible) Visible {
 	return func(l labels.Labels, f fields.Fields) bool {
-		defer corrupt.Recover(f.Get("metadata.name"), new(error))
+		defer corrupt.Recover("an object that Visible was asked about", new(error)) // Reading its name would count as a question of Visible's.
 		return visible(l, f)
 	}
 }

@@ -30,14 +30,12 @@ func (w *Writable) Delete(ctx context.Context, name string, admit rest.ValidateO
 	if err != nil {
 		return nil, false, err
 	}
-	// The collector always names the UID.
-	t.byCollector = w.isCollector(ctx) && options != nil && options.Preconditions != nil && options.Preconditions.UID != nil
 	return t.delete(ctx, admit, *cmp.Or(options, &metav1.DeleteOptions{}))
 }
 
 // DeleteCollection implements rest.CollectionDeleter. It deletes what the same list shows to the user.
 func (w *Writable) DeleteCollection(ctx context.Context, admit rest.ValidateObjectFunc, options *metav1.DeleteOptions, selected *metainternal.ListOptions) (runtime.Object, error) {
-	r, err := w.query(ctx, selected)
+	r, err := w.query(ctx, selected, verbList)
 	if err != nil {
 		return nil, err
 	}
@@ -86,7 +84,7 @@ func (w *Writable) DeleteCollection(ctx context.Context, admit rest.ValidateObje
 }
 
 func (t target) delete(ctx context.Context, admit rest.ValidateObjectFunc, options metav1.DeleteOptions) (result runtime.Object, gone bool, err error) {
-	t.deletes = true
+	t.takesStubs = true
 	var wanted string
 	if options.Preconditions != nil && options.Preconditions.ResourceVersion != nil {
 		wanted = *options.Preconditions.ResourceVersion
@@ -106,11 +104,6 @@ func (t target) delete(ctx context.Context, admit rest.ValidateObjectFunc, optio
 			if err := admit(ctx, current.served.DeepCopyObject()); err != nil {
 				return err
 			}
-		}
-		owners := t.api.TakePrivate(current.original.DeepCopy()).Owners
-		if t.collects(current) && len(ownersFromSource(owners, source.MetadataOf(current.served), current.original)) > 0 {
-			result = current.served
-			return nil
 		}
 		result, gone, err = t.remove(ctx, current, options)
 		return err
@@ -141,6 +134,10 @@ func (t target) remove(ctx context.Context, current *existing, asked metav1.Dele
 	if err != nil {
 		return nil, false, t.writeError(ctx, err, current)
 	}
+	if len(asked.DryRun) > 0 {
+		// A dry run has not written its holds, so the answer still has those of an earlier policy.
+		t.api.DropOtherHolds(left, finalizerFor(asked, source.MetadataOf(current.served).GetFinalizers()))
+	}
 	if grace := left.GetDeletionGracePeriodSeconds(); len(left.GetFinalizers()) > 0 || grace != nil && *grace > 0 {
 		lingering, _ := t.result(ctx, left, current, asked.DryRun) // It may have left the view, or be bad.
 		return cmp.Or(lingering, current.served), false, nil
@@ -155,14 +152,9 @@ func (t target) hold(ctx context.Context, current *existing, asked metav1.Delete
 	p := t.api.TakePrivate(next)
 	finalizer := finalizerFor(asked, source.MetadataOf(current.served).GetFinalizers())
 	var holds []string
-	if finalizer != "" {
-		needed, err := t.needsHold(ctx, current)
-		if err != nil {
-			return nil, err
-		}
-		if needed || slices.Contains(p.Holds, finalizer) {
-			holds = []string{finalizer}
-		}
+	// No finalizer can be added once a deletion has begun.
+	if slices.Contains(p.Holds, finalizer) || next.GetDeletionTimestamp() == nil && t.writes.Collectors.needHold(finalizer) {
+		holds = []string{finalizer}
 	}
 	drops := next.GetDeletionTimestamp() == nil && dropsAllFinalizers(next, finalizer)
 	if slices.Equal(holds, p.Holds) && !drops || len(asked.DryRun) > 0 {
@@ -180,25 +172,11 @@ func (t target) hold(ctx context.Context, current *existing, asked metav1.Delete
 	return next, nil
 }
 
-// needsHold reports whether a hold can be added, and a collector will see the served object and remove it.
-func (t target) needsHold(ctx context.Context, current *existing) (bool, error) {
-	if current.original.GetDeletionTimestamp() != nil || !current.hasOwnUID() {
-		return false, nil
-	}
-	deleted := current.original.DeepCopy()
-	deleted.SetDeletionTimestamp(new(metav1.Now()))
-	if item, _ := t.api.Convert(deleted); item.Object == nil {
-		return false, nil
-	}
-	at, err := t.api.Site(ctx)
-	return at == api.OwnCluster, err
-}
-
-// release undoes hold after a refused deletion. A hold that stays does no harm: it shows only
-// once the object is being deleted, and the next deletion through the view replaces it.
+// release undoes hold after a failed deletion, also if its client has gone. A hold that stays would show
+// in a later deletion at the source. The next one through the view replaces it.
 func (t target) release(ctx context.Context, held, before *unstructured.Unstructured) {
 	held.SetFinalizers(before.GetFinalizers())
-	_, _ = t.put(ctx, held, nil)
+	_, _ = t.put(context.WithoutCancel(ctx), held, nil)
 }
 
 // dropsAllFinalizers reports whether an object has only the collector's finalizers, and a deletion wants none.

@@ -34,11 +34,6 @@ type draft struct {
 	result runtime.Object
 	// rebuilt says that Back has made new metadata, so that what it has left out was not removed on purpose.
 	rebuilt bool
-
-	// byCollector says that the garbage collector writes, and takes the source for another object.
-	byCollector bool
-	// leftToSource adds that the source has a collector.
-	leftToSource bool
 }
 
 // draft fails if the user would not see the result.
@@ -46,36 +41,35 @@ func (t target) draft(ctx context.Context, served runtime.Object, current *exist
 	d := &draft{old: &metav1.ObjectMeta{}, wanted: source.MetadataOf(served), before: &unstructured.Unstructured{}}
 	var given, selected *unstructured.Unstructured
 	if current != nil {
-		d.old, d.before, d.byCollector = source.MetadataOf(current.served), current.original.DeepCopy(), t.collects(current)
+		d.old, d.before = source.MetadataOf(current.served), current.original.DeepCopy()
 		d.private = t.api.TakePrivate(d.before)
 		given, selected = d.before.DeepCopy(), current.original
 	}
-	if d.byCollector {
-		at, err := t.api.Site(ctx)
-		if err != nil {
-			return nil, err
-		}
-		d.leftToSource = at != api.NoCluster
-	}
 	var err error
-	if d.next, err = t.back(served, given); err != nil {
+	if t.stubbed {
+		d.next = given
+	} else if d.next, err = t.back(served, given); err != nil {
 		return nil, err
 	}
 	d.rebuilt = d.next.GetUID() != d.before.GetUID()
 	d.next.SetUID(d.before.GetUID())
 	d.next.SetResourceVersion(d.before.GetResourceVersion())
 	d.next.SetManagedFields(d.before.GetManagedFields())
+	api.KeepOtherViews(d.next, d.before, d.old)
 	t.carryGenerateName(d)
-	d.carryFinalizers()
-	if err := t.carryOwners(ctx, d); err != nil {
-		return nil, err
-	}
+	t.carryFinalizers(ctx, d)
+	owners := t.carryOwners(d)
 
 	whole := t.sourceOf(d)
 	if err := t.syncJoins(ctx, whole); err != nil {
 		return nil, err
 	}
 	d.result, err = t.serve(whole)
+	if d.result == nil && err == nil && whole.GetDeletionTimestamp() != nil && current != nil {
+		// The object may be in the view only for the collector, and leave it with that one's finalizer.
+		whole.SetFinalizers(current.original.GetFinalizers())
+		d.result, err = t.serve(whole)
+	}
 	if err != nil {
 		klog.V(2).InfoS("A write was refused, as its result cannot be converted", "resource", t.served.Resource, "object", t.id, "err", err)
 		refused := field.Invalid(field.NewPath("source"), field.OmitValueType{}, err.Error())
@@ -85,7 +79,7 @@ func (t target) draft(ctx context.Context, served runtime.Object, current *exist
 		return nil, t.outside()
 	}
 	d.dropUnshownFinalizers(source.MetadataOf(d.result))
-	d.keepUnshownOwnersApart(source.MetadataOf(d.result))
+	d.recordOwners(owners, source.MetadataOf(d.result))
 	return d, nil
 }
 

@@ -1,39 +1,66 @@
 package view
 
-// A served object and its source are two objects to the garbage collector, each with
-// dependents of its own. It works on both at once, and removes its finalizer from
-// each when that is done. With one finalizer for both, the first to be done would
-// end the other. So a deletion through the view adds a second one to the source, a
-// hold, which the served object shows under the collector's name.
-
 import (
+	"context"
+	"fmt"
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apiserver/pkg/warning"
 
 	"github.com/freshet-io/freshet/view/internal/api"
 )
 
+// Collectors says where Kubernetes' garbage collector runs, which a view cannot find out.
+//
+// The zero value stands for OnBothSides if the source is in the same cluster. Otherwise it loses nothing
+// anywhere: an orphan deletion waits for the view's collector, and a foreground deletion does not.
+type Collectors int
+
+const (
+	// OnBothSides is for a view behind an APIService whose source is in a cluster, be that the same or another.
+	OnBothSides Collectors = iota + 1
+	// NoneAtView is for a view that no collector sees. No deletion waits for one.
+	NoneAtView
+	// OnlyAtView is for a source that no collector sees. The view's collector ends the source's deletion too.
+	OnlyAtView
+)
+
+// needHold reports whether a deletion waits for the view's collector to remove a finalizer, which may be empty.
+func (c Collectors) needHold(finalizer string) bool {
+	switch finalizer {
+	case metav1.FinalizerOrphanDependents:
+		return c != NoneAtView
+	case metav1.FinalizerDeleteDependents:
+		return c == OnBothSides || c == OnlyAtView
+	}
+	return false
+}
+
 // carryFinalizers makes the served object's change of finalizers in the source too.
 // If Back has made a change of its own, that counts, but for the collector's finalizers.
-func (d *draft) carryFinalizers() {
+func (t target) carryFinalizers(ctx context.Context, d *draft) {
 	atSource, had, wanted := d.before.GetFinalizers(), d.old.GetFinalizers(), d.wanted.GetFinalizers()
 	carried := carry(atSource, had, wanted, func(name string) string { return name })
 	own := d.next.GetFinalizers()
 	if own == nil && d.rebuilt || slices.Equal(own, atSource) || slices.Equal(own, wanted) {
 		own = carried
 	}
+	// The source's collector may not be done yet, and removes its finalizers itself.
+	leftToSource := d.before.GetDeletionTimestamp() != nil && t.writes.Collectors != OnlyAtView
 	for _, name := range api.CollectorFinalizers {
-		// The source's collector may not be done yet, and removes its finalizer itself.
-		stays := slices.Contains(carried, name) || d.leftToSource && slices.Contains(atSource, name)
+		stays := slices.Contains(carried, name) || leftToSource && slices.Contains(atSource, name)
 		if stays != slices.Contains(own, name) {
 			own = api.Without(own, name)
 			if stays {
 				own = append(own, name)
 			}
 		}
-		if slices.Contains(had, name) && !slices.Contains(wanted, name) {
+		switch removed := slices.Contains(had, name) && !slices.Contains(wanted, name); {
+		case removed && slices.Contains(d.private.Holds, name):
 			d.private.Holds = api.Without(d.private.Holds, name)
+		case removed && stays:
+			warning.AddWarning(ctx, "", fmt.Sprintf("the finalizer %s stays until the source's garbage collector is done", name))
 		}
 	}
 	if !slices.Equal(own, d.next.GetFinalizers()) {

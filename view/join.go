@@ -104,6 +104,10 @@ func (c *Config[S]) checkJoins() error {
 		return errors.New("has a nil among its Joins")
 	case many && !c.Rename.internal().IsZero():
 		return errors.New("takes no Rename, as its ConvertMany gives the names")
+	case many && c.UID != nil:
+		return errors.New("takes no UID, as its ConvertMany gives those")
+	case !many && c.AnyNamespace:
+		return errors.New("has AnyNamespace, but no ConvertMany")
 	case c.needsFirst() && !reflect.TypeFor[S]().Implements(reflect.TypeFor[runtime.Object]()):
 		return fmt.Errorf("needs a source of Kubernetes objects for ConvertJoined or ConvertMany, and a %s is none", reflect.TypeFor[S]())
 	}

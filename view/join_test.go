@@ -230,6 +230,8 @@ func TestMistakesWithJoinsAreNamed(t *testing.T) {
 			},
 			"takes no Rename":        func(c *view.Config[pod]) { c.Convert, c.ConvertMany, c.Rename.Name = nil, many, view.Prefix("a") },
 			"has AccessChanges, but": func(c *view.Config[pod]) { c.AccessChanges = &view.AccessChanges{} },
+			"has AnyNamespace, but":  func(c *view.Config[pod]) { c.AnyNamespace = true },
+			"takes no UID":           func(c *view.Config[pod]) { c.Convert, c.ConvertMany, c.UID = nil, many, pod.GetUID },
 			"a poll needs List":      joinBy(share(t, view.FromPoll(view.Poll[pod]{})), new(atomic.Int64)),
 		} {
 			c := config(t, source)

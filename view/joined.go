@@ -38,7 +38,7 @@ func (v *View) prepareJoined(ctx context.Context, r *read, isWatch bool) error {
 		}
 	}
 	if r.Recursive || !v.engine.Store.Get(r.Key).Exists() {
-		return v.engine.Incomplete(r.Access.Visible != nil)
+		return v.engine.Incomplete(r.namespace, r.Access)
 	}
 	return nil
 }
@@ -51,6 +51,15 @@ func (r *read) pin() (pinned bool) {
 	r.ResourceVersion, r.ResourceVersionMatch = strconv.FormatInt(r.synced, 10), metav1.ResourceVersionMatchExact
 	return true
 }
+
+// relayedWatch ends its relay and the watch behind that.
+type relayedWatch struct {
+	events <-chan watch.Event
+	stop   context.CancelFunc
+}
+
+func (w relayedWatch) ResultChan() <-chan watch.Event { return w.events }
+func (w relayedWatch) Stop()                          { w.stop() }
 
 // relay completes the resource versions of a watch, and ends it with 410 once its access is revoked.
 func (v *View) relay(ctx context.Context, in watch.Interface, revoked <-chan struct{}, done func()) watch.Interface {

@@ -73,18 +73,20 @@ func (s Source[S]) verbatim(name schema.GroupResource, filter func(S) bool, hist
 }
 
 // open sets the view's opened, and whichever of remote, store and engine it has.
-func open[S any](v *View, c *Config[S], m *source.Mapper[S], writable bool) (err error) {
+func open[S any](v *View, c *Config[S], m *source.Mapper[S], writer *api.Writer) (err error) {
 	// Opening an API calls nothing. With an engine, it only converts and writes.
 	if !c.needsFirst() || c.Source.isAPI {
 		if v.opened, err = c.Source.open(m, v.running); err != nil {
 			return err
 		}
-		v.remote, _ = v.opened.Source.(*api.Source)
+		if v.remote, _ = v.opened.Source.(*api.Source); v.remote != nil {
+			v.remote.Writer = writer
+		}
 	}
 	if !c.hasJoins() && !c.followsAccess() {
 		return nil
 	}
-	config := join.Config{Served: m.Served, Many: c.ConvertMany != nil}
+	config := join.Config{Served: m.Served, Many: c.ConvertMany != nil, AnyNamespace: c.AnyNamespace}
 	for _, j := range c.Joins {
 		j.addTo(&config)
 	}
@@ -95,7 +97,7 @@ func open[S any](v *View, c *Config[S], m *source.Mapper[S], writable bool) (err
 		config.Convert = converter[S]{v, c, m}.convert
 	}
 	config.Store = v.opened.Source.(*memstore.Store)
-	if writable {
+	if writer != nil {
 		inconsistent := slices.ContainsFunc(config.All(), func(s *join.Source) bool { return !s.Consistent })
 		v.versions = newVersions(config.Store, !inconsistent)
 	}

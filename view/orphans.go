@@ -1,125 +1,184 @@
 package view
 
+// An orphan deletion at the source has no hold, so the object can be gone before the collector
+// has orphaned the served object's dependents. At the DELETED event it would delete the rest.
+// So a watch that may be a collector's stops at that event for a while.
+
 import (
 	"context"
 	"slices"
+	"sync"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
+	metainternal "k8s.io/apimachinery/pkg/apis/meta/internalversion"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/resourceversion"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
+	apirequest "k8s.io/apiserver/pkg/endpoints/request"
+	"k8s.io/utils/lru"
 
+	"github.com/freshet-io/freshet/view/internal/api"
 	"github.com/freshet-io/freshet/view/internal/source"
 )
 
 const (
-	// orphaningTime is how long the collector is given to orphan the dependents of an object that is gone.
+	// orphaningTime is how long a watch waits for a collector that gives no sign of being done.
 	orphaningTime = 10 * time.Second
-	// deadlineLead leaves an event time to reach its client before the watch times out.
-	deadlineLead = 2 * time.Second
+	// Each further wait in a row takes half as long, down to leastOrphaningTime. Otherwise a bulk deletion would put the watch out of the history.
+	leastOrphaningTime = time.Second
+	// maxOrphanings bounds those that are remembered.
+	maxOrphanings = 10_000
 )
 
-// orphanDelay relays the control plane's watch, and delays the DELETED event of an object whose
-// dependents are being orphaned. A deletion at the source has no hold, so the object can be gone
-// before the collector is done with the served one. At that event it would delete the rest.
-type orphanDelay struct {
-	ctx context.Context
-	out chan watch.Event
-	// delayed is in the order of its times.
-	delayed []delayedEvent
-	// position is the last resource version that was sent.
-	position string
+func isOrphaning(obj metav1.Object) bool {
+	return obj.GetDeletionTimestamp() != nil && slices.Contains(obj.GetFinalizers(), metav1.FinalizerOrphanDependents)
 }
 
-type delayedEvent struct {
-	watch.Event
-	due time.Time
+// Get implements rest.Getter. Its receiver is a value, as that of the promoted methods can be.
+func (w Writable) Get(ctx context.Context, name string, options *metav1.GetOptions) (runtime.Object, error) {
+	obj, err := w.View.Get(ctx, name, options)
+	// A collector's last step in an orphaning is to read the owner, so as to remove its finalizer.
+	if apierrors.IsNotFound(err) && w.isControlPlane(ctx) {
+		w.orphanings.markSafe(types.NamespacedName{Namespace: apirequest.NamespaceValue(ctx), Name: name})
+	}
+	return obj, err
 }
 
-// relayedWatch ends its relay and the watch behind that.
-type relayedWatch struct {
-	events <-chan watch.Event
-	stop   context.CancelFunc
-}
-
-func (w relayedWatch) ResultChan() <-chan watch.Event { return w.events }
-func (w relayedWatch) Stop()                          { w.stop() }
-
-func delayOrphanings(ctx context.Context, in watch.Interface) watch.Interface {
-	const buffered = 10
+// Watch implements rest.Watcher. Its receiver is a value too.
+func (w Writable) Watch(ctx context.Context, options *metainternal.ListOptions) (watch.Interface, error) {
+	if !w.mayBeCollectors(ctx, options) {
+		return w.View.Watch(ctx, options)
+	}
 	ctx, stop := context.WithCancel(ctx)
-	d := &orphanDelay{ctx: ctx, out: make(chan watch.Event, buffered)}
+	events, err := w.View.Watch(ctx, options)
+	if err != nil {
+		stop()
+		return nil, err
+	}
+	out := make(chan watch.Event, cap(events.ResultChan()))
 	go func() {
-		defer close(d.out)
-		defer in.Stop()
-		d.run(in.ResultChan())
+		defer close(out)
+		defer events.Stop()
+		w.orphanings.relay(ctx, events.ResultChan(), out)
 	}()
-	return relayedWatch{d.out, stop}
+	return relayedWatch{out, stop}, nil
 }
 
-func (d *orphanDelay) run(in <-chan watch.Event) {
-	for d.ctx.Err() == nil {
-		var due <-chan time.Time
-		if len(d.delayed) > 0 {
-			due = time.After(time.Until(d.delayed[0].due))
+// mayBeCollectors holds for any watch of the whole view, unless the author has said who the collector is.
+func (w *Writable) mayBeCollectors(ctx context.Context, options *metainternal.ListOptions) bool {
+	narrowed := options != nil && (options.LabelSelector != nil && !options.LabelSelector.Empty() || options.FieldSelector != nil && !options.FieldSelector.Empty())
+	whole := !narrowed && apirequest.NamespaceValue(ctx) == ""
+	return w.writes.Collectors != NoneAtView && (w.isControlPlane(ctx) || whole && !w.namesCollector)
+}
+
+// relay keeps the order. So a watch that ends during a wait has sent nothing later, and gets the event when it resumes.
+func (o *orphanings) relay(ctx context.Context, in <-chan watch.Event, out chan<- watch.Event) {
+	patience, lastTimeout := orphaningTime, time.Time{}
+	for event := range in {
+		if obj, err := meta.Accessor(event.Object); event.Type == watch.Deleted && err == nil {
+			if time.Since(lastTimeout) > orphaningTime {
+				patience = orphaningTime
+			}
+			if !o.await(ctx, obj, patience) {
+				patience, lastTimeout = max(patience/2, leastOrphaningTime), time.Now()
+			}
+		}
+		if ctx.Err() != nil {
+			return
 		}
 		select {
-		case <-d.ctx.Done():
-		case <-due:
-			d.release(func(e delayedEvent) bool { return !e.due.After(time.Now()) })
-		case event, open := <-in:
-			if !open || event.Type == watch.Error {
-				d.release(func(delayedEvent) bool { return true })
-			}
-			if !open {
-				return
-			}
-			d.take(event)
+		case out <- event:
+		case <-ctx.Done():
+			return
 		}
 	}
 }
 
-func (d *orphanDelay) take(event watch.Event) {
-	obj, err := meta.Accessor(event.Object)
-	if err != nil {
-		d.send(event)
-		return
-	}
-	if event.Type == watch.Deleted && obj.GetDeletionTimestamp() != nil && slices.Contains(obj.GetFinalizers(), metav1.FinalizerOrphanDependents) {
-		wait := orphaningTime
-		if deadline, ok := d.ctx.Deadline(); ok {
-			wait = min(wait, time.Until(deadline)-deadlineLead)
-		}
-		d.delayed = append(d.delayed, delayedEvent{event, time.Now().Add(wait)})
-		return
-	}
-	if event.Type == watch.Added {
-		d.release(func(e delayedEvent) bool { return source.IDOf(source.MetadataOf(e.Object)) == source.IDOf(obj) })
-	}
-	d.position = obj.GetResourceVersion()
-	d.send(event)
+// orphanings has the last orphan deletion of each name. It is safe for concurrent use.
+type orphanings struct {
+	mu     sync.Mutex
+	byName *lru.Cache
+	// changed is closed when one becomes safe.
+	changed chan struct{}
 }
 
-// release sends the chosen events. None may take the client's position back.
-func (d *orphanDelay) release(chosen func(delayedEvent) bool) {
-	d.delayed = slices.DeleteFunc(d.delayed, func(e delayedEvent) bool {
-		if !chosen(e) {
+type orphaning struct {
+	uid types.UID
+	// seen is when the object last showed the policy. Another finalizer can keep the object for longer.
+	seen time.Time
+	// safe says that the object's end may be told at once: a collector is done with it, or has to be before its hold goes.
+	safe bool
+}
+
+func newOrphanings() *orphanings {
+	return &orphanings{byName: lru.New(maxOrphanings), changed: make(chan struct{})}
+}
+
+// find returns nil if none is known. The caller has the lock.
+func (o *orphanings) find(id types.NamespacedName) *orphaning {
+	value, _ := o.byName.Get(id)
+	known, _ := value.(*orphaning)
+	return known
+}
+
+func (o *orphanings) observe(found api.Conversion) {
+	if !found.Deleting {
+		return
+	}
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	known := o.find(found.ID)
+	switch {
+	case found.Served != nil && isOrphaning(found.Served):
+		if known == nil || known.uid != found.Served.GetUID() {
+			known = &orphaning{uid: found.Served.GetUID()}
+			o.byName.Add(found.ID, known)
+		}
+		known.seen = time.Now()
+		known.safe = known.safe || slices.Contains(found.Holds, metav1.FinalizerOrphanDependents)
+	case found.NeedsRepair && known != nil:
+		known.safe = false // It has left the view, and loses its hold early.
+	}
+}
+
+func (o *orphanings) markSafe(id types.NamespacedName) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if known := o.find(id); known != nil && !known.safe {
+		known.safe = true
+		close(o.changed)
+		o.changed = make(chan struct{})
+	}
+}
+
+// isSafe reports whether a deleted object's end may be told. If not, the channel says when to ask again.
+func (o *orphanings) isSafe(obj metav1.Object) (bool, <-chan struct{}) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	known := o.find(source.IDOf(obj))
+	if known == nil || known.uid != obj.GetUID() {
+		return !isOrphaning(obj), o.changed
+	}
+	return known.safe || !isOrphaning(obj) && time.Since(known.seen) > orphaningTime, o.changed
+}
+
+// await reports whether that has become so in time.
+func (o *orphanings) await(ctx context.Context, obj metav1.Object, patience time.Duration) bool {
+	deadline := time.Now().Add(patience)
+	for {
+		safe, changed := o.isSafe(obj)
+		if safe {
+			return true
+		}
+		select {
+		case <-changed:
+		case <-time.After(time.Until(deadline)):
+			return false
+		case <-ctx.Done():
 			return false
 		}
-		obj := source.MetadataOf(e.Object)
-		if order, err := resourceversion.CompareResourceVersion(obj.GetResourceVersion(), d.position); err == nil && order < 0 {
-			obj.SetResourceVersion(d.position)
-		}
-		d.position = obj.GetResourceVersion()
-		d.send(e.Event)
-		return true
-	})
-}
-
-func (d *orphanDelay) send(event watch.Event) {
-	select {
-	case d.out <- event:
-	case <-d.ctx.Done():
 	}
 }

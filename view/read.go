@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
 	apirequest "k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/apiserver/pkg/sharding"
@@ -25,6 +26,21 @@ import (
 
 // Get implements rest.Getter. Unless it goes to an API, it is a list pinned to the name, so the two agree.
 func (v *View) Get(ctx context.Context, name string, options *metav1.GetOptions) (runtime.Object, error) {
+	obj, err := v.get(ctx, name, options)
+	if v.absences == nil || !v.isControlPlane(ctx) {
+		return obj, err
+	}
+	id := types.NamespacedName{Namespace: apirequest.NamespaceValue(ctx), Name: name}
+	if apierrors.IsNotFound(err) {
+		return nil, cmp.Or(v.doubtAbsence(id), err)
+	}
+	if err == nil {
+		v.absences.since.Remove(id)
+	}
+	return obj, err
+}
+
+func (v *View) get(ctx context.Context, name string, options *metav1.GetOptions) (runtime.Object, error) {
 	if v.served.Namespaced && apirequest.NamespaceValue(ctx) == "" {
 		return nil, apierrors.NewBadRequest("a namespace is required")
 	}
@@ -35,7 +51,7 @@ func (v *View) Get(ctx context.Context, name string, options *metav1.GetOptions)
 	if v.opened.Metadata != nil && pinned.ResourceVersion == "" && source.IsName(name) {
 		return v.getFromSource(ctx, name, pinned)
 	}
-	list, err := v.List(ctx, pinned)
+	list, err := v.list(ctx, pinned, verbGet)
 	if err != nil {
 		return nil, err
 	}
@@ -47,7 +63,7 @@ func (v *View) Get(ctx context.Context, name string, options *metav1.GetOptions)
 }
 
 func (v *View) getFromSource(ctx context.Context, name string, pinned *metainternal.ListOptions) (runtime.Object, error) {
-	q, err := v.query(ctx, pinned)
+	q, err := v.query(ctx, pinned, verbGet)
 	if err != nil {
 		return nil, err
 	}
@@ -66,8 +82,12 @@ const listTries = 4
 
 // List implements rest.Lister.
 func (v *View) List(ctx context.Context, options *metainternal.ListOptions) (runtime.Object, error) {
+	return v.list(ctx, options, verbList)
+}
+
+func (v *View) list(ctx context.Context, options *metainternal.ListOptions, asked verb) (runtime.Object, error) {
 	for try := range listTries {
-		r, err := v.prepare(ctx, options, false)
+		r, err := v.prepare(ctx, options, asked)
 		if err != nil {
 			return nil, err
 		}
@@ -91,7 +111,7 @@ func (v *View) List(ctx context.Context, options *metainternal.ListOptions) (run
 
 // Watch implements rest.Watcher.
 func (v *View) Watch(ctx context.Context, options *metainternal.ListOptions) (watch.Interface, error) {
-	r, err := v.prepare(ctx, options, true)
+	r, err := v.prepare(ctx, options, verbWatch)
 	if apierrors.IsResourceExpired(err) {
 		return stream.Failed(ctx, err), nil // Clients look for this one in the stream.
 	}
@@ -115,9 +135,19 @@ func (v *View) Watch(ctx context.Context, options *metainternal.ListOptions) (wa
 	return v.relay(ctx, events, revoked, done), nil
 }
 
-// read is a list or a watch, in the cache's terms.
+type verb int
+
+const (
+	verbGet verb = iota
+	verbList
+	verbWatch
+)
+
+// read is a get, a list or a watch, in the cache's terms.
 type read struct {
 	serve.Query
+	// namespace is empty for all.
+	namespace string
 	// grant is nil if the user's access cannot change.
 	grant *join.Grant
 	// synced is zero, or a revision that has every write to an engine's sources from before the read.
@@ -126,8 +156,9 @@ type read struct {
 	synced int64
 }
 
-func (v *View) prepare(ctx context.Context, options *metainternal.ListOptions, isWatch bool) (read, error) {
-	r, err := v.query(ctx, options)
+func (v *View) prepare(ctx context.Context, options *metainternal.ListOptions, asked verb) (read, error) {
+	isWatch := asked == verbWatch
+	r, err := v.query(ctx, options, asked)
 	if err == nil && v.opened.Prepare != nil {
 		err = v.opened.Prepare(ctx, &r.Query, isWatch)
 	}
@@ -137,7 +168,7 @@ func (v *View) prepare(ctx context.Context, options *metainternal.ListOptions, i
 	return r, err
 }
 
-func (v *View) query(ctx context.Context, options *metainternal.ListOptions) (q read, err error) {
+func (v *View) query(ctx context.Context, options *metainternal.ListOptions, asked verb) (q read, err error) {
 	options = cmp.Or(options, &metainternal.ListOptions{})
 	q.ListOptions = apistorage.ListOptions{
 		ResourceVersion: options.ResourceVersion, ResourceVersionMatch: options.ResourceVersionMatch,
@@ -165,8 +196,13 @@ func (v *View) query(ctx context.Context, options *metainternal.ListOptions) (q 
 	if err != nil {
 		return q, err
 	}
-	// One bad object would otherwise stop the collection of garbage for all the others.
-	q.Access.Stubs = v.isControlPlane(ctx)
+	if v.isControlPlane(ctx) {
+		// One bad object would otherwise stop the collection of garbage for all the others.
+		// But a collector deletes the dependents of an owner whose get shows another UID.
+		q.Access.Stubs = asked != verbGet || v.served.KnowsUIDs
+	} else {
+		q.Access.SkipsUnconverted = v.served.SkipBadObjects
+	}
 
 	// A name that no object can have pins nothing, and the selector finds nothing.
 	q.Key = v.opened.Prefix
@@ -180,7 +216,7 @@ func (v *View) query(ctx context.Context, options *metainternal.ListOptions) (q 
 		if !source.IsName(namespace) {
 			return q, nil
 		}
-		q.Key += "/" + namespace
+		q.Key, q.namespace = q.Key+"/"+namespace, namespace
 	}
 	if name, _ := q.Predicate.MatchesSingle(); source.IsName(name) {
 		q.Key, q.Recursive = q.Key+"/"+name, false

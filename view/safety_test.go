@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/apiserver/pkg/apis/example"
+	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/freshet-io/freshet/internal/testkit/fixture"
@@ -35,20 +36,27 @@ func TestAServedObjectHasAUIDOfItsOwnAndItsSourcesMetadata(t *testing.T) {
 	source.OwnerReferences = []metav1.OwnerReference{{Name: "owner", UID: "owner"}}
 	store := fixture.Store(t, fixture.Config(fixture.Etcd(t, 0)))
 	require.NoError(t, store.Create(t.Context(), "/pods/ns/a", source, fixture.NewPod(), 0))
-	for name, from := range map[string]view.Source[pod]{
-		"store":         view.FromStore[pod](store),
+	undeclared := map[string]view.Source[pod]{
 		"ListerWatcher": listerWatcher(store, false),
 		"poll":          view.FromPoll(view.Poll[pod]{List: func(context.Context) ([]pod, error) { return []pod{source}, nil }}),
-	} {
+	}
+	sameCluster := map[string]view.Source[pod]{"store": view.FromStore[pod](store)}
+	for name, from := range undeclared {
+		got, err := ready(t, from).get("ns/a")
+		require.NoError(t, err)
+		require.Empty(t, got.OwnerReferences, name)
+		sameCluster[name] = from.InSameCluster()
+	}
+	for name, from := range sameCluster {
 		c := ready(t, from)
 		got, err := c.get("ns/a")
 		require.NoError(t, err)
 		require.Equal(t, view.UID(schema.GroupResource{Resource: c.name}, "source"), got.UID, name)
 		require.Equal(t, []any{source.GenerateName, source.Finalizers, source.OwnerReferences}, []any{got.GenerateName, got.Finalizers, got.OwnerReferences}, name)
 
-		got, err = readyWith(t, from, func(c *view.Config[pod]) { c.SourceUIDs = true }).get("ns/a")
+		got, err = readyWith(t, from, func(c *view.Config[pod]) { c.UID = func(p pod) types.UID { return "own-" + p.UID } }).get("ns/a")
 		require.NoError(t, err)
-		require.EqualValues(t, "source", got.UID, name)
+		require.EqualValues(t, "own-source", got.UID, name)
 	}
 }
 
@@ -140,6 +148,39 @@ func TestAConsistentReadOfAnOldStateIsRefused(t *testing.T) {
 			i.change(func() { i.pollErr = nil })
 			time.Sleep(time.Minute)
 			require.Len(t, c.ids(options{}), 1)
+		})
+	}
+}
+
+func TestTheCollectorIsToldOfAnAbsenceOnlyOnceThatIsSure(t *testing.T) {
+	for _, polled := range []bool{true, false} {
+		synctest.Test(t, func(t *testing.T) {
+			i := newInventory()
+			source, maxLag := unreliable(i, make(chan *watch.RaceFreeFakeWatcher, 10)), 5*time.Minute
+			if polled {
+				source, maxLag = view.FromPoll(view.Poll[pod]{List: i.list}), 7*time.Minute
+			}
+			c := ready(t, source)
+			collector := c.visitor(user.KubeControllerManager).in("ns")
+			ask := func() metav1.StatusReason {
+				_, err := c.Get(collector.ctx, "a", &metav1.GetOptions{})
+				return apierrors.ReasonForError(err)
+			}
+			_, err := c.get("ns/a")
+			require.True(t, apierrors.IsNotFound(err), "%v", err)
+			require.Equal(t, metav1.StatusReasonServiceUnavailable, ask())
+			time.Sleep(maxLag)
+			require.Equal(t, metav1.StatusReasonServiceUnavailable, ask())
+			time.Sleep(time.Second)
+			require.Equal(t, metav1.StatusReasonNotFound, ask())
+
+			if polled {
+				i.change(func() { i.exported["a"] = fixture.Pod("ns/a", "in=poison") })
+				for range 3 {
+					require.Equal(t, metav1.StatusReasonServiceUnavailable, ask())
+					time.Sleep(time.Hour)
+				}
+			}
 		})
 	}
 }

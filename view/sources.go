@@ -34,8 +34,19 @@ type Source[S any] struct {
 	open func(*source.Mapper[S], *group.Group) (source.Opened, error)
 	// keepsRevisions is false for a source whose view makes revisions up.
 	keepsRevisions, isAPI bool
+	sameCluster           bool
+	// maxLag is nil if a consistent read has every earlier write. looksUp says that a get has, all the same.
+	maxLag  func(*source.Served) time.Duration
+	looksUp bool
 	// shared is nil, unless the source is that of a Shared.
 	shared *join.Source
+}
+
+// InSameCluster declares of any source what API.SameCluster does of an API, so that its objects' owners are
+// shown. A source from FromStore or FromRegistry needs no such declaration.
+func (s Source[S]) InSameCluster() Source[S] {
+	s.sameCluster = true
+	return s
 }
 
 // API names a resource of a Kubernetes API whose resource versions are numbers.
@@ -52,10 +63,9 @@ type API struct {
 	// what they exclude. They are in the source's terms. To refuse a write that would
 	// leave the view, a field's name is read as its path, and an omitted field as empty.
 	LabelSelector, FieldSelector string
-	// SameCluster says that the owners which clients give to a served object are in
-	// the source's cluster, so that the source object gets them too. By default that
-	// holds only if Config names the cluster of this pod, and that serves the view.
-	// Otherwise they are kept in an annotation, where no collector takes them for dangling.
+	// SameCluster says that the source is in the cluster which serves the view. An object that keeps its
+	// namespace then has the same owners as its source. By default it shows none of its source's,
+	// and its own are kept in an annotation, where no collector takes them for dangling.
 	SameCluster bool
 }
 
@@ -70,8 +80,11 @@ type API struct {
 // It fills by watch-list, or else by LIST, and keeps one watch open. The served
 // object gets its generation and timestamps from the source's, unless Convert sets them.
 func FromAPI(config API) Source[*unstructured.Unstructured] {
-	return Source[*unstructured.Unstructured]{keepsRevisions: true, isAPI: true, open: func(m *source.Mapper[*unstructured.Unstructured], _ *group.Group) (source.Opened, error) {
-		return api.Open(api.Config(config), m)
+	return Source[*unstructured.Unstructured]{keepsRevisions: true, isAPI: true, sameCluster: config.SameCluster, open: func(m *source.Mapper[*unstructured.Unstructured], _ *group.Group) (source.Opened, error) {
+		return api.Open(api.Config{
+			Config: config.Config, Resource: config.Resource, Namespace: config.Namespace,
+			LabelSelector: config.LabelSelector, FieldSelector: config.FieldSelector,
+		}, m)
 	}}
 }
 
@@ -88,7 +101,7 @@ func FromAPI(config API) Source[*unstructured.Unstructured] {
 // each consistent read. On a store without a cache, it keeps an etcd watch of its own,
 // and reads the whole resource at start, after each reconnect and compaction, and about every five minutes.
 func FromStore[S runtime.Object](stored storage.Store) Source[S] {
-	return Source[S]{keepsRevisions: true, open: func(m *source.Mapper[S], _ *group.Group) (source.Opened, error) {
+	return Source[S]{keepsRevisions: true, sameCluster: true, open: func(m *source.Mapper[S], _ *group.Group) (source.Opened, error) {
 		freshet, ok := stored.(store.Freshet)
 		if !ok {
 			return source.Opened{}, fmt.Errorf("a %T is no Freshet store; FromRegistry works on any storage", stored)
@@ -108,7 +121,7 @@ func FromRegistry[S runtime.Object](stored *registry.Store) Source[S] {
 	}
 	raw := FromStore[S](stored.Storage.Storage)
 	if _, ok := stored.Storage.Storage.(store.Freshet); !ok {
-		raw = FromListerWatcher[S](listWatchOf(stored))
+		raw = FromListerWatcher[S](listWatchOf(stored)).InSameCluster()
 	}
 	hooked := raw
 	hooked.open = func(m *source.Mapper[S], running *group.Group) (source.Opened, error) {
@@ -145,7 +158,8 @@ func listWatchOf(stored *registry.Store) cache.ListerWatcher {
 // source. Once that has been away for Config.MaxAge, it gets 503. Revisions hold
 // for one run of one server; any other gets 410.
 func FromListerWatcher[S runtime.Object](listWatch cache.ListerWatcher) Source[S] {
-	return Source[S]{open: func(m *source.Mapper[S], running *group.Group) (source.Opened, error) {
+	maxLag := func(served *source.Served) time.Duration { return served.AgeLimit(0) }
+	return Source[S]{maxLag: maxLag, open: func(m *source.Mapper[S], running *group.Group) (source.Opened, error) {
 		return listwatch.Open(listWatch, m, running)
 	}}
 }
@@ -184,7 +198,8 @@ type Poll[S any] struct {
 // that poll is older than Config.MaxAge, it gets 503, unless a look-up answers it.
 // Revisions hold for one run of one server; any other gets 410.
 func FromPoll[S any](config Poll[S]) Source[S] {
-	return Source[S]{open: func(m *source.Mapper[S], running *group.Group) (source.Opened, error) {
-		return poll.Open(poll.Config[S](config), m, running)
+	own := poll.Config[S](config)
+	return Source[S]{maxLag: own.MaxLag, looksUp: config.LookUp != nil, open: func(m *source.Mapper[S], running *group.Group) (source.Opened, error) {
+		return poll.Open(own, m, running)
 	}}
 }

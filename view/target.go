@@ -41,10 +41,10 @@ type target struct {
 	*Writable
 	id      types.NamespacedName
 	visible Visible
-	// byCollector says that the user is the garbage collector.
-	byCollector bool
-	// deletes lets it take an object that cannot be converted.
-	deletes bool
+	// takesStubs lets the request go on with the metadata of an object that cannot be converted.
+	takesStubs bool
+	// stubbed says that a write has begun so, and changes only owners and finalizers.
+	stubbed bool
 	// began is zero, or the view's own revision before the request's first call to the source.
 	began int64
 	// joins is nil if the write does not wait for joined sources.
@@ -55,14 +55,9 @@ type target struct {
 type existing struct {
 	original *unstructured.Unstructured
 	served   runtime.Object
+	// isStub says that served has only metadata.
+	isStub bool
 }
-
-func (s *existing) hasOwnUID() bool {
-	return source.MetadataOf(s.served).GetUID() != s.original.GetUID()
-}
-
-// collects reports whether the user is the garbage collector, and takes the source for another object.
-func (t target) collects(current *existing) bool { return t.byCollector && current.hasOwnUID() }
 
 func (w *Writable) target(ctx context.Context, name string) (target, error) {
 	t := target{Writable: w, id: types.NamespacedName{Name: name}}
@@ -109,10 +104,7 @@ func (t target) adopt(resourceVersion string, current runtime.Object) {
 
 func (t target) notFound() error { return apierrors.NewNotFound(t.served.Resource, t.id.Name) }
 
-func (t target) kind() schema.GroupKind {
-	kinds, _, _ := t.writes.Strategy.ObjectKinds(t.served.New())
-	return append(kinds, schema.GroupVersionKind{Group: t.served.Resource.Group, Kind: t.served.Resource.Resource})[0].GroupKind()
-}
+func (t target) kind() schema.GroupKind { return t.api.Writer.Kind.GroupKind() }
 
 // retry gives attempt the current object, or nil, until the source has held still for it.
 func (t target) retry(ctx context.Context, attempt func(*existing) error) error {
@@ -157,27 +149,27 @@ func (t target) read(ctx context.Context) (*existing, error) {
 	if served == nil {
 		return nil, nil
 	}
-	return &existing{original, served}, nil
+	return &existing{original: original, served: served}, nil
 }
 
-// readBad lets those who surely may see a bad object delete it. They get its metadata alone.
+// readBad gives a bad object's metadata to a request that can do with that, if its user surely may see the object.
 func (t target) readBad(ctx context.Context, original *unstructured.Unstructured, fault error) (*existing, error) {
 	visible, sure := true, true
 	if t.visible != nil {
 		visible, sure = index.VisibleDespite(fault, t.visible)
 	}
-	mayDelete := sure && t.deletes
+	mayTake := sure && t.takesStubs
 	switch {
-	case sure && !visible, t.served.SkipBadObjects && !mayDelete:
+	case sure && !visible, t.served.SkipBadObjects && !mayTake:
 		return nil, nil
-	case !mayDelete:
+	case !mayTake:
 		return nil, t.unconvertible(ctx, fault)
 	}
 	known, ok := errors.AsType[*index.ConversionError](fault)
-	if !ok {
+	if !ok || known.Stub == nil {
 		return nil, t.unconvertible(ctx, fault)
 	}
-	return &existing{original, known.Stub}, nil
+	return &existing{original: original, served: known.Stub, isStub: true}, nil
 }
 
 // unconvertible does not quote the fault, which may be about an object that is not the user's.
@@ -191,6 +183,9 @@ func (t target) serve(original *unstructured.Unstructured) (runtime.Object, erro
 	item, ok := t.api.Convert(original.DeepCopy())
 	if t.versions != nil {
 		t.versions.stamp(source.Key(memstore.Prefix, t.id), item, t.began)
+	}
+	if t.stubbed {
+		item.Object = source.Shown(item)
 	}
 	if !ok || item.Object == nil || item.Key != source.Key(api.Prefix, t.id) {
 		return nil, item.Err
@@ -216,6 +211,7 @@ func (t target) check(wanted *metav1.Preconditions, served runtime.Object) error
 
 // write creates the source object for a served one or, if current is not nil, replaces that.
 func (t target) write(ctx context.Context, served runtime.Object, current *existing, dryRun []string) (runtime.Object, error) {
+	t.stubbed = current != nil && current.isStub
 	d, err := t.draft(ctx, served, current)
 	if err != nil {
 		return nil, err
@@ -223,7 +219,9 @@ func (t target) write(ctx context.Context, served runtime.Object, current *exist
 	if current != nil && t.changesNothing(ctx, d, current) {
 		return current.served, nil
 	}
-	t.recordManagedFields(ctx, d)
+	if !t.stubbed {
+		t.recordManagedFields(ctx, d)
+	}
 	next := t.sourceOf(d)
 	if current == nil {
 		options := &metav1.CreateOptions{DryRun: dryRun, FieldManager: t.served.Resource.String()}
@@ -237,6 +235,9 @@ func (t target) write(ctx context.Context, served runtime.Object, current *exist
 	result, err := t.result(ctx, next, current, dryRun)
 	if err != nil {
 		return nil, t.unconvertible(ctx, err)
+	}
+	if result == nil && next.GetDeletionTimestamp() != nil {
+		return served, nil
 	}
 	if result == nil {
 		return nil, apierrors.NewInternalError(errors.New("the source took the write, but changed the object so that it is no longer in the view"))

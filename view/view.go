@@ -22,6 +22,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apiserver/pkg/registry/rest"
 	apistorage "k8s.io/apiserver/pkg/storage"
 
@@ -53,6 +54,7 @@ type Config[S any] struct {
 	// view copies the result, and sets its resource version. It also sets the UID,
 	// unless Convert gives one that is not the source's. Owner references and
 	// finalizers that are left nil, and an empty generateName, come from the source.
+	// The source's owners are shown only in their own cluster and namespace: see Source.InSameCluster.
 	//
 	// Filter and Convert are called concurrently, and again for the same object.
 	// They must depend on their argument alone, and leave it unchanged. A panic
@@ -64,6 +66,13 @@ type Config[S any] struct {
 	// ConvertMany is ConvertJoined for a source object that gives any number of served ones, with names of their
 	// own. They take none of its metadata. Of two that have one name, that of the source which sorts first is served.
 	ConvertMany func(*Lookup, S) ([]runtime.Object, error)
+	// AnyNamespace says that ConvertMany may give objects outside their source's namespace. A conversion that fails then
+	// fails the reads of every namespace. It does so anyway once the view has met such an object, or if the source has no namespace.
+	AnyNamespace bool
+	// UID gives a served object's UID in Convert's place, also for one that cannot be converted. An empty result, or the source's
+	// UID, stands for that of function UID. Without it the view cannot tell such an object's UID, so garbage collection
+	// that involves the object waits until that is mended or gone. It must depend on its argument alone.
+	UID func(S) types.UID
 	// Joins has what ConvertJoined, ConvertMany and AccessJoined may look up. The view is not ready until it has read them all.
 	//
 	// A view with any of those functions, or with AccessChanges, has revisions of its own, which hold for one run
@@ -73,6 +82,10 @@ type Config[S any] struct {
 	// its labels. The fields always include metadata.name and metadata.namespace;
 	// the scheme must allow any other, through AddFieldLabelConversionFunc.
 	GetAttrs apistorage.AttrFunc
+	// CopiedLabels names the labels that each served object has just as its source has them. For FromAPI, a consistent
+	// list passes its selector on those down, where it would otherwise read the metadata of all objects.
+	// An object for which that does not hold then counts as one that cannot be converted.
+	CopiedLabels []string
 	// Table makes kubectl's columns. The default has name and creation time.
 	Table rest.TableConvertor
 
@@ -88,17 +101,13 @@ type Config[S any] struct {
 	AccessJoined func(context.Context, *Lookup) (Visible, error)
 	// AccessChanges, unless nil, is how the author says that Access would now answer otherwise.
 	AccessChanges *AccessChanges
-	// ControlPlane names the users who see every object, without a call of Access.
+	// ControlPlane names the users who see every object, whatever Access and SkipBadObjects say.
 	// The garbage collector takes a hidden owner for a deleted one, and deletes its
 	// dependents. Name only controller managers here: they get an object that cannot be
-	// converted as its metadata alone, and their writes are taken for the collector's.
-	// Nil stands for DefaultControlPlane, and an empty list for no one.
+	// converted as its metadata alone. Nil stands for DefaultControlPlane, and an empty list for no one.
 	ControlPlane []string
-	// SourceUIDs serves the source's UIDs, in place of those of function UID. A
-	// garbage collector that sees both objects then leaks one, or its dependents.
-	SourceUIDs bool
 	// SkipBadObjects leaves an object out if Convert fails on it, and counts and logs
-	// that. Clients, and the garbage collector, then take it for deleted. By default
+	// that. Clients other than the control plane then take it for deleted. By default
 	// it fails the reads that cover it, for the users who may see it.
 	SkipBadObjects bool
 	// MaxAge bounds how old the answer to a consistent read may be, for FromPoll and
@@ -132,6 +141,8 @@ type View struct {
 	// engine is nil, unless the view has joins or follows access. versions is nil, unless it is also writable.
 	engine   *join.Engine
 	versions *versions
+	// absences is nil if a get can tell for sure that an object is missing.
+	absences *absences
 	// followsAccess says that each request's access is recorded.
 	followsAccess bool
 }
@@ -147,9 +158,10 @@ var _ interface {
 
 // New returns a view that fills in the background, and until then answers 429.
 // The apiserver that it is installed in destroys it; otherwise the caller must.
-func New[S any](config Config[S]) (*View, error) { return newView(config, false) }
+func New[S any](config Config[S]) (*View, error) { return newView(config, nil) }
 
-func newView[S any](config Config[S], writable bool) (*View, error) {
+// newView takes a writer only for a Writable.
+func newView[S any](config Config[S], writer *api.Writer) (*View, error) {
 	m, err := newMapper(config)
 	if err != nil {
 		return nil, err
@@ -165,6 +177,7 @@ func newView[S any](config Config[S], writable bool) (*View, error) {
 		followsAccess: config.followsAccess(),
 		controlPlane:  slices.DeleteFunc(slices.Clone(config.ControlPlane), func(name string) bool { return name == "" }),
 	}
+	v.absences = newAbsences(&config, v)
 	if config.ControlPlane == nil {
 		v.controlPlane = DefaultControlPlane()
 	}
@@ -176,7 +189,7 @@ func newView[S any](config Config[S], writable bool) (*View, error) {
 		m.Convert = func(original S) (runtime.Object, error) { return config.convertJoined(v.engine.NewLookup(), original) }
 	}
 	m.Metrics = monitor.OpenView(config.Resource, v.age)
-	if err := open(v, &config, m, writable); err != nil {
+	if err := open(v, &config, m, writer); err != nil {
 		v.running.Close()
 		m.Metrics.Close()
 		return nil, fmt.Errorf("the view of %s: %w", config.Resource, err)
@@ -215,8 +228,9 @@ func newMapper[S any](c Config[S]) (*source.Mapper[S], error) {
 	if err := c.checkJoins(); err != nil {
 		return nil, fmt.Errorf("the view of %s %w", c.Resource, err)
 	}
-	m := &source.Mapper[S]{Filter: c.Filter, Convert: c.Convert, Type: reflect.TypeOf(c.New())}
-	if c.Convert == nil && c.ConvertJoined == nil && c.ConvertMany == nil {
+	m := &source.Mapper[S]{Filter: c.Filter, UID: c.UID, Convert: c.Convert, Type: reflect.TypeOf(c.New())}
+	verbatim := c.Convert == nil && c.ConvertJoined == nil && c.ConvertMany == nil
+	if verbatim {
 		if !m.Type.AssignableTo(reflect.TypeFor[S]()) {
 			return nil, fmt.Errorf("the view of %s needs Convert, to make a %s of a %s", c.Resource, m.Type, reflect.TypeFor[S]())
 		}
@@ -228,9 +242,11 @@ func newMapper[S any](c Config[S]) (*source.Mapper[S], error) {
 		New:            c.New,
 		Attrs:          source.WithNames(c.GetAttrs),
 		Rename:         c.Rename.internal(),
-		SourceUIDs:     c.SourceUIDs,
+		SameCluster:    c.Source.sameCluster,
+		KnowsUIDs:      c.UID != nil || verbatim,
 		SkipBadObjects: c.SkipBadObjects,
 		MaxAge:         c.MaxAge,
+		CopiedLabels:   slices.Clone(c.CopiedLabels),
 		Restricted:     c.Access != nil || c.AccessJoined != nil,
 	}
 	return m, nil

@@ -8,22 +8,24 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
-	metainternal "k8s.io/apimachinery/pkg/apis/meta/internalversion"
+	"k8s.io/apimachinery/pkg/api/validation"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation/field"
-	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/apiserver/pkg/registry/generic/registry"
 	"k8s.io/apiserver/pkg/registry/rest"
 	apistorage "k8s.io/apiserver/pkg/storage"
+	"k8s.io/apiserver/pkg/warning"
+	"k8s.io/client-go/util/workqueue"
 
 	"github.com/freshet-io/freshet/view/internal/api"
 	"github.com/freshet-io/freshet/view/internal/source"
 )
 
-// Writes is the way back, from a view to its source. Both fields are required.
+// Writes is the way back, from a view to its source. Strategy and Back are required.
 type Writes struct {
 	// Strategy prepares and validates the served objects, as that of a registry does.
 	Strategy interface {
@@ -39,6 +41,8 @@ type Writes struct {
 	// finalizers and generateName over, unless Back has changed them in a way of its own.
 	// Labels and annotations are Back's to carry, as they are Convert's on the way here.
 	Back func(served runtime.Object, current *unstructured.Unstructured) (*unstructured.Unstructured, error)
+	// Collectors says which deletions can wait for a garbage collector.
+	Collectors Collectors
 }
 
 // Writable is a View that also takes creates, updates, patches and deletes, and makes them at its source.
@@ -51,6 +55,11 @@ type Writable struct {
 	resetFields
 	writes Writes
 	api    *api.Source
+	// repairs has the served names of the source objects that may need one.
+	repairs    workqueue.TypedRateLimitingInterface[types.NamespacedName]
+	orphanings *orphanings
+	// namesCollector says that the author has set ControlPlane.
+	namesCollector bool
 }
 
 // resetFields passes GetResetFields on from the strategy. It is embedded because
@@ -76,22 +85,41 @@ func NewWritable(config Config[*unstructured.Unstructured], writes Writes) (*Wri
 	if config.Source.open != nil && !config.Source.isAPI || config.ConvertMany != nil {
 		return nil, fmt.Errorf("the view of %s can be written to only if its Source is from FromAPI, and it has no ConvertMany", config.Resource)
 	}
-	v, err := newView(config, true)
-	if err != nil {
-		return nil, err
+	if writes.Collectors < 0 || writes.Collectors > OnlyAtView {
+		return nil, fmt.Errorf("the writes of %s have no valid Collectors", config.Resource)
+	}
+	if writes.Collectors == 0 && config.Source.sameCluster {
+		writes.Collectors = OnBothSides
 	}
 	// A registry answers for a strategy that has no such fields.
 	resets, _ := writes.Strategy.(rest.ResetFieldsStrategy)
-	return &Writable{View: v, resetFields: &registry.Store{ResetFieldsStrategy: resets}, writes: writes, api: v.remote}, nil
+	w := &Writable{
+		resetFields: &registry.Store{ResetFieldsStrategy: resets}, writes: writes,
+		repairs: newRepairQueue(), orphanings: newOrphanings(), namesCollector: config.ControlPlane != nil,
+	}
+	var err error
+	if w.View, err = newView(config, &api.Writer{Kind: servedKind(config, writes.Strategy), Observe: w.observe}); err != nil {
+		w.repairs.ShutDown()
+		return nil, err
+	}
+	w.api = w.remote
+	w.running.Go(w.repairAll)
+	return w, nil
 }
 
-// Watch implements rest.Watcher. Its receiver is a value, as that of the promoted methods can be.
-func (w Writable) Watch(ctx context.Context, options *metainternal.ListOptions) (watch.Interface, error) {
-	events, err := w.View.Watch(ctx, options)
-	if err != nil || w.served.SourceUIDs || !w.isCollector(ctx) {
-		return events, err
+// servedKind prefers the view's own group, and a version that clients know.
+func servedKind(config Config[*unstructured.Unstructured], typer runtime.ObjectTyper) schema.GroupVersionKind {
+	best := schema.GroupVersionKind{Group: config.Resource.Group, Version: runtime.APIVersionInternal, Kind: config.Resource.Resource}
+	if config.New == nil {
+		return best
 	}
-	return delayOrphanings(ctx, events), nil
+	kinds, _, _ := typer.ObjectKinds(config.New()) // No write passes a strategy that fails here.
+	for _, kind := range kinds {
+		if kind.Group == best.Group && best.Version == runtime.APIVersionInternal {
+			best = kind
+		}
+	}
+	return best
 }
 
 // generatedNames is how many are tried before a create gives up.
@@ -164,7 +192,7 @@ func (w *Writable) Update(ctx context.Context, name string, change rest.UpdatedO
 	if err != nil {
 		return nil, false, err
 	}
-	t.byCollector = w.isCollector(ctx)
+	t.takesStubs = w.isControlPlane(ctx)
 	mayCreate := forceAllowCreate || w.writes.Strategy.AllowCreateOnUpdate(ctx)
 	err = t.retry(ctx, func(current *existing) (err error) {
 		created = current == nil
@@ -213,7 +241,7 @@ func (w *Writable) update(ctx context.Context, t target, current *existing, chan
 		return nil, apierrors.NewConflict(w.served.Resource, t.id.Name, errors.New(registry.OptimisticLockErrorMsg))
 	}
 	asked.SetResourceVersion(now)
-	if err := rest.BeforeUpdate(w.writes.Strategy, ctx, obj, current.served); err != nil {
+	if err := w.beforeUpdate(ctx, obj, current); err != nil {
 		return nil, err
 	}
 	if admit != nil {
@@ -221,5 +249,22 @@ func (w *Writable) update(ctx context.Context, t target, current *existing, chan
 			return nil, err
 		}
 	}
-	return t.write(ctx, obj, current, dryRun)
+	result, err := t.write(ctx, obj, current, dryRun)
+	if err == nil && len(dryRun) == 0 && isOrphaning(source.MetadataOf(current.served)) && !isOrphaning(asked) {
+		w.orphanings.markSafe(t.id)
+	}
+	return result, err
+}
+
+// beforeUpdate keeps a stub from the strategy, which would miss its content.
+func (w *Writable) beforeUpdate(ctx context.Context, obj runtime.Object, current *existing) error {
+	if !current.isStub {
+		return rest.BeforeUpdate(w.writes.Strategy, ctx, obj, current.served)
+	}
+	warning.AddWarning(ctx, "", "the object cannot be converted, so only its owners and finalizers can be changed")
+	asked, old := source.MetadataOf(obj), source.MetadataOf(current.served)
+	if problems := validation.ValidateObjectMetaAccessorUpdate(asked, old, field.NewPath("metadata")); len(problems) > 0 {
+		return apierrors.NewInvalid(w.api.Writer.Kind.GroupKind(), old.GetName(), problems)
+	}
+	return nil
 }

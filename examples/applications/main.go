@@ -28,7 +28,7 @@ func main() {
 	host := pflag.String("host-kubeconfig", ".freshet/kubeconfig", "`file` that leads to the server of the HelmReleases; empty in a pod of that cluster")
 	dir := pflag.String("data-dir", ".applications", "`directory` for the certificate, the tokens and the kubeconfigs")
 	port := pflag.Int("port", 7001, "`port` to listen on, on loopback")
-	aggregated := pflag.Bool("aggregated", false, "run behind an APIService, with the flags below in place of --data-dir and --port")
+	aggregated := pflag.Bool("aggregated", false, "run behind an APIService of the HelmReleases' cluster, with the flags below in place of --data-dir and --port")
 	inCluster := newCluster(pflag.CommandLine)
 	pflag.Parse()
 	configure := func(config *server.Config) (func(), error) {
@@ -37,13 +37,13 @@ func main() {
 		}
 		return secure(config, *dir, *port)
 	}
-	if err := run(server.SetupSignalContext(), *host, configure); err != nil {
+	if err := run(server.SetupSignalContext(), *host, *aggregated, configure); err != nil {
 		fmt.Fprintln(os.Stderr, "applications:", err)
 		os.Exit(1)
 	}
 }
 
-func run(ctx context.Context, hostKubeconfig string, configure func(*server.Config) (announce func(), _ error)) error {
+func run(ctx context.Context, hostKubeconfig string, aggregated bool, configure func(*server.Config) (announce func(), _ error)) error {
 	host, err := clientcmd.BuildConfigFromFlags("", hostKubeconfig)
 	if err != nil {
 		return err
@@ -60,7 +60,7 @@ func run(ctx context.Context, hostKubeconfig string, configure func(*server.Conf
 	}
 	freshet.IdentifyClients(config)
 
-	storage, err := applications(host)
+	storage, err := applications(host, aggregated)
 	if err != nil {
 		return err
 	}

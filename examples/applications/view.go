@@ -27,7 +27,8 @@ const (
 )
 
 // applications serves the host's release "app-NAME" as the application NAME.
-func applications(host *rest.Config) (*view.Writable, error) {
+// It is aggregated if the host serves it, so that the host's garbage collector sees it.
+func applications(host *rest.Config, aggregated bool) (*view.Writable, error) {
 	labelled := view.Share(workloads.GroupResource(), view.FromAPI(view.API{Config: host, Resource: workloads, LabelSelector: releaseLabel}))
 	byRelease := labelled.Index(func(workload *unstructured.Unstructured) []string {
 		return []string{workload.GetLabels()[releaseLabel]}
@@ -35,13 +36,18 @@ func applications(host *rest.Config) (*view.Writable, error) {
 	bindings := view.Share(roleBindings.GroupResource(), view.FromAPI(view.API{Config: host, Resource: roleBindings}))
 	byMember := bindings.Index(members)
 
+	writes := view.Writes{Strategy: newStrategy(), Back: toRelease, Collectors: view.NoneAtView}
+	if aggregated {
+		writes.Collectors = view.OnBothSides
+	}
 	return view.NewWritable(view.Config[*unstructured.Unstructured]{
-		Source:     view.FromAPI(view.API{Config: host, Resource: helmReleases, LabelSelector: tenantLabel}),
+		Source:     view.FromAPI(view.API{Config: host, Resource: helmReleases, LabelSelector: tenantLabel, SameCluster: aggregated}),
 		Resource:   groupVersion.WithResource("applications").GroupResource(),
 		Namespaced: true,
 		New:        func() runtime.Object { return &application{} },
 		NewList:    func() runtime.Object { return &applicationList{} },
 		Rename:     view.Rename{Name: view.Prefix("app-")},
+		UID:        (*unstructured.Unstructured).GetUID, // No UID is made up, so each is derived from the release's.
 		Joins:      []view.Join{byRelease, byMember},
 		ConvertJoined: func(lookup *view.Lookup, release *unstructured.Unstructured) (runtime.Object, error) {
 			return toApplication(release, byRelease.Find(lookup, release.GetNamespace(), release.GetName())), nil
@@ -49,7 +55,7 @@ func applications(host *rest.Config) (*view.Writable, error) {
 		AccessJoined: func(ctx context.Context, lookup *view.Lookup) (view.Visible, error) {
 			return visibleTo(ctx, lookup, byMember)
 		},
-	}, view.Writes{Strategy: newStrategy(), Back: toRelease})
+	}, writes)
 }
 
 func toApplication(release *unstructured.Unstructured, workloads []*unstructured.Unstructured) *application {

@@ -126,9 +126,6 @@ func TestViewsInACluster(t *testing.T) {
 	// It has the sources of the next view, under the same plural.
 	addOwn("second", func(c *gadgets.Config, _ *view.Writes) { c.Rename.Name = view.Prefix("moved-he") })
 	moved := add("moved", c, func(c *gadgets.Config, _ *view.Writes) { c.Rename.Namespace = view.Prefix("behind-") })
-	old, oldServer := serveGadgets(t, "upgraded", c, func(c *gadgets.Config, _ *view.Writes) { c.SourceUIDs = true })
-	oldService := c.aggregate(t, old, oldServer)
-	c.apply(t, fmt.Sprintf(thingsCRD, "upgraded.example.com", "v2"))
 	c.startControllers(t)
 	other.startControllers(t)
 
@@ -170,7 +167,6 @@ func TestViewsInACluster(t *testing.T) {
 	t.Run("owners that Convert hides", func(t *testing.T) { c.try(t, ownerless).removeHiddenOwner() })
 	t.Run("a bad object", func(t *testing.T) { c.try(t, spoiled).collectBesideABadObject() })
 	t.Run("narrow roles", c.readWithNarrowRoles)
-	t.Run("the upgrade to own UIDs", func(t *testing.T) { c.try(t, old).upgrade(oldServer, oldService) })
 }
 
 func (tr trial) keepDependentsOfLiveOwners() {
@@ -404,52 +400,4 @@ func (c *cluster) readWithNarrowRoles(t *testing.T) {
 		require.NoError(t, err)
 		require.Len(t, list.Items, 1)
 	}
-}
-
-// upgrade follows the step in docs/upgrading.md.
-func (tr trial) upgrade(old gadgets.Server, balancer *service) {
-	t := tr.t
-	served, source := tr.create(metav1.ObjectMeta{Name: "a"})
-	require.Equal(t, source.GetUID(), served.GetUID())
-	tr.addDependents("served", 20, referenceTo(served))
-	tr.addDependents("source", 20, referenceTo(source))
-	// One more dependent is in the view's group.
-	things := tr.cluster.Client.Resource(schema.GroupVersionResource{Group: tr.served.Group, Version: "v2", Resource: "things"}).Namespace(tr.namespace)
-	thing := &object{Object: map[string]any{"apiVersion": tr.served.Group + "/v2", "kind": "Thing"}}
-	thing.SetName("a")
-	thing.SetOwnerReferences([]metav1.OwnerReference{referenceTo(served)})
-	_, err := things.Create(t.Context(), thing, metav1.CreateOptions{})
-	require.NoError(t, err)
-	tr.cluster.awaitCollector(t, tr.namespace)
-	migrate := func() *rig.Process {
-		return rig.Run(t, rig.Command(t, "cmd/freshet"), "migrate-owners", "--kubeconfig", tr.cluster.Kubeconfig, "--resource", "gadgets.v1."+tr.served.Group, "--kind", "Gadget")
-	}
-	tooEarly := migrate()
-	require.Equal(t, 1, tooEarly.Wait())
-	require.Contains(t, tooEarly.Stderr.String(), "stop all its replicas")
-
-	old.Stop()
-	for _, changed := range []int{21, 0} {
-		run := migrate()
-		require.Zero(t, run.Wait(), run.Stderr.String())
-		require.Equal(t, changed, strings.Count(run.Stdout.String(), "\n"))
-	}
-	_, upgraded := serveGadgets(t, tr.name, tr.cluster, unchanged)
-	balancer.backends.Store(&[]string{upgraded.URL})
-	tr.cluster.awaitGroup(t, tr.served.Group)
-
-	thing, err = things.Get(t.Context(), "a", metav1.GetOptions{})
-	require.NoError(t, err)
-	require.Equal(t, view.UID(tr.served.GroupResource(), source.GetUID()), thing.GetOwnerReferences()[0].UID)
-
-	// Each dependent is judged anew.
-	for _, dependent := range tr.dependents("") {
-		dependent.OwnerReferences = append(dependent.OwnerReferences, nobody)
-		_, err := tr.maps.Update(t.Context(), &dependent, metav1.UpdateOptions{})
-		require.NoError(t, err)
-	}
-	require.Equal(t, 40, tr.awaitOwners(1))
-	require.NoError(t, tr.objects.Delete(t.Context(), "a", metav1.DeleteOptions{}))
-	tr.awaitDependents("served", 0)
-	tr.awaitDependents("source", 0)
 }

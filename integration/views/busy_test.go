@@ -41,7 +41,7 @@ func TestAListOfABusyHostHasEveryWriteBeforeIt(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			h := startHost(t)
-			h.adjust = adjust
+			h.adjust, h.copiedLabels = adjust, []string{"c"}
 			replicas := []replica{h.open(""), h.open("")}
 			h.keepBusy()
 			d := newDice(t)
@@ -83,39 +83,46 @@ func TestAListOfABusyHostHasEveryWriteBeforeIt(t *testing.T) {
 	}
 }
 
-func TestASelectorOnALabelThatConvertMakesIsNotPassedDown(t *testing.T) {
-	t.Parallel()
-	h := startHost(t)
-	h.adjust = func(c *view.Config[*object]) {
-		convert := c.Convert
-		c.Convert = func(widget *object) (runtime.Object, error) {
-			served, err := convert(widget)
-			if err == nil {
-				served.(*object).SetLabels(labels.Merge(labels.Set{"tier": "standard"}, widget.GetLabels()))
-			}
-			return served, err
+// defaultTier copies a source's label "tier", and makes one up only for a source that has none.
+func defaultTier(c *view.Config[*object]) {
+	convert := c.Convert
+	c.Convert = func(widget *object) (runtime.Object, error) {
+		served, err := convert(widget)
+		if err == nil {
+			served.(*object).SetLabels(labels.Merge(labels.Set{"tier": "standard"}, widget.GetLabels()))
 		}
+		return served, err
 	}
-	h.put("v-a", "tier=standard")
-	r := h.open("")
-	h.keepBusy()
-	standard := watchList
-	standard.LabelSelector = labels.SelectorFromSet(labels.Set{"tier": "standard"})
-	early := r.watch(standard)
-	fixture.Expect(t, early, "ADDED ns/a", "END")
-
-	// A watch that began from the source's selection may have missed such an object.
-	h.put("v-b", "")
-	fixture.Expect(t, early, "ERROR 410")
-	fixture.Eventually(t, "the view is rebuilt", func() bool { return r.ReadinessCheck() == nil })
-	h.put("v-c", "")
-	require.Equal(t, []string{"a", "b", "c"}, namesIn(r.list(options{LabelSelector: standard.LabelSelector})))
 }
 
-func TestAListFetchesWhatAStalledWatchHasNotBrought(t *testing.T) {
+func TestAListHasAnObjectWhoseLabelConvertHasJustMadeUp(t *testing.T) {
 	t.Parallel()
 	h := startHost(t)
-	h.put("v-a", "n=1")
+	h.adjust = defaultTier
+	h.put("v-a", "tier=standard")
+	h.stallWatches()
+	r := h.open("")
+	h.keepBusy()
+	standard := options{LabelSelector: labels.SelectorFromSet(labels.Set{"tier": "standard"})}
+	require.Equal(t, []string{"a"}, namesIn(r.list(standard)))
+	h.put("v-b", "")
+	require.Equal(t, []string{"a", "b"}, namesIn(r.list(standard)))
+}
+
+func TestAnObjectThatBeliesCopiedLabelsIsBad(t *testing.T) {
+	t.Parallel()
+	h := startHost(t)
+	h.adjust, h.copiedLabels = defaultTier, []string{"tier"}
+	r := h.open("")
+	require.NoError(t, r.create("a", "tier=standard"))
+	requireReason(t, metav1.StatusReasonInvalid, r.create("b", ""))
+	h.put("v-b", "")
+	_, err := r.List(r.ctx, &options{})
+	require.ErrorContains(t, err, "the label tier is among CopiedLabels")
+}
+
+// stallWatches lets views fill, and then brings them no event.
+func (h *host) stallWatches() {
 	h.between.Store(new(middle(func(req *http.Request, source http.RoundTripper) (*http.Response, error) {
 		resp, err := source.RoundTrip(req)
 		if query := req.URL.Query(); err == nil && query.Has("watch") && !query.Has("sendInitialEvents") {
@@ -126,6 +133,13 @@ func TestAListFetchesWhatAStalledWatchHasNotBrought(t *testing.T) {
 		}
 		return resp, err
 	})))
+}
+
+func TestAListFetchesWhatAStalledWatchHasNotBrought(t *testing.T) {
+	t.Parallel()
+	h := startHost(t)
+	h.put("v-a", "n=1")
+	h.stallWatches()
 	r := h.open("")
 	h.put("v-a", "n=2")
 	require.Equal(t, "2", r.list(options{}).Items[0].GetLabels()["n"])

@@ -78,6 +78,7 @@ func TestAReadCostsTheHostNoMoreThanADirectOne(t *testing.T) {
 	const objects = 2000
 	h := startStockHost(t)
 	h.load(objects)
+	h.copiedLabels = []string{"n"}
 	r := h.open("")
 	h.keepBusy()
 	direct := dynamic.NewForConfigOrDie(h.spied()).Resource(rig.Widgets).Namespace("ns")

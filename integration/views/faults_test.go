@@ -21,6 +21,7 @@ import (
 	apirequest "k8s.io/apiserver/pkg/endpoints/request"
 	restclient "k8s.io/client-go/rest"
 
+	"github.com/freshet-io/freshet/integration/rig"
 	"github.com/freshet-io/freshet/internal/testkit/fixture"
 )
 
@@ -55,7 +56,7 @@ func TestARestoreBehindABalancerIsNoticed(t *testing.T) {
 		}
 		resp, err := source.RoundTrip(req)
 		if err == nil && req.URL.Query().Has("watch") {
-			resp.Body = endQuietly(outage, resp.Body)
+			resp.Body = rig.EndQuietly(outage, resp.Body)
 		}
 		return resp, err
 	})))
@@ -85,17 +86,6 @@ func TestARestoreBehindABalancerIsNoticed(t *testing.T) {
 	require.Equal(t, watch.Error, end.Type)
 	require.Equal(t, "the cache had to be rebuilt; the server's log has the cause", end.Object.(*metav1.Status).Message)
 	require.Equal(t, []string{"new"}, namesIn(r.list(options{ResourceVersion: "0"})))
-}
-
-// endQuietly gives a body that ends with ctx, as a closed connection does.
-func endQuietly(ctx context.Context, body io.ReadCloser) io.ReadCloser {
-	out, in := io.Pipe()
-	context.AfterFunc(ctx, func() { _ = body.Close() })
-	go func() {
-		_, _ = io.Copy(in, body)
-		_ = in.Close()
-	}()
-	return out
 }
 
 func TestALastingRefusalEndsAWrite(t *testing.T) {

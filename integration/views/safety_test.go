@@ -10,7 +10,6 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
@@ -18,11 +17,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apiserver/pkg/authentication/user"
 	restclient "k8s.io/client-go/rest"
 
 	"github.com/freshet-io/freshet/integration/gadgets"
+	"github.com/freshet-io/freshet/integration/rig"
 	"github.com/freshet-io/freshet/internal/testkit/fixture"
 	"github.com/freshet-io/freshet/view"
 )
@@ -52,7 +51,7 @@ func TestARestoreWithoutAnOutageIsNoticed(t *testing.T) {
 				}
 				resp, err := source.RoundTrip(req)
 				if err == nil && req.URL.Query().Has("watch") {
-					resp.Body = endQuietly(switched, resp.Body)
+					resp.Body = rig.EndQuietly(switched, resp.Body)
 				}
 				return resp, err
 			})))
@@ -78,7 +77,7 @@ func TestABrokenWatchOfAnUnchangedSourceEndsNoClientsWatch(t *testing.T) {
 	h.between.Store(new(middle(func(req *http.Request, source http.RoundTripper) (*http.Response, error) {
 		resp, err := source.RoundTrip(req)
 		if err == nil && req.URL.Query().Has("watch") && broken.Err() == nil {
-			resp.Body = endQuietly(broken, resp.Body)
+			resp.Body = rig.EndQuietly(broken, resp.Body)
 		}
 		return resp, err
 	})))
@@ -133,6 +132,10 @@ func TestABadObjectCanBeSkipped(t *testing.T) {
 	fixture.Expect(t, w, "DELETED ns/a")
 	require.Empty(t, r.list(options{}).Items)
 	require.Positive(t, fixture.Metric(t, "freshet_view_source_errors_total", "resource="+r.name))
+	collector := r.as(user.KubeControllerManager)
+	require.Equal(t, []string{"a"}, namesIn(collector.list(options{})))
+	_, err := collector.get("a")
+	requireReason(t, metav1.StatusReasonInternalError, err)
 	require.NoError(t, r.remove("a"))
 }
 
@@ -221,33 +224,4 @@ func TestTheControlPlaneSeesEverythingUnlessItIsReplaced(t *testing.T) {
 	r = h.open("")
 	require.True(t, sees(r, "janitor"))
 	require.False(t, sees(r, collector))
-}
-
-func TestTheCollectorLearnsLateOfAnOrphaningObjectsEnd(t *testing.T) {
-	t.Parallel()
-	for collector, controlPlane := range map[string][]string{user.KubeControllerManager: nil, "janitor": {"janitor"}} {
-		t.Run(collector, func(t *testing.T) {
-			t.Parallel()
-			orphanAtTheSource(t, collector, controlPlane)
-		})
-	}
-}
-
-func orphanAtTheSource(t *testing.T, collector string, controlPlane []string) {
-	h := startStockHost(t)
-	h.put("v-a", "")
-	h.adjust = func(c *view.Config[*object]) { c.ControlPlane = controlPlane }
-	r := h.open("")
-	ctx, cancel := context.WithTimeout(r.as(collector).ctx, time.Minute)
-	defer cancel()
-	w, err := r.Watch(ctx, &watchList)
-	require.NoError(t, err)
-	fixture.Expect(t, w, "ADDED ns/a", "END")
-	require.NoError(t, h.widgets.Delete(ctx, "v-a", metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationOrphan)}))
-	require.Equal(t, []string{"orphan"}, fixture.Expect(t, w, "MODIFIED ns/a").Object.(*object).GetFinalizers())
-	_, err = h.widgets.Patch(ctx, "v-a", types.MergePatchType, []byte(`{"metadata":{"finalizers":null}}`), metav1.PatchOptions{})
-	require.NoError(t, err)
-	h.put("v-b", "")
-	later := fixture.Expect(t, w, "ADDED ns/b").Object.(*object)
-	require.Equal(t, later.GetResourceVersion(), fixture.Expect(t, w, "DELETED ns/a").Object.(*object).GetResourceVersion())
 }

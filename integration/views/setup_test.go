@@ -64,9 +64,10 @@ type host struct {
 	// between, unless nil, stands between the views and the source.
 	between atomic.Pointer[middle]
 
-	// These two, if set, change the views that are opened from then on.
+	// These three, if set, change the views that are opened from then on.
 	adjust        func(*view.Config[*object])
 	fieldSelector string
+	copiedLabels  []string
 }
 
 func startHost(t *testing.T, opts ...freshettest.Option) *host {
@@ -157,8 +158,8 @@ func (h *host) open(selector string) replica {
 		Resource: version.WithResource(name[max(0, len(name)-40):]).GroupResource(), Namespaced: true,
 		New:     func() runtime.Object { return gadget("", "") },
 		NewList: func() runtime.Object { return &unstructured.UnstructuredList{} },
-		Rename:  view.Rename{Name: view.Prefix("v-")},
-		Filter:  func(widget *object) bool { return widget.GetLabels()["hidden"] == "" },
+		Rename:  view.Rename{Name: view.Prefix("v-")}, CopiedLabels: h.copiedLabels,
+		Filter: func(widget *object) bool { return widget.GetLabels()["hidden"] == "" },
 		Convert: func(widget *object) (runtime.Object, error) {
 			if widget.GetLabels()["poison"] != "" {
 				return nil, errors.New("poison")

@@ -37,7 +37,13 @@ type side struct {
 func sides(t *testing.T, h *host) (viewed, stored side) { return adjustedSides(t, h, nil) }
 
 func adjustedSides(t *testing.T, h *host, adjust func(*gadgets.Config, *view.Writes)) (viewed, stored side) {
-	server := gadgets.Serve(t, gadgets.View(t, "viewed.example.com", h.spied(), adjust), gadgets.Stored(t, "stored.example.com", h.etcdURL))
+	group := gadgets.View(t, "viewed.example.com", h.spied(), func(c *gadgets.Config, w *view.Writes) {
+		w.Collectors = view.OnlyAtView // The test removes a collector's finalizers, and only through the view.
+		if adjust != nil {
+			adjust(c, w)
+		}
+	})
+	server := gadgets.Serve(t, group, gadgets.Stored(t, "stored.example.com", h.etcdURL))
 	config := dynamic.ConfigFor(server.Config)
 	config.WarningHandler = restclient.NoWarnings{}
 	client, err := restclient.UnversionedRESTClientFor(config)

@@ -107,7 +107,7 @@ func (s *Server) List(ctx context.Context, q Query, list runtime.Object) (err er
 		from, found = content{state: snapshot.StateAt(req.Revision), revision: req.Revision}, request.EventExact
 	}
 	// A value that was bad in an older state may be readable by now.
-	if from.state == nil || from.state != snapshot.State && !isEmpty(from.state.Bad(req.Range, req.From)) {
+	if from.state == nil || from.state != snapshot.State && s.checkFaults(from.state, req.Range, req.From, &req.selector) != nil {
 		return fromSource()
 	}
 	span.AddEvent(found)

@@ -14,6 +14,28 @@ type Access struct {
 	Visible func(labels.Labels, fields.Fields) bool
 	// Stubs shows a ConversionError's stub in place of the error.
 	Stubs bool
+	// SkipsUnconverted hides each object that has a ConversionError.
+	SkipsUnconverted bool
+}
+
+// errHidden is all that a restricted reader is told of a bad object that may be another's.
+var errHidden = errors.New("an object cannot be read; the server's log names it")
+
+// Judge returns the error that an object's fault is to the reader. It is nil if the reader surely would not see the object.
+func (a Access) Judge(fault error) error {
+	if _, unconverted := errors.AsType[*ConversionError](fault); unconverted && a.SkipsUnconverted {
+		return nil
+	}
+	if a.Visible == nil {
+		return fault
+	}
+	switch visible, sure := VisibleDespite(fault, a.Visible); {
+	case !sure:
+		return errHidden
+	case visible:
+		return fault
+	}
+	return nil
 }
 
 // ConversionError is that of an object whose source could be read. The source's

@@ -1,7 +1,6 @@
 package index
 
 import (
-	"errors"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/fields"
@@ -65,7 +64,7 @@ func NewSelector(pred apistorage.SelectionPredicate, access Access) Selector {
 }
 
 // Restricted reports whether objects may be hidden from the reader.
-func (s *Selector) Restricted() bool { return s.access.Visible != nil }
+func (s *Selector) Restricted() bool { return s.access.Visible != nil || s.access.SkipsUnconverted }
 
 // Empty reports whether every entry matches.
 func (s *Selector) Empty() bool {
@@ -83,9 +82,6 @@ func (s *Selector) Texts() (byLabel, byField string) {
 	return byLabel, byField
 }
 
-// errHidden is all that a restricted reader is told of a bad object that may be another's.
-var errHidden = errors.New("an object cannot be read; the server's log names it")
-
 // Shown returns an entry, which may be nil, or the stub that the reader gets in its place.
 func (s *Selector) Shown(e *Entry) *Entry {
 	if s.access.Stubs && e != nil && e.Fault != nil && e.Fault.stub != nil {
@@ -101,16 +97,7 @@ func (s *Selector) FaultOf(e *Entry) error {
 	if e == nil || e.Fault == nil {
 		return nil
 	}
-	if s.access.Visible == nil {
-		return e.Fault.Err
-	}
-	switch visible, sure := VisibleDespite(e.Fault.Err, s.access.Visible); {
-	case !sure:
-		return errHidden
-	case visible:
-		return e.Fault.Err
-	}
-	return nil
+	return s.access.Judge(e.Fault.Err)
 }
 
 // Matches reports whether e, which may be nil, is selected. A bad entry is not.

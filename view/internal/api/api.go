@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"slices"
 	"strconv"
 	"sync/atomic"
@@ -22,7 +21,6 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/freshet-io/freshet/feature"
-	"github.com/freshet-io/freshet/internal/cache/index"
 	"github.com/freshet-io/freshet/storage"
 	"github.com/freshet-io/freshet/view/internal/source"
 )
@@ -34,13 +32,12 @@ const (
 	maxRangeReads = 12
 )
 
-// Config is view.API.
+// Config has the fields of view.API that concern the calls.
 type Config struct {
 	Config                       *rest.Config
 	Resource                     schema.GroupVersionResource
 	Namespace                    string
 	LabelSelector, FieldSelector string
-	SameCluster                  bool
 }
 
 // Source is an API as seen through a mapper. It is safe for concurrent use.
@@ -52,10 +49,8 @@ type Source struct {
 	labels          labels.Selector
 	fields          fields.Selector
 	lastSync        *source.LastSync
-	copied          copiedLabels
-	knownSite       atomic.Pointer[knownSite]
-	// sameCluster is API.SameCluster. podCluster says that the source is the cluster of this pod.
-	sameCluster, podCluster bool
+	// Writer is nil, unless the view is writable. It must be set before the first conversion.
+	Writer *Writer
 
 	rangeReads *semaphore.Weighted
 	replays    *rate.Limiter
@@ -78,8 +73,8 @@ func Open(api Config, m *source.Mapper[*unstructured.Unstructured]) (source.Open
 	name, _ := byField.RequiresExactMatch("metadata.name")
 	s := &Source{
 		mapper: m, client: calls, namespace: cmp.Or(api.Namespace, namespace), name: name, labels: byLabel, fields: byField,
-		lastSync: source.NewLastSync(), copied: copiedLabels{keys: map[string]labelUse{}}, rangeReads: semaphore.NewWeighted(maxRangeReads),
-		replays: rate.NewLimiter(rate.Every(replayEvery), replayBurst), sameCluster: api.SameCluster, podCluster: isPodCluster(api.Config),
+		lastSync: source.NewLastSync(), rangeReads: semaphore.NewWeighted(maxRangeReads),
+		replays: rate.NewLimiter(rate.Every(replayEvery), replayBurst),
 	}
 	features := &feature.Checker{}
 	features.SetRequestWatchProgress(feature.Status{State: feature.Unsupported, Reason: "a Kubernetes API takes no progress request"})
@@ -117,51 +112,6 @@ func (s *Source) selectAll() (selection, error) {
 		return all, errors.New("the view's Rename leads to no namespace that its API has")
 	}
 	return all, nil
-}
-
-// item returns what a source object is in the view, which may be an absence. It
-// reports false for one that has no key there. It takes the object over.
-func (s *Source) item(original *unstructured.Unstructured) (storage.Item, bool) {
-	text, _ := original.MarshalJSON() // It has come from JSON.
-	item, ok := s.Convert(original)
-	item.Size, item.Checksum = len(text), crc32.ChecksumIEEE(text)
-	if item.Object != nil {
-		// An object whose attributes fail is bad, and no selector finds it.
-		if served, _, err := s.mapper.Attrs(item.Object); err == nil {
-			s.copied.observe(original.GetLabels(), served)
-		}
-	}
-	return s.mapper.Admit(item), ok
-}
-
-// Convert is item for an object that is not for the cache, and may not be stored.
-func (s *Source) Convert(original *unstructured.Unstructured) (storage.Item, bool) {
-	return s.ConvertWith(s.mapper, original)
-}
-
-// ConvertWith takes a mapper that differs from the source's own only in its Convert.
-func (s *Source) ConvertWith(mapper *source.Mapper[*unstructured.Unstructured], original *unstructured.Unstructured) (storage.Item, bool) {
-	id, ok := mapper.ServedID(source.IDOf(original))
-	if !ok {
-		return storage.Item{}, false
-	}
-	var private Private
-	if !mapper.Verbatim {
-		private = s.TakePrivate(original)
-	}
-	item := mapper.ServeAt(Prefix, id, original)
-	item.Revision, _ = strconv.ParseInt(original.GetResourceVersion(), 10, 64) // A dry run has none.
-	if mapper.Verbatim {
-		return item, true
-	}
-	if item.Object != nil {
-		s.complete(item.Object, original, private)
-	}
-	if fault, ok := errors.AsType[*index.ConversionError](item.Err); ok {
-		fault.Stub = s.mapper.Stub(id, original)
-		s.complete(fault.Stub, original, private)
-	}
-	return item, true
 }
 
 func parseRevision(resourceVersion string) (int64, error) {

@@ -46,9 +46,7 @@ func (s *Source) Follow(ctx context.Context, _ storage.Range, opts storage.FeedO
 		defer s.lastSync.Watching()()
 		var failure error
 		err := w.each(ctx, func(revision storage.Revision) bool {
-			if failure = s.copied.takeMistake(); failure == nil {
-				failure = f.Send(revision)
-			}
+			failure = f.Send(revision)
 			return failure == nil
 		})
 		if lasted := time.Since(began); err == nil && lasted >= watchLifetime && lasted < watchLifetime+source.CallTimeout {

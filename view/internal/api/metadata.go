@@ -40,14 +40,7 @@ func (s *Source) Read(ctx context.Context, query serve.SourceQuery, withObjects 
 		}
 		defer s.rangeReads.Release(1)
 	}
-	for {
-		passed := s.copied.passDown(query.Labels)
-		read, err := s.readPart(ctx, part.at(query.Revision).narrow(passed), query, withObjects)
-		// An event that came during the call may have shown that a label is not the source's.
-		if err != nil || len(s.copied.passDown(query.Labels)) >= len(passed) {
-			return read, err
-		}
-	}
+	return s.readPart(ctx, part.at(query.Revision).narrow(s.passDown(query.Labels)), query, withObjects)
 }
 
 func (part selection) narrow(more labels.Requirements) selection {

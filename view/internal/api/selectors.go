@@ -6,83 +6,37 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
 	selectionop "k8s.io/apimachinery/pkg/selection"
-
-	"github.com/freshet-io/freshet/storage"
 )
 
-// maxLabelKeys bounds those that are tracked. Any other is never passed down.
-const maxLabelKeys = 1024
-
-// copiedLabels learns which labels Convert copies from the source as they are.
-// A selector on those means the same to the source. It is safe for concurrent use.
-type copiedLabels struct {
-	mu   sync.Mutex
-	keys map[string]labelUse
-	// mistake is set when Convert changes a label that has been passed down.
-	mistake error
-}
-
-type labelUse int
-
-const (
-	labelCopied labelUse = iota + 1
-	labelPassedDown
-	labelChanged
-)
-
-// observe takes the labels of one conversion.
-func (c *copiedLabels) observe(original, served map[string]string) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for _, side := range []map[string]string{original, served} {
-		for key := range side {
-			before, inSource := original[key]
-			after, inServed := served[key]
-			c.record(key, inSource && inServed && before == after)
-		}
-	}
-}
-
-func (c *copiedLabels) record(key string, copied bool) {
-	switch use := c.keys[key]; {
-	case use == 0 && len(c.keys) == maxLabelKeys:
-	case use == 0 && copied:
-		c.keys[key] = labelCopied
-	case !copied:
-		c.keys[key] = labelChanged
-		if use == labelPassedDown {
-			c.mistake = fmt.Errorf("%w: Convert has changed the label %s, by which the source had been asked to select", storage.ErrWithdrawn, key)
-		}
-	}
-}
-
-// takeMistake returns an error, once, if a list may have missed an object. The cache must then be rebuilt.
-func (c *copiedLabels) takeMistake() error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	mistake := c.mistake
-	c.mistake = nil
-	return mistake
-}
-
-// passDown returns the parts of a selector that the source can apply.
-func (c *copiedLabels) passDown(selector string) labels.Requirements {
+// passDown returns the parts of a selector that mean the same to the source.
+func (s *Source) passDown(selector string) labels.Requirements {
 	requirements, _ := labels.ParseToRequirements(selector) // After an error there are none.
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	requirements = slices.DeleteFunc(requirements, func(r labels.Requirement) bool {
-		return c.keys[r.Key()] != labelCopied && c.keys[r.Key()] != labelPassedDown
-	})
-	for _, r := range requirements {
-		c.keys[r.Key()] = labelPassedDown
+	return slices.DeleteFunc(requirements, func(r labels.Requirement) bool { return !slices.Contains(s.mapper.CopiedLabels, r.Key()) })
+}
+
+// checkCopiedLabels fails for a served object that a list by one of those would miss. served may be nil.
+func (s *Source) checkCopiedLabels(served runtime.Object, original metav1.Object) error {
+	if served == nil || len(s.mapper.CopiedLabels) == 0 {
+		return nil
 	}
-	return requirements
+	shown, _, err := s.mapper.Attrs(served)
+	if err != nil {
+		return err
+	}
+	given := labels.Set(original.GetLabels())
+	for _, key := range s.mapper.CopiedLabels {
+		if shown.Has(key) != given.Has(key) || shown[key] != given[key] {
+			return fmt.Errorf("the label %s is among CopiedLabels, but differs from the source's", key)
+		}
+	}
+	return nil
 }
 
 // Selects foresees whether the source's selectors will match next. They do match before, unless that is nil.

@@ -3,12 +3,11 @@ package join
 // This file converts the objects of the first source, and keeps track of what each has read and given.
 
 import (
-	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/freshet-io/freshet/storage"
@@ -51,12 +50,7 @@ func (e *Engine) convert(dirty sets.Set[string]) {
 	}
 	e.Store.Commit(edits...)
 	// A failure is shown before the store changes, and is taken back only afterwards.
-	var failure *error
-	for _, err := range e.failed {
-		failure = &err
-		break
-	}
-	e.failure.Store(failure)
+	e.failures.Store(new(slices.Collect(maps.Values(e.failed))))
 }
 
 func (e *Engine) reportTwins(key string, claims []string) {
@@ -76,9 +70,10 @@ func (e *Engine) reconvert(key string) map[string]storage.Item {
 		return given
 	}
 	lookup := e.NewLookup()
-	items, err := e.Convert(lookup, source.IDOfKey(e.first.Prefix, key), *entry.Item())
+	id, original := source.IDOfKey(e.first.Prefix, key), *entry.Item()
+	items, err := e.Convert(lookup, id, original)
 	if err != nil {
-		items = e.fail(key, before.keys, err)
+		items = e.fail(key, original.Object, before.keys, err)
 	}
 	now := origin{read: lookup.end()}
 	for _, item := range items {
@@ -87,37 +82,11 @@ func (e *Engine) reconvert(key string) map[string]storage.Item {
 		} else if item = e.Served.Admit(item); source.Present(item) {
 			given[item.Key] = item
 			now.keys = append(now.keys, item.Key)
+			e.noteNamespaces(id, item.Key)
 		}
 	}
 	e.remember(key, now)
 	return given
-}
-
-// fail turns what an origin gave into bad items. Their absence would pass for a deletion.
-func (e *Engine) fail(key string, gave []string, cause error) (bad []storage.Item) {
-	err := fmt.Errorf("unable to convert %q for %s: %w", source.IDOfKey(e.first.Prefix, key), e.Served.Resource, cause)
-	e.Served.Metrics.SourceFailed(err)
-	if e.Served.SkipBadObjects {
-		return nil
-	}
-	e.failed[key] = err
-	e.failure.Store(&err)
-	for _, served := range gave {
-		bad = append(bad, storage.Item{Stamp: storage.Stamp{Key: served}, Err: err})
-	}
-	return bad
-}
-
-// Incomplete returns the error of an origin that may have objects which the store lacks, or nil.
-func (e *Engine) Incomplete(restricted bool) error {
-	switch failure := e.failure.Load(); {
-	case failure == nil:
-		return nil
-	case restricted:
-		return apierrors.NewInternalError(errors.New("an object cannot be converted; the server's log names it"))
-	default:
-		return apierrors.NewInternalError(*failure)
-	}
 }
 
 func (e *Engine) remember(key string, o origin) {

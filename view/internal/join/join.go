@@ -36,6 +36,8 @@ type Config struct {
 	// an error only if Many is set. Otherwise the key is known, and a failure is a bad item.
 	Convert func(*Lookup, types.NamespacedName, storage.Item) ([]storage.Item, error)
 	Many    bool
+	// AnyNamespace says that an object may be served in another namespace than its origin's.
+	AnyNamespace bool
 	// Sources and Indexes are those that a Lookup may read.
 	Sources []*Source
 	Indexes []*Index
@@ -59,10 +61,11 @@ type Engine struct {
 	// first is nil, or the input of First. inputs has it too.
 	first  *input
 	inputs map[*Source]*input
-	// These two spare a read that may be stale the wait for a long conversion.
-	// ready says that each input has a state. failure is nil or one of failed.
-	ready   atomic.Bool
-	failure atomic.Pointer[error]
+	// These three spare a read that may be stale the wait for a long conversion.
+	// ready says that each input has a state. failures has those of failed, and only grows in place.
+	ready             atomic.Bool
+	failures          atomic.Pointer[[]failure]
+	crossesNamespaces atomic.Bool
 
 	mu sync.Mutex
 	// closed says that the sources may be gone.
@@ -76,7 +79,7 @@ type Engine struct {
 	// claims has the origins that give each served key. The first in key order is served.
 	claims map[string][]string
 	// failed has the origins whose objects are unknown.
-	failed map[string]error
+	failed map[string]failure
 	// applied is closed whenever an input has been brought up to date.
 	applied chan struct{}
 }
@@ -85,8 +88,9 @@ type Engine struct {
 func Start(config Config, running *group.Group) (*Engine, error) {
 	e := &Engine{
 		Config: config, Access: newTracker(config.Store), inputs: map[*Source]*input{}, applied: make(chan struct{}),
-		origins: map[string]origin{}, readers: map[dependency]sets.Set[string]{}, claims: map[string][]string{}, failed: map[string]error{},
+		origins: map[string]origin{}, readers: map[dependency]sets.Set[string]{}, claims: map[string][]string{}, failed: map[string]failure{},
 	}
+	e.failures.Store(new([]failure))
 	for _, s := range config.All() {
 		opened, err := s.acquire()
 		if err != nil {

@@ -47,6 +47,8 @@ type Store struct {
 	filled chan struct{}
 	// Absences counts the records of objects that do not exist.
 	Absences atomic.Int64
+	// HasSkipped says that the last poll had items which could not be applied.
+	HasSkipped atomic.Bool
 
 	// writing keeps the revisions in order. It is taken before mu.
 	writing sync.Mutex

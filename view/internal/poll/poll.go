@@ -31,6 +31,19 @@ type Config[S any] struct {
 	Lateness time.Duration
 }
 
+func (c Config[S]) withDefaults() Config[S] {
+	c.Every = cmp.Or(c.Every, 30*time.Second)
+	c.Timeout = cmp.Or(c.Timeout, time.Minute)
+	c.Lateness = cmp.Or(c.Lateness, 2*time.Minute)
+	return c
+}
+
+// MaxLag bounds how far a consistent read is behind the truth.
+func (c Config[S]) MaxLag(served *source.Served) time.Duration {
+	c = c.withDefaults()
+	return served.AgeLimit(c.Every+c.Timeout) + c.Lateness
+}
+
 // Open starts to poll, until the group is closed.
 func Open[S any](config Config[S], m *source.Mapper[S], running *group.Group) (source.Opened, error) {
 	if config.List == nil || config.Every < 0 || config.Timeout < 0 || config.Lateness < 0 {
@@ -39,9 +52,7 @@ func Open[S any](config Config[S], m *source.Mapper[S], running *group.Group) (s
 	if !m.Rename.IsZero() {
 		return source.Opened{}, errors.New("a poll takes no Rename, as its Convert gives the names")
 	}
-	config.Every = cmp.Or(config.Every, 30*time.Second)
-	config.Timeout = cmp.Or(config.Timeout, time.Minute)
-	config.Lateness = cmp.Or(config.Lateness, 2*time.Minute)
+	config = config.withDefaults()
 	store, opened := memstore.New(m.Served, config.Every+config.Timeout)
 	p := &poller[S]{Config: config, mapper: m, store: store}
 	p.lists.MaxAbandoned = 1
@@ -105,6 +116,7 @@ func (p *poller[S]) poll(ctx context.Context) error {
 	}
 	read, faults := p.convert(sources)
 	certain, toLookUp := p.split(read, began)
+	p.store.HasSkipped.Store(faults != nil)
 	p.store.Commit(certain...) // an edit that no longer applies has lost to a look-up
 	p.store.MarkSynced(began)
 	for _, key := range toLookUp {

@@ -32,8 +32,13 @@ type Served struct {
 	Attrs      apistorage.AttrFunc
 	Rename     Rename
 	// These three have the meaning that they have in view.Config.
-	SourceUIDs, SkipBadObjects bool
-	MaxAge                     time.Duration
+	SkipBadObjects bool
+	MaxAge         time.Duration
+	CopiedLabels   []string
+	// SameCluster says that the source is in the cluster which serves the view.
+	SameCluster bool
+	// KnowsUIDs says that an object's UID can be told without converting the object.
+	KnowsUIDs bool
 	// Restricted says that some users may not see every object.
 	Restricted bool
 	// Verbatim is for a source that conversions read. Its objects keep their type and their metadata.
@@ -64,8 +69,9 @@ type Mapper[S any] struct {
 	*Served
 	// Hook, unless nil, returns a stored object as its registry shows it. ServeAt calls it first.
 	Hook func(runtime.Object) runtime.Object
-	// Filter may be nil.
+	// Filter and UID may be nil.
 	Filter  func(S) bool
+	UID     func(S) types.UID
 	Convert func(S) (runtime.Object, error)
 	// Type is that of the served objects.
 	Type reflect.Type
@@ -117,13 +123,8 @@ func (m *Mapper[S]) Serve(prefix string, source S, id types.NamespacedName) (key
 		return "", nil, err
 	}
 	served := MetadataOf(obj)
-	switch metadata, ok := metadataIn(source); {
-	case m.Verbatim:
-	case ok:
-		m.identify(served, metadata.GetUID())
-		m.carryMetadata(served, metadata)
-	default:
-		m.identify(served, "")
+	if !m.Verbatim {
+		m.complete(served, source)
 	}
 	return Key(prefix, IDOf(served)), obj, nil
 }
@@ -173,6 +174,7 @@ func (m *Mapper[S]) ServeMany(prefix string, obj runtime.Object, convert func(S)
 		if uid := metadata.GetUID(); uid == "" || uid == original.GetUID() {
 			metadata.SetUID(m.uidByName(metadata))
 		}
+		m.hideForeignOwners(metadata, original)
 		items = append(items, storage.Item{Stamp: storage.Stamp{Key: Key(prefix, IDOf(metadata))}, Object: served})
 	}
 	return items, nil
@@ -195,10 +197,14 @@ func metadataIn[S any](source S) (metav1.Object, bool) {
 
 // Includes reports whether a source object has a name in the view, and passes the filter.
 // One on which the filter panics is included, so that its conversion makes the bad item.
+// So is one that is being deleted: a writable view may have to show it, or to remove its own finalizer.
 func (m *Mapper[S]) Includes(source S) bool {
 	if metadata, ok := metadataIn(source); ok {
 		if _, named := m.ServedID(IDOf(metadata)); !named {
 			return false
+		}
+		if metadata.GetDeletionTimestamp() != nil {
+			return true
 		}
 	}
 	if m.Filter == nil {
@@ -209,7 +215,7 @@ func (m *Mapper[S]) Includes(source S) bool {
 }
 
 // MayExclude reports whether a source object can have a name in the view, and still be left out.
-func (m *Mapper[S]) MayExclude() bool { return m.Filter != nil || m.SkipBadObjects }
+func (m *Mapper[S]) MayExclude() bool { return m.Filter != nil }
 
 // describe names a source object for the log, as well as it can.
 func describe[S any](source S, id types.NamespacedName) string {
@@ -223,13 +229,12 @@ func describe[S any](source S, id types.NamespacedName) string {
 }
 
 // Admit is for an item on its way to a cache. It logs a bad item, of which a
-// restricted reader is told no details, or turns that into an absence if the author wants so.
+// restricted reader is told no details, and counts one that readers skip.
 func (s *Served) Admit(item storage.Item) storage.Item {
 	switch {
 	case item.Err == nil:
 	case s.SkipBadObjects:
 		s.Metrics.SourceFailed(item.Err)
-		item.Err = nil
 	default:
 		klog.ErrorS(monitor.ForLog(item.Err), "An object cannot be read", "resource", s.Resource, "key", item.Key)
 	}
@@ -240,16 +245,7 @@ func (s *Served) Admit(item storage.Item) storage.Item {
 // fails only the reads that cover it, by users who may see it.
 func (m *Mapper[S]) ServeAt(prefix string, id types.NamespacedName, obj runtime.Object) storage.Item {
 	stamp := storage.Stamp{Key: Key(prefix, id)}
-	bad := func(err error) storage.Item {
-		fault := &index.ConversionError{
-			Err:    fmt.Errorf("unable to convert %q for %s: %w", stamp.Key, m.Resource, err),
-			Fields: fields.Set{"metadata.namespace": id.Namespace, "metadata.name": id.Name},
-		}
-		if metadata, ok := metadataIn(obj); ok {
-			fault.Labels = maps.Clone(metadata.GetLabels())
-		}
-		return storage.Item{Stamp: stamp, Err: fault}
-	}
+	bad := func(err error) storage.Item { return m.Bad(prefix, id, obj, err) }
 	if m.Hook != nil {
 		shown, err := corrupt.Guard(id.String(), func() (runtime.Object, error) { return m.Hook(obj), nil })
 		if err != nil {
@@ -269,6 +265,19 @@ func (m *Mapper[S]) ServeAt(prefix string, id types.NamespacedName, obj runtime.
 		return bad(fmt.Errorf("the result belongs at %q, but must keep its source's name and namespace, unless the view has a Rename", servedKey))
 	}
 	return storage.Item{Stamp: stamp, Object: served}
+}
+
+// Bad returns the item of a source object that cannot be served.
+func (s *Served) Bad(prefix string, id types.NamespacedName, source runtime.Object, cause error) storage.Item {
+	key := Key(prefix, id)
+	fault := &index.ConversionError{
+		Err:    fmt.Errorf("unable to convert %q for %s: %w", key, s.Resource, cause),
+		Fields: fields.Set{"metadata.namespace": id.Namespace, "metadata.name": id.Name},
+	}
+	if metadata, ok := metadataIn(source); ok {
+		fault.Labels = maps.Clone(metadata.GetLabels())
+	}
+	return storage.Item{Stamp: storage.Stamp{Key: key}, Err: fault}
 }
 
 // Present reports whether an item is an object or a fault, and not an absence.

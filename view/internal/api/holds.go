@@ -1,0 +1,69 @@
+package api
+
+// A served object and its source are two objects to the garbage collector, each with
+// dependents of its own. It works on both at once, and removes its finalizer from
+// each when that is done. With one finalizer for both, the first to be done would
+// end the other. So a deletion through the view adds a second one to the source, a
+// hold, which the served object shows under the collector's name.
+
+import (
+	"slices"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/freshet-io/freshet/storage"
+	"github.com/freshet-io/freshet/view/internal/source"
+)
+
+// CollectorFinalizers are those that the garbage collector removes.
+var CollectorFinalizers = []string{metav1.FinalizerOrphanDependents, metav1.FinalizerDeleteDependents}
+
+// holdFor names the view's finalizer for one of the collector's.
+func (s *Source) holdFor(finalizer string) string {
+	return s.privateKey(strings.ToLower(finalizer))
+}
+
+// DropOtherHolds removes the holds of a source object, except the one for finalizer.
+func (s *Source) DropOtherHolds(original metav1.Object, finalizer string) {
+	for _, name := range Without(CollectorFinalizers, finalizer) {
+		original.SetFinalizers(Without(original.GetFinalizers(), s.holdFor(name)))
+	}
+}
+
+// showFinalizers adds the collector's to a served object, whatever Convert has made of them.
+func (s *Source) showFinalizers(served, original metav1.Object, holds []string, isStub bool) {
+	for _, name := range CollectorFinalizers {
+		held := original.GetDeletionTimestamp() != nil && slices.Contains(holds, name)
+		switch {
+		case held && isStub && !s.mapper.KnowsUIDs:
+			// A collector would find no dependents under a wrong UID, and take its work for done.
+			served.SetFinalizers(Without(served.GetFinalizers(), name))
+		case slices.Contains(served.GetFinalizers(), name):
+		case held || slices.Contains(original.GetFinalizers(), name):
+			served.SetFinalizers(append(served.GetFinalizers(), name))
+		}
+	}
+}
+
+// removableHolds leaves out those of a deleted object that no collector will see.
+func (s *Source) removableHolds(item storage.Item, holds []string) []string {
+	switch {
+	case !source.Present(item):
+		return nil
+	case item.Err != nil && !s.mapper.KnowsUIDs:
+		// The other one waits for the object to be mended, as its end would lose the dependents.
+		return Without(holds, metav1.FinalizerDeleteDependents)
+	}
+	return holds
+}
+
+// Without removes a finalizer. It returns nil if nothing is left.
+func Without(list []string, unwanted string) (rest []string) {
+	for _, item := range list {
+		if item != unwanted {
+			rest = append(rest, item)
+		}
+	}
+	return rest
+}

@@ -1,0 +1,117 @@
+package api
+
+// An owner reference has its meaning in one namespace of one cluster. Anywhere else it dangles,
+// and a collector deletes its object. So each side shows only the owners that mean something
+// there. Those of the served object that its source cannot have are kept apart, in an annotation.
+//
+// An object must stay while any of its owners does. So a side that shows only some of them also
+// has an anchor: a reference to the object itself. A collector takes that for a live owner,
+// and drops the reference to a deleted one instead of deleting the object.
+
+import (
+	"encoding/json"
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
+
+	"github.com/freshet-io/freshet/view/internal/source"
+)
+
+// Owners is what a view keeps of a served object's owners.
+type Owners struct {
+	// Apart has those that Convert does not show.
+	Apart []metav1.OwnerReference `json:"apart,omitempty"`
+	// Dropped names those that a client has removed, and that Convert still shows.
+	Dropped []types.UID `json:"dropped,omitempty"`
+}
+
+// decodeOwners finds none in a damaged annotation.
+func decodeOwners(text string, original *unstructured.Unstructured) Owners {
+	var record struct {
+		Owners
+		// Carried names further owners of the served object, which are in the source's metadata. Only earlier releases write it.
+		Carried []types.UID `json:"carried"`
+	}
+	if text == "" || json.Unmarshal([]byte(text), &record) != nil {
+		return Owners{}
+	}
+	carried := slices.DeleteFunc(original.GetOwnerReferences(), func(owner metav1.OwnerReference) bool { return !slices.Contains(record.Carried, owner.UID) })
+	return Owners{Apart: append(carried, record.Apart...), Dropped: record.Dropped}
+}
+
+func encodeOwners(owners Owners) string {
+	if len(owners.Apart)+len(owners.Dropped) == 0 {
+		return ""
+	}
+	text, _ := json.Marshal(owners) // It has only strings and flags.
+	return string(text)
+}
+
+// allApart returns the owners that any view of a source object keeps in an annotation.
+func allApart(original *unstructured.Unstructured) (owners []metav1.OwnerReference) {
+	for key, text := range original.GetAnnotations() {
+		if isPrivate(key, ownersKey) {
+			owners = append(owners, decodeOwners(text, original).Apart...)
+		}
+	}
+	return owners
+}
+
+func anchorOf(obj metav1.Object, kind schema.GroupVersionKind) metav1.OwnerReference {
+	return metav1.OwnerReference{APIVersion: kind.GroupVersion().String(), Kind: kind.Kind, Name: obj.GetName(), UID: obj.GetUID()}
+}
+
+func withoutAnchor(obj metav1.Object) []metav1.OwnerReference {
+	return source.WithoutOwners(obj.GetOwnerReferences(), metav1.OwnerReference{UID: obj.GetUID()})
+}
+
+// hasAnchor does not count a reference to itself that no view has had a reason to add.
+func hasAnchor(original *unstructured.Unstructured) bool {
+	return source.HasOwner(original.GetOwnerReferences(), original.GetUID()) && len(allApart(original)) > 0
+}
+
+// needsAnchor reports whether the source's collector could otherwise delete an object that still has an owner elsewhere.
+// No other object has one, because a restored copy has another UID, and would be deleted for that reference.
+func needsAnchor(original *unstructured.Unstructured) bool {
+	own := withoutAnchor(original)
+	return len(own) > 0 && original.GetUID() != "" && len(source.WithoutOwners(allApart(original), own...)) > 0
+}
+
+func addAnchor(original *unstructured.Unstructured) {
+	if needsAnchor(original) && !hasAnchor(original) && original.GetDeletionTimestamp() == nil {
+		original.SetOwnerReferences(append(original.GetOwnerReferences(), anchorOf(original, original.GroupVersionKind())))
+	}
+}
+
+// shownOwners returns a served object's, without an anchor.
+func shownOwners(converted []metav1.OwnerReference, original metav1.Object, kept Owners) (shown []metav1.OwnerReference) {
+	isController := func(owner metav1.OwnerReference) bool { return ptr.Deref(owner.Controller, false) }
+	for _, owner := range source.WithoutOwners(converted, kept.Apart...) {
+		// An object with two controllers is invalid, so no one could update it.
+		if slices.Contains(kept.Dropped, owner.UID) || isController(owner) && slices.ContainsFunc(kept.Apart, isController) {
+			continue
+		}
+		// The two go together, so a source that waited for its served object would wait for ever.
+		if owner.UID == original.GetUID() && original.GetDeletionTimestamp() != nil {
+			owner.BlockOwnerDeletion = nil
+		}
+		shown = append(shown, owner)
+	}
+	return append(shown, kept.Apart...)
+}
+
+// showOwners sets a served object's. own has the source's, and apart those of all its views.
+func (s *Source) showOwners(served metav1.Object, shown, own, apart []metav1.OwnerReference) {
+	hides := len(source.WithoutOwners(slices.Concat(own, apart), shown...)) > 0
+	// One that shows none needs no anchor, unless a view of this view keeps owners apart, and must learn of the hidden ones.
+	if s.Writer != nil && hides && len(shown)+len(apart) > 0 && !source.HasOwner(shown, served.GetUID()) {
+		shown = append(shown, anchorOf(served, s.Writer.Kind))
+	}
+	if len(shown)+len(served.GetOwnerReferences()) > 0 {
+		served.SetOwnerReferences(shown)
+	}
+}
