@@ -49,6 +49,8 @@ var releasedFlags = []struct{ command, name, shorthand, kind, byDefault string }
 	{"migrate-owners", "resource", "", "string", ""},
 	{"migrate-owners", "kind", "", "string", ""},
 	{"migrate-owners", "skip", "", "stringSlice", "[]"},
+	{"migrate-owners", "source-uids", "", "string", ""},
+	{"migrate-owners", "dry-run", "", "bool", "false"},
 }
 
 func TestReleasedFlags(t *testing.T) {

@@ -3,37 +3,49 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 
 	"github.com/spf13/pflag"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/freshet-io/freshet/internal/command/owners"
 )
 
 type ownersOptions struct {
 	clientOptions
-	resource, kind string
-	skip           []string
+	migration owners.Migration
+	uidFile   string
 }
 
 func ownersFlags(opts *ownersOptions) *pflag.FlagSet {
 	flags := newFlagSet("migrate-owners")
-	flags.StringVar(&opts.resource, "resource", "", "the view, as `RESOURCE.VERSION.GROUP`")
-	flags.StringVar(&opts.kind, "kind", "", "the `kind` of its objects")
-	flags.StringSliceVar(&opts.skip, "skip", nil, "other `GROUP/VERSION`s that are down, and have no dependents of its objects")
+	flags.StringVar(&opts.migration.Resource, "resource", "", "the view's `name`, as kubectl takes it, such as applications.v1.apps.example.com")
+	flags.StringVar(&opts.migration.Kind, "kind", "", "the `kind` of its objects, which is checked if given")
+	flags.StringVar(&opts.uidFile, "source-uids", "", "`file` with the UIDs to move, one on each line; by default, all version 4 UUIDs")
+	flags.BoolVar(&opts.migration.DryRun, "dry-run", false, "show what would be moved, and write nothing")
+	flags.StringSliceVar(&opts.migration.Skip, "skip", nil, "other `GROUP/VERSION`s that are down, and have no dependents of its objects")
 	opts.addFlags(flags)
 	return flags
 }
 
 func migrateOwners(ctx context.Context, args []string) error {
 	var opts ownersOptions
-	if err := parseFlags(ownersFlags(&opts), args); err != nil {
+	flags := ownersFlags(&opts)
+	if err := parseFlags(flags, args); err != nil {
 		return err
 	}
-	resource, _ := schema.ParseResourceArg(opts.resource)
-	if resource == nil || opts.kind == "" {
-		return usageError{errors.New("--resource RESOURCE.VERSION.GROUP and --kind are required")}
+	migration := opts.migration
+	migration.Out = os.Stdout
+	if migration.Resource == "" {
+		return usageError{errors.New("--resource is required")}
+	}
+	// An empty name, as from an unset variable, must not widen the run to all version 4 UUIDs.
+	if flags.Changed("source-uids") {
+		uids, err := owners.ReadUIDs(opts.uidFile)
+		if err != nil {
+			return usageError{fmt.Errorf("--source-uids: %w", err)}
+		}
+		migration.SourceUIDs = uids
 	}
 	config, err := opts.config()
 	if err != nil {
@@ -41,5 +53,5 @@ func migrateOwners(ctx context.Context, args []string) error {
 	}
 	const queriesPerSecond = 50
 	config.QPS = queriesPerSecond
-	return owners.Migration{Resource: *resource, Kind: opts.kind, Skip: opts.skip, Out: os.Stdout}.Run(ctx, config)
+	return migration.Run(ctx, config)
 }

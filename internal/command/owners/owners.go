@@ -1,135 +1,137 @@
 // Package owners rewrites the owner references that name a view's objects by their source's UID.
+//
+// A wrong UID costs the dependent: the collector takes its owner for deleted. So a run settles the
+// view's names and reads the whole cluster before its first write, and moves no reference on a guess
+// about its UID. Each object changes in one patch, so a run may end anywhere.
 package owners
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 
-	"github.com/google/uuid"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/discovery"
+	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/pager"
-
-	"github.com/freshet-io/freshet/view"
 )
+
+// fieldManager makes every write. A later run knows by it which references were moved.
+const fieldManager = "freshet-migrate-owners"
 
 // Migration is that of one view.
 type Migration struct {
-	Resource schema.GroupVersionResource
-	Kind     string
+	// Resource is the view, in any spelling that kubectl takes.
+	Resource string
+	// Kind, unless empty, must be the view's, in any case.
+	Kind string
+	// SourceUIDs are the only ones to move. If it is nil, all version 4 UUIDs are moved.
+	SourceUIDs sets.Set[types.UID]
 	// Skip has the other group versions that are down with the view, and have no dependents of its objects.
 	Skip []string
-	// Out gets a line for each object that is changed.
+	// DryRun writes nothing, and is allowed while the view is served.
+	DryRun bool
+	// Out gets the progress, a line for each reference that is moved or left, and the counts.
 	Out io.Writer
 }
 
-// Run may be repeated. It goes on past a failure, and returns them all.
+// cluster has the clients of the cluster that the view is registered in.
+type cluster struct {
+	discovery *discovery.DiscoveryClient
+	dynamic   dynamic.Interface
+	metadata  metadata.Interface
+}
+
+func connect(config *rest.Config) (c cluster, err error) {
+	if c.discovery, err = discovery.NewDiscoveryClientForConfig(config); err != nil {
+		return c, err
+	}
+	if c.dynamic, err = dynamic.NewForConfig(config); err != nil {
+		return c, err
+	}
+	c.metadata, err = metadata.NewForConfig(config)
+	return c, err
+}
+
+// Run returns nil only if it found references to the view, and left none. It goes on past an object that fails.
 func (m Migration) Run(ctx context.Context, config *rest.Config) error {
-	objects, err := metadata.NewForConfig(config)
+	c, err := connect(config)
 	if err != nil {
 		return err
 	}
-	// While the view answers with either UID, the collector deletes the dependents that have the other.
-	_, err = objects.Resource(m.Resource).List(ctx, metav1.ListOptions{Limit: 1})
-	if err == nil {
-		return fmt.Errorf("%s is being served: stop all its replicas first, and leave its APIService in place", m.Resource.GroupResource())
-	}
-	if !apierrors.IsServiceUnavailable(err) {
-		return fmt.Errorf("making sure that %s is registered and stopped: %w", m.Resource.GroupResource(), err)
-	}
-	resources, err := m.resources(config)
-	failures := []error{err}
-	for resource := range resources {
-		if resource.GroupResource() != m.Resource.GroupResource() {
-			failures = append(failures, m.rewriteAll(ctx, objects.Resource(resource), resource.GroupResource()))
-		}
-	}
-	return errors.Join(failures...)
-}
-
-// resources returns those that can have dependents. With an error, it has those that were found.
-func (m Migration) resources(config *rest.Config) (map[schema.GroupVersionResource]struct{}, error) {
-	client, err := discovery.NewDiscoveryClientForConfig(config)
+	target, err := m.findTarget(ctx, c)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	lists, err := client.ServerPreferredResources()
-	if failed, ok := errors.AsType[*discovery.ErrGroupDiscoveryFailed](err); ok {
-		for version := range failed.Groups {
-			if version == m.Resource.GroupVersion() || slices.Contains(m.Skip, version.String()) {
-				delete(failed.Groups, version)
-			}
-		}
-		if len(failed.Groups) == 0 {
-			err = nil
-		}
+	out := &report{out: m.Out, dryRun: m.DryRun}
+	out.printf("Searching for references to %s", target)
+	dependents, unsearched := c.search(ctx, target, m.Skip, out)
+	if ctx.Err() != nil {
+		return errors.New("interrupted before any write")
 	}
-	resources, parseErr := discovery.GroupVersionResources(discovery.FilteredBy(discovery.SupportsAllVerbs{Verbs: []string{"list", "patch"}}, lists))
-	return resources, errors.Join(err, parseErr)
-}
-
-func (m Migration) rewriteAll(ctx context.Context, client metadata.Getter, resource schema.GroupResource) error {
-	var failures []error
-	list := func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-		return client.List(ctx, options)
-	}
-	err := pager.New(list).EachListItem(ctx, metav1.ListOptions{}, func(item runtime.Object) error {
-		obj := item.(*metav1.PartialObjectMetadata)
-		patch := m.patchFor(obj.OwnerReferences)
-		if patch == nil {
-			return nil
+	if target.kind == "" {
+		if target.kind, err = guessKind(target.resource, dependents); err != nil {
+			return errors.Join(err, unsearched)
 		}
-		id := fmt.Sprint(resource, " ", types.NamespacedName{Namespace: obj.Namespace, Name: obj.Name})
-		_, err := client.Namespace(obj.Namespace).Patch(ctx, obj.Name, types.JSONPatchType, patch, metav1.PatchOptions{})
-		switch {
-		case err == nil:
-			_, err = fmt.Fprintln(m.Out, id, "migrated")
+		if err := target.checkKind(m.Kind); err != nil {
 			return err
-		case !apierrors.IsNotFound(err):
-			failures = append(failures, fmt.Errorf("%s: %w", id, err))
 		}
-		return nil
-	})
+		out.printf("Discovery does not have the stopped view. Taking %s for the plural of %s", target.resource.Resource, target.kind)
+	}
+	// The search may have taken minutes.
+	if err := m.checkStopped(ctx, c, target); err != nil {
+		return err
+	}
+
+	mover := mover{client: c.metadata, rule: newRule(target, m.SourceUIDs, dependents), dryRun: m.DryRun, out: out}
+	mover.moveAll(ctx, dependents)
+	out.finish()
+	if ctx.Err() != nil {
+		return errors.New("interrupted: run it again before you start the view")
+	}
+	return errors.Join(out.failure(target), unsearched, m.checkStopped(ctx, c, target))
+}
+
+// findTarget refuses a view that is served, but first records its names for the run that follows.
+func (m Migration) findTarget(ctx context.Context, c cluster) (target, error) {
+	asked := parseSpelling(m.Resource)
+	services, err := c.apiServices(ctx, asked.mayBeIn)
 	if err != nil {
-		failures = append(failures, fmt.Errorf("listing %s: %w", resource, err))
+		return target{}, err
 	}
-	return errors.Join(failures...)
+	found, err := resolve(asked, services)
+	if err != nil {
+		return target{}, err
+	}
+	if err := found.checkKind(m.Kind); err != nil {
+		return target{}, err
+	}
+	if m.DryRun || !found.isServed() {
+		return found, nil
+	}
+	if err := c.recordNames(ctx, found.services); err != nil {
+		return target{}, err
+	}
+	return target{}, fmt.Errorf("%s is being served, so only its names were recorded: stop all its replicas, leave its APIService in place, and run this again with --resource %s",
+		found, found.fullName())
 }
 
-// patchFor returns nil if no reference needs a change.
-func (m Migration) patchFor(references []metav1.OwnerReference) []byte {
-	type operation struct {
-		Op    string    `json:"op"`
-		Path  string    `json:"path"`
-		Value types.UID `json:"value"`
-	}
-	var operations []operation
-	for i, owner := range references {
-		if schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind).GroupKind() != (schema.GroupKind{Group: m.Resource.Group, Kind: m.Kind}) || !isStored(owner.UID) {
-			continue
-		}
-		path := fmt.Sprintf("/metadata/ownerReferences/%d/uid", i)
-		operations = append(operations, operation{"test", path, owner.UID}, operation{"replace", path, view.UID(m.Resource.GroupResource(), owner.UID)})
-	}
-	if operations == nil {
+// checkStopped fails if the view answers. With either UID, the collector then deletes the dependents that have the other.
+func (m Migration) checkStopped(ctx context.Context, c cluster, view target) error {
+	if m.DryRun {
 		return nil
 	}
-	patch, _ := json.Marshal(operations) // It has only strings.
-	return patch
-}
-
-// isStored tells the UID of a stored object, which has version 4, from one that a view has derived or made up.
-func isStored(uid types.UID) bool {
-	parsed, err := uuid.Parse(string(uid))
-	return err == nil && parsed.Version() == 4
+	for _, service := range view.services {
+		_, served, err := c.discover(ctx, service.version)
+		if err != nil {
+			return err
+		}
+		if served {
+			return fmt.Errorf("%s was started during the run: stop all its replicas, and run this again", view)
+		}
+	}
+	return nil
 }

@@ -1,0 +1,147 @@
+package owners
+
+// This file reads and rewrites the references of one object: those in its metadata, and those that views keep in its annotations.
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
+)
+
+type reference struct {
+	metav1.OwnerReference
+	// annotation has the reference, unless it is empty. index is the place there, or in the metadata.
+	annotation string
+	index      int
+	// marked is set if the object shows that this command wrote the UID.
+	marked bool
+}
+
+// ownerRecord is the annotation GROUP.owners.freshet.io/RESOURCE that a view keeps in a source object.
+type ownerRecord struct {
+	// Apart are owners of the served object that are not in the source's metadata.
+	Apart []metav1.OwnerReference `json:"apart,omitempty"`
+	// Carried are the UIDs of those that are there.
+	Carried []types.UID `json:"carried,omitempty"`
+	// Moved are the UIDs that this command wrote to Apart, since managed fields do not look into an annotation.
+	// A view ignores them, and drops them at its next write.
+	Moved []types.UID `json:"moved,omitempty"`
+}
+
+// recordsOf returns them by the key of their annotation.
+func recordsOf(object metav1.Object) map[string]*ownerRecord {
+	records := map[string]*ownerRecord{}
+	for key, text := range object.GetAnnotations() {
+		if !strings.Contains("."+key, ".owners.freshet.io/") {
+			continue
+		}
+		record := &ownerRecord{}
+		_ = json.Unmarshal([]byte(text), record) // As for a view, a damaged one has no owners.
+		records[key] = record
+	}
+	return records
+}
+
+// referencesOf returns those to any kind of a group.
+func referencesOf(object metav1.Object, group string) (found []reference) {
+	inGroup := func(owner metav1.OwnerReference) bool {
+		return schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind).Group == group
+	}
+	for i, owner := range object.GetOwnerReferences() {
+		if inGroup(owner) {
+			found = append(found, reference{OwnerReference: owner, index: i, marked: managesReference(object, owner.UID)})
+		}
+	}
+	records := recordsOf(object)
+	for _, key := range slices.Sorted(maps.Keys(records)) {
+		for i, owner := range records[key].Apart {
+			if inGroup(owner) {
+				found = append(found, reference{OwnerReference: owner, annotation: key, index: i, marked: slices.Contains(records[key].Moved, owner.UID)})
+			}
+		}
+	}
+	return found
+}
+
+func managesReference(object metav1.Object, uid types.UID) bool {
+	return slices.ContainsFunc(object.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool {
+		if entry.Manager != fieldManager || entry.FieldsV1 == nil {
+			return false
+		}
+		var fields fieldpath.Set
+		err := fields.FromJSON(bytes.NewReader(entry.FieldsV1.GetRawBytes()))
+		return err == nil && fields.Has(fieldpath.MakePathOrDie("metadata", "ownerReferences", fieldpath.KeyByFields("uid", string(uid))))
+	})
+}
+
+// operation is one of a JSON patch.
+type operation struct {
+	Op    string `json:"op"`
+	Path  string `json:"path"`
+	Value string `json:"value"`
+}
+
+// patchFor gives each of refs its new UID. The patch fails if what it replaces has changed since the object was read.
+func patchFor(object metav1.Object, refs []reference, newUID func(types.UID) types.UID) []byte {
+	var operations []operation
+	records := recordsOf(object)
+	changed := map[string]*ownerRecord{}
+	owners := slices.Clone(object.GetOwnerReferences())
+	for _, ref := range refs {
+		uid := newUID(ref.UID)
+		if record := records[ref.annotation]; record != nil {
+			record.Apart[ref.index].UID = uid
+			record.Moved = append(record.Moved, uid)
+			changed[ref.annotation] = record
+			continue
+		}
+		// The UID alone is not enough: a reference to the source has the same.
+		path := fmt.Sprint("/metadata/ownerReferences/", ref.index)
+		operations = append(operations,
+			operation{"test", path + "/apiVersion", ref.APIVersion},
+			operation{"test", path + "/kind", ref.Kind},
+			operation{"test", path + "/uid", string(ref.UID)},
+			operation{"replace", path + "/uid", string(uid)})
+		owners[ref.index].UID = uid
+		for key, record := range records {
+			if record.followCarried(ref.UID, uid, owners) {
+				changed[key] = record
+			}
+		}
+	}
+	for _, key := range slices.Sorted(maps.Keys(changed)) {
+		path := "/metadata/annotations/" + strings.ReplaceAll(key, "/", "~1")
+		operations = append(operations,
+			operation{"test", path, object.GetAnnotations()[key]},
+			operation{"replace", path, string(encode(changed[key]))})
+	}
+	return encode(operations)
+}
+
+// followCarried reports whether the record had the old UID. That stays while another of the owners has it.
+func (r *ownerRecord) followCarried(old, moved types.UID, owners []metav1.OwnerReference) bool {
+	i := slices.Index(r.Carried, old)
+	if i < 0 {
+		return false
+	}
+	if slices.ContainsFunc(owners, func(owner metav1.OwnerReference) bool { return owner.UID == old }) {
+		r.Carried = append(r.Carried, moved)
+	} else {
+		r.Carried[i] = moved
+	}
+	return true
+}
+
+// encode is for values that have only strings and flags, and so cannot fail.
+func encode(value any) []byte {
+	text, _ := json.Marshal(value)
+	return text
+}
