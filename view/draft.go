@@ -132,15 +132,17 @@ func (t target) changesNothing(ctx context.Context, d *draft, current *existing)
 	if !sameManagers {
 		return false
 	}
-	next := t.sourceOf(d)
-	if sameContent(next, current.original) {
+	// The private data must be in the same form on both sides, and the holds in the same place.
+	next, before := t.sourceOf(d), current.original.DeepCopy()
+	t.api.PutPrivate(before, t.api.TakePrivate(before))
+	if sameContent(next, before) {
 		return true
 	}
 	if !reapplied {
 		return false
 	}
 	next, err := t.put(ctx, next, []string{metav1.DryRunAll})
-	return err == nil && sameContent(next, current.original)
+	return err == nil && sameContent(next, before)
 }
 
 // sameContent leaves out the source's own managed fields.

@@ -56,10 +56,11 @@ func (t target) carryFinalizers(ctx context.Context, d *draft) {
 				own = append(own, name)
 			}
 		}
-		switch removed := slices.Contains(had, name) && !slices.Contains(wanted, name); {
-		case removed && slices.Contains(d.private.Holds, name):
-			d.private.Holds = api.Without(d.private.Holds, name)
-		case removed && stays:
+		if !slices.Contains(had, name) || slices.Contains(wanted, name) {
+			continue
+		}
+		d.private.Holds = api.Without(d.private.Holds, name)
+		if stays {
 			warning.AddWarning(ctx, "", fmt.Sprintf("the finalizer %s stays until the source's garbage collector is done", name))
 		}
 	}

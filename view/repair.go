@@ -1,7 +1,7 @@
 package view
 
-// This file makes the two writes that no client asks for. It removes a hold that no
-// collector will, and keeps the anchor right on a source whose own owners have changed.
+// This file makes the two writes that no client asks for. It removes a hold that no collector will,
+// and keeps the anchor and the early hold right on a source whose own owners or finalizers have changed.
 
 import (
 	"context"

@@ -97,8 +97,12 @@ func NewWritable(config Config[*unstructured.Unstructured], writes Writes) (*Wri
 		resetFields: &registry.Store{ResetFieldsStrategy: resets}, writes: writes,
 		repairs: newRepairQueue(), orphanings: newOrphanings(), namesCollector: config.ControlPlane != nil,
 	}
+	writer := &api.Writer{
+		Kind: servedKind(config, writes.Strategy), Observe: w.observe,
+		HoldsEarly: writes.Collectors == OnBothSides, EndsSource: writes.Collectors == OnlyAtView,
+	}
 	var err error
-	if w.View, err = newView(config, &api.Writer{Kind: servedKind(config, writes.Strategy), Observe: w.observe}); err != nil {
+	if w.View, err = newView(config, writer); err != nil {
 		w.repairs.ShutDown()
 		return nil, err
 	}

@@ -12,7 +12,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/client-go/rest"
 
 	"github.com/freshet-io/freshet/integration/gadgets"
 	"github.com/freshet-io/freshet/integration/rig"
@@ -170,20 +169,13 @@ func (f fleet) restoreSource(t *testing.T) {
 func (f fleet) abandonDeletion(t *testing.T) {
 	ctx, giveUp := context.WithCancel(t.Context())
 	defer giveUp()
-	stallDeletions := func(c *gadgets.Config, _ *view.Writes, api view.API) {
-		api.Config = rest.CopyConfig(api.Config)
-		api.Config.Wrap(func(next http.RoundTripper) http.RoundTripper {
-			return roundTripper(func(req *http.Request) (*http.Response, error) {
-				if req.Method == http.MethodDelete {
-					giveUp()
-					<-req.Context().Done()
-				}
-				return next.RoundTrip(req)
-			})
-		})
-		c.Source = view.FromAPI(api)
-	}
-	w := f.startView(t, setup{Source: sameCluster, adjust: stallDeletions})
+	var hook deletionHook
+	hook.set(func(req *http.Request) error {
+		giveUp()
+		<-req.Context().Done()
+		return req.Context().Err()
+	})
+	w := f.startView(t, setup{Source: sameCluster, adjust: hook.install})
 	w.create("g", served, nil)
 	require.Error(t, w.gadgets[served].Delete(ctx, "g", metav1.DeleteOptions{PropagationPolicy: new(orphan)}))
 	w.awaitNoHold("g")

@@ -25,10 +25,14 @@ type deletion struct {
 	policy metav1.DeletionPropagation
 	// spoiled is empty, or a gadget that cannot be converted meanwhile.
 	spoiled string
+	// byFinalizer has the object ask for the policy, and the request for none.
+	byFinalizer bool
 }
 
 // unheld reports whether the deletion's policy is known only for as long as the source's collector needs it.
-func (d deletion) unheld() bool { return isGadget(d.name) && d.side == source && d.policy == orphan }
+func (d deletion) unheld() bool {
+	return isGadget(d.name) && d.side == source && d.policy == orphan && !d.byFinalizer
+}
 
 // plan is a kind of deletion.
 type plan struct {
@@ -62,6 +66,7 @@ func (h *history) chooseDeletion(p plan) deletion {
 	if !p.ofGadget {
 		d.side = h.sideOf(d.name)
 	}
+	d.byFinalizer = d.unheld() && h.knowsCollectors() && h.oneIn(2)
 	near := slices.DeleteFunc(append(h.dependents(d.name), d.name, pick(h, candidates...)), func(name string) bool { return !isGadget(name) })
 	switch {
 	case len(near) == 0 || h.setup.Collector == stranger:
@@ -71,6 +76,10 @@ func (h *history) chooseDeletion(p plan) deletion {
 		d.spoiled = pick(h, near...)
 	}
 	return d
+}
+
+func (h *history) knowsCollectors() bool {
+	return h.setup.DeclaresCollectors || h.setup.Source == sameCluster || h.setup.Source == otherNamespace
 }
 
 // uidIsUnknown reports whether a bad object's stand-in has another UID than the object.
@@ -83,6 +92,11 @@ func (h *history) deleteOne(p plan) {
 			name := h.newName(thingPrefix)
 			h.create(name, at, h.recordLink(name, at, link{Owner: d.name, Blocks: true}))
 		}
+	}
+	if d.byFinalizer {
+		h.step("give the served "+d.name+" the orphan finalizer", func(w *world) {
+			w.edit(d.name, served, func(g *object) { g.SetFinalizers(append(g.GetFinalizers(), metav1.FinalizerOrphanDependents)) })
+		})
 	}
 	h.view.awaitAnchors()
 	if d.spoiled != "" {
@@ -116,6 +130,10 @@ func (h *history) deleteOne(p plan) {
 func (h *history) deleteAmidFaults(d deletion) {
 	remove := func(w *world) { w.delete(d.name, d.side, d.policy) }
 	what := fmt.Sprint("delete the ", d.side, " ", d.name, ": ", d.policy)
+	if d.byFinalizer {
+		what += ", by its finalizer"
+		remove = func(w *world) { w.deleteWithoutPolicy(d.name, d.side) }
+	}
 	if d.unheld() && h.waiting.Has(d.name) {
 		what += ", and finalize it as soon as it shows no policy"
 		remove = func(w *world) {
@@ -142,6 +160,9 @@ func (h *history) deleteAmidFaults(d deletion) {
 		hide := func(w *world) { w.hide(d.name) }
 		h.step(what+", and take it out of the view before the collector sees that", stopHome, remove, hide, (*world).startCollectors)
 		return
+	case fault == 4 && d.policy == orphan && isGadget(d.name):
+		again := func(w *world) { w.deleteWithoutPolicy(d.name, served) }
+		h.step(what+", and again with no policy, while the view's collector is down", stopHome, remove, (*world).awaitSourcesCollector, again, (*world).startCollectors)
 	case fault == 4, fault == 5:
 		h.step(what+", while the view's collector is down", stopHome, remove, (*world).awaitSourcesCollector, (*world).startCollectors)
 	default:
@@ -152,8 +173,7 @@ func (h *history) deleteAmidFaults(d deletion) {
 
 // checkThatItWaits is for a foreground deletion through a view that knows of its collector.
 func (h *history) checkThatItWaits(d deletion) {
-	knows := h.setup.DeclaresCollectors || h.setup.Source == sameCluster || h.setup.Source == otherNamespace
-	if !knows || d.policy != foreground || d.side != served || d.spoiled != "" {
+	if !h.knowsCollectors() || d.policy != foreground || d.side != served || d.spoiled != "" {
 		return
 	}
 	for _, name := range h.dependents(d.name) {

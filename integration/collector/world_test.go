@@ -174,6 +174,11 @@ func (w *world) delete(name string, at side, policy metav1.DeletionPropagation) 
 	require.NoError(w.t, client.Delete(w.t.Context(), name, metav1.DeleteOptions{PropagationPolicy: &policy}))
 }
 
+func (w *world) deleteWithoutPolicy(name string, at side) {
+	client, name := w.locate(name, at)
+	require.NoError(w.t, client.Delete(w.t.Context(), name, metav1.DeleteOptions{}))
+}
+
 // patchSource does nothing to a gadget that is gone.
 func (w *world) patchSource(name, patch string) {
 	client, name := w.locate(name, source)
@@ -237,9 +242,11 @@ func (w *world) awaitAnchors() {
 	})
 }
 
+func isHold(finalizer string) bool { return strings.Contains(finalizer, ".freshet.io/") }
+
 func (w *world) awaitNoHold(name string) {
 	fixture.Eventually(w.t, name+" has no finalizer of the view's", func() bool {
 		obj := w.get(name, source)
-		return obj == nil || !slices.ContainsFunc(obj.GetFinalizers(), func(name string) bool { return strings.Contains(name, ".freshet.io/") })
+		return obj == nil || !slices.ContainsFunc(obj.GetFinalizers(), isHold)
 	})
 }

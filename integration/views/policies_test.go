@@ -7,8 +7,10 @@ import (
 
 	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/freshet-io/freshet/integration/gadgets"
+	"github.com/freshet-io/freshet/view"
 )
 
 // Random steps seldom delete one object twice, so this test tries each pair of policies.
@@ -44,4 +46,20 @@ func TestASecondDeletionChangesThePolicyAsOnAStoredResource(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestAWriteDuringAHeldDeletion(t *testing.T) {
+	t.Parallel()
+	viewed, _ := adjustedSides(t, startStockHost(t), func(_ *gadgets.Config, w *view.Writes) { w.Collectors = view.OnBothSides })
+	patch := func(text string) answer {
+		return viewed.send(call{Method: http.MethodPatch, Name: "a", ContentType: string(types.MergePatchType), Patch: text})
+	}
+	viewed.send(call{Method: http.MethodPost, Name: "a"})
+	deleted := viewed.send(call{Method: http.MethodDelete, Name: "a", Delete: orphanDependents}).gadget()
+	require.NotNil(t, deleted.DeletionTimestamp)
+	require.Equal(t, deleted.ResourceVersion, patch(`{}`).gadget().ResourceVersion)
+
+	removal := patch(`{"metadata":{"finalizers":null}}`)
+	require.Equal(t, []string{metav1.FinalizerOrphanDependents}, removal.gadget().Finalizers)
+	require.Equal(t, []string{"the finalizer orphan stays until the source's garbage collector is done"}, removal.warnings)
 }

@@ -29,6 +29,8 @@ type Writer struct {
 	Kind schema.GroupVersionKind
 	// Observe is told of each conversion for a read or a cache, on any goroutine. It must not wait.
 	Observe func(Conversion)
+	// HoldsEarly says that each side has a collector. EndsSource says that the view's stands in for the source's.
+	HoldsEarly, EndsSource bool
 }
 
 // Conversion is what one has found, as far as garbage collection goes.
@@ -40,7 +42,7 @@ type Conversion struct {
 	Served metav1.Object
 	// Holds has those that a collector can still remove.
 	Holds []string
-	// NeedsRepair says that the source has another hold too, lacks its anchor, or has one that it no longer needs.
+	// NeedsRepair says that the source has another hold too, lacks a hold or its anchor, or has an anchor that it no longer needs.
 	NeedsRepair bool
 }
 
@@ -102,7 +104,7 @@ func (s *Source) convertAt(m *mapper, id types.NamespacedName, original *unstruc
 		found.Holds = s.removableHolds(item, private.Holds)
 		found.NeedsRepair = len(found.Holds) < len(private.Holds)
 	} else {
-		found.NeedsRepair = wrongAnchor && source.Present(item)
+		found.NeedsRepair = (wrongAnchor || s.lacksEarlyHold(original, private.Holds)) && source.Present(item)
 	}
 	return item, found
 }
@@ -110,7 +112,7 @@ func (s *Source) convertAt(m *mapper, id types.NamespacedName, original *unstruc
 // serve keeps an object that its deletion would take out of the view, while a collector must see that deletion's policy.
 func (s *Source) serve(m *mapper, id types.NamespacedName, original *unstructured.Unstructured, holds []string) storage.Item {
 	item := m.ServeAt(Prefix, id, original)
-	hasPolicy := len(holds) > 0 || slices.Contains(original.GetFinalizers(), metav1.FinalizerOrphanDependents)
+	hasPolicy := len(holds) > 0 || slices.ContainsFunc(original.GetFinalizers(), IsCollectors)
 	if !source.Present(item) && hasPolicy && original.GetDeletionTimestamp() != nil && s.Writer != nil {
 		alive := original.DeepCopy()
 		alive.SetDeletionTimestamp(nil)
@@ -146,6 +148,11 @@ func (s *Source) Repaired(original *unstructured.Unstructured) *unstructured.Uns
 	}
 	repaired := original.DeepCopy()
 	private := s.TakePrivate(repaired)
+	for _, name := range private.Holds {
+		if s.Writer.EndsSource && !slices.Contains(found.Holds, name) {
+			repaired.SetFinalizers(Without(repaired.GetFinalizers(), name))
+		}
+	}
 	private.Holds = found.Holds
 	s.PutPrivate(repaired, private)
 	return repaired

@@ -19,9 +19,19 @@ import (
 // CollectorFinalizers are those that the garbage collector removes.
 var CollectorFinalizers = []string{metav1.FinalizerOrphanDependents, metav1.FinalizerDeleteDependents}
 
+// IsCollectors reports whether a finalizer is one of those.
+func IsCollectors(finalizer string) bool { return slices.Contains(CollectorFinalizers, finalizer) }
+
 // holdFor names the view's finalizer for one of the collector's.
 func (s *Source) holdFor(finalizer string) string {
 	return s.privateKey(strings.ToLower(finalizer))
+}
+
+// lacksEarlyHold is for a live object that asks for an orphan deletion by its finalizer.
+// The source's collector follows that when the object's owners go, and it is then too late for a hold.
+func (s *Source) lacksEarlyHold(original metav1.Object, holds []string) bool {
+	asks := original.GetDeletionTimestamp() == nil && slices.Contains(original.GetFinalizers(), metav1.FinalizerOrphanDependents)
+	return asks && s.Writer != nil && s.Writer.HoldsEarly && !slices.Contains(holds, metav1.FinalizerOrphanDependents)
 }
 
 // DropOtherHolds removes the holds of a source object, except the one for finalizer.
@@ -43,6 +53,10 @@ func (s *Source) showFinalizers(served, original metav1.Object, holds []string, 
 		case held || slices.Contains(original.GetFinalizers(), name):
 			served.SetFinalizers(append(served.GetFinalizers(), name))
 		}
+	}
+	// Each side may have been given a policy of its own, and an object that shows both is invalid.
+	if slices.Contains(served.GetFinalizers(), metav1.FinalizerOrphanDependents) {
+		served.SetFinalizers(Without(served.GetFinalizers(), metav1.FinalizerDeleteDependents))
 	}
 }
 

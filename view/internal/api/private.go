@@ -56,6 +56,9 @@ func (s *Source) PutPrivate(original *unstructured.Unstructured, p Private) {
 	setAnnotation(original, s.privateKey(managedFieldsKey), p.ManagedFields)
 	setAnnotation(original, s.privateKey(ownersKey), encodeOwners(p.Owners))
 	addAnchor(original)
+	if s.lacksEarlyHold(original, p.Holds) {
+		p.Holds = []string{metav1.FinalizerOrphanDependents}
+	}
 	for _, name := range p.Holds {
 		original.SetFinalizers(append(original.GetFinalizers(), s.holdFor(name)))
 	}
