@@ -52,6 +52,33 @@ func (f fleet) orphanMadeUpOwner(t *testing.T) {
 	require.Empty(t, w.get("g", served).GetOwnerReferences())
 }
 
+// In the source's cluster that owner would dangle.
+func (f fleet) copyMadeUpOwnerBack(t *testing.T) {
+	var owner atomic.Pointer[object]
+	w := f.startView(t, setup{Source: otherCluster, adjust: func(c *gadgets.Config, writes *view.Writes, api view.API) {
+		converting(func(g *gadgets.Gadget, widget *object) {
+			if widget.GetName() == gadgets.Prefix+"g" {
+				g.OwnerReferences = controllerOf(owner.Load())
+			}
+		})(c, writes, api)
+		writes.Back = func(g runtime.Object, current *object) (*object, error) {
+			next, err := gadgets.Back(g, current)
+			owners := g.(*gadgets.Gadget).OwnerReferences
+			for i := range owners {
+				owners[i].Controller = nil
+			}
+			next.SetOwnerReferences(owners)
+			return next, err
+		}
+	}})
+	w.create("t", served, nil)
+	owner.Store(w.get("t", served))
+	w.create("g", source, nil)
+	w.edit("g", served, func(g *object) { g.SetLabels(map[string]string{"written": "again"}) })
+	w.awaitSourcesCollector()
+	w.await(state{"t": {}, "g": {}})
+}
+
 func (f fleet) deleteObjectOwnedBySource(t *testing.T) {
 	ownedBySource := converting(func(g *gadgets.Gadget, widget *object) { g.OwnerReferences = controllerOf(widget) })
 	for where, shown := range map[place]int{sameCluster: 1, otherCluster: 0} {

@@ -33,6 +33,7 @@ func TestCases(t *testing.T) {
 		"a restored source":                              f.restoreSource,
 		"an abandoned deletion":                          f.abandonDeletion,
 		"an owner that Convert makes up":                 f.orphanMadeUpOwner,
+		"one that Back then copies":                      f.copyMadeUpOwnerBack,
 		"the source as an owner":                         f.deleteObjectOwnedBySource,
 		"a controller from Back and one from the client": f.updateWithTwoControllers,
 		"a second view of the source":                    f.writeThroughSecondView,
