@@ -133,6 +133,16 @@ func TestAViewsRecordsFollow(t *testing.T) {
 	}
 }
 
+// A view would otherwise show those owners again, and the collector would delete the object for one that has gone.
+func TestARecordKeepsItsDroppedOwners(t *testing.T) {
+	const key, dropped = "a.example.com.owners.freshet.io/things", `"dropped":["gone"]`
+	d := ownedBy()
+	d.object.Annotations = map[string]string{key: `{"apart":[` + string(encode(gadget(stored))) + `],` + dropped + `}`}
+	server := serverWith(t, d)
+	require.Contains(t, moveOn(t, server, d, nil), "1 moved, 0 already moved, 0 left")
+	require.Contains(t, current(t, server).Annotations[key], dropped)
+}
+
 func TestAnObjectThatChangedSinceTheSearch(t *testing.T) {
 	found := ownedBy(gadget(stored), widget)
 	server := serverWith(t, ownedBy(widget, gadget(stored)))

@@ -31,6 +31,8 @@ type ownerRecord struct {
 	Apart []metav1.OwnerReference `json:"apart,omitempty"`
 	// Carried are the UIDs of those that are there.
 	Carried []types.UID `json:"carried,omitempty"`
+	// Dropped are the UIDs of owners that the view no longer shows. They only have to outlast a rewrite.
+	Dropped []types.UID `json:"dropped,omitempty"`
 	// Moved are the UIDs that this command wrote to Apart, since managed fields do not look into an annotation.
 	// A view ignores them, and drops them at its next write.
 	Moved []types.UID `json:"moved,omitempty"`
