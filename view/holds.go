@@ -30,7 +30,7 @@ func (t target) policyOf(asked metav1.DeleteOptions, current *existing) string {
 	finalizers := source.MetadataOf(current.served).GetFinalizers()
 	if current.original.GetDeletionTimestamp() != nil {
 		// A stub may not show its hold.
-		finalizers = slices.Concat(t.api.TakePrivate(current.original.DeepCopy()).Holds, finalizers)
+		finalizers = slices.Concat(t.api.Holds(current.original), finalizers)
 	}
 	return finalizerFor(asked, finalizers)
 }

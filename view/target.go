@@ -104,7 +104,7 @@ func (t target) adopt(resourceVersion string, current runtime.Object) {
 
 func (t target) notFound() error { return apierrors.NewNotFound(t.served.Resource, t.id.Name) }
 
-func (t target) kind() schema.GroupKind { return t.api.Writer.Kind.GroupKind() }
+func (w *Writable) kind() schema.GroupKind { return w.api.Writer.Kind.GroupKind() }
 
 // retry gives attempt the current object, or nil, until the source has held still for it.
 func (t target) retry(ctx context.Context, attempt func(*existing) error) error {

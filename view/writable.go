@@ -268,7 +268,7 @@ func (w *Writable) beforeUpdate(ctx context.Context, obj runtime.Object, current
 	warning.AddWarning(ctx, "", "the object cannot be converted, so only its owners and finalizers can be changed")
 	asked, old := source.MetadataOf(obj), source.MetadataOf(current.served)
 	if problems := validation.ValidateObjectMetaAccessorUpdate(asked, old, field.NewPath("metadata")); len(problems) > 0 {
-		return apierrors.NewInvalid(w.api.Writer.Kind.GroupKind(), old.GetName(), problems)
+		return apierrors.NewInvalid(w.kind(), old.GetName(), problems)
 	}
 	return nil
 }

@@ -34,13 +34,18 @@ func controllerOf(owner *object) []metav1.OwnerReference {
 	return []metav1.OwnerReference{*metav1.NewControllerRef(owner, owner.GroupVersionKind())}
 }
 
-func (f fleet) orphanMadeUpOwner(t *testing.T) {
-	var owner atomic.Pointer[object]
-	w := f.startView(t, setup{Source: sameCluster, adjust: converting(func(g *gadgets.Gadget, widget *object) {
+// makingUp has Convert give the gadget g an owner.
+func makingUp(owner *atomic.Pointer[object]) func(*gadgets.Config, *view.Writes, view.API) {
+	return converting(func(g *gadgets.Gadget, widget *object) {
 		if widget.GetName() == gadgets.Prefix+"g" {
 			g.OwnerReferences = controllerOf(owner.Load())
 		}
-	})})
+	})
+}
+
+func (f fleet) orphanMadeUpOwner(t *testing.T) {
+	var owner atomic.Pointer[object]
+	w := f.startView(t, setup{Source: sameCluster, adjust: makingUp(&owner)})
 	w.create("t", served, nil)
 	owner.Store(w.get("t", served))
 	w.create("g", source, nil)
@@ -56,11 +61,7 @@ func (f fleet) orphanMadeUpOwner(t *testing.T) {
 func (f fleet) copyMadeUpOwnerBack(t *testing.T) {
 	var owner atomic.Pointer[object]
 	w := f.startView(t, setup{Source: otherCluster, adjust: func(c *gadgets.Config, writes *view.Writes, api view.API) {
-		converting(func(g *gadgets.Gadget, widget *object) {
-			if widget.GetName() == gadgets.Prefix+"g" {
-				g.OwnerReferences = controllerOf(owner.Load())
-			}
-		})(c, writes, api)
+		makingUp(&owner)(c, writes, api)
 		writes.Back = func(g runtime.Object, current *object) (*object, error) {
 			next, err := gadgets.Back(g, current)
 			owners := g.(*gadgets.Gadget).OwnerReferences

@@ -21,7 +21,7 @@ import (
 
 func TestCases(t *testing.T) {
 	f := startFleet(t)
-	for name, run := range map[string]func(*testing.T){
+	runAll(t, map[string]func(*testing.T){
 		"an owner in another cluster":                    f.keepObjectWithRemoteOwner,
 		"a bad object with a made-up UID":                f.keepDependentsOfBadObject,
 		"an object that needs its dependent":             f.deleteObjectThatNeedsItsDependent,
@@ -38,7 +38,11 @@ func TestCases(t *testing.T) {
 		"a controller from Back and one from the client": f.updateWithTwoControllers,
 		"a second view of the source":                    f.writeThroughSecondView,
 		"a view of a view":                               f.keepOwnersBelowTwoViews,
-	} {
+	})
+}
+
+func runAll(t *testing.T, cases map[string]func(*testing.T)) {
+	for name, run := range cases {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			run(t)

@@ -21,7 +21,7 @@ import (
 
 func TestPolicies(t *testing.T) {
 	f := startFleet(t)
-	for name, run := range map[string]func(*testing.T){
+	runAll(t, map[string]func(*testing.T){
 		"an orphan finalizer and an owner":      f.collectObjectThatOrphans,
 		"an orphan finalizer from the source":   f.orphanByFinalizerOfSource,
 		"a second deletion of a bad object":     f.deleteBadObjectAgain,
@@ -31,12 +31,7 @@ func TestPolicies(t *testing.T) {
 		"an orphan after a foreground deletion": f.orphanAfterForeground,
 		"one policy on each side":               f.deleteWithTwoPolicies,
 		"a source without a collector":          f.leaveViewWithoutSourcesCollector,
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			run(t)
-		})
-	}
+	})
 }
 
 var orphanFinalizer = []string{metav1.FinalizerOrphanDependents}

@@ -87,8 +87,8 @@ func (s *Source) convert(m *mapper, original *unstructured.Unstructured) (item s
 
 func (s *Source) convertAt(m *mapper, id types.NamespacedName, original *unstructured.Unstructured) (storage.Item, Conversion) {
 	own, apart := original.GetOwnerReferences(), allApart(original)
-	wrongAnchor := len(apart) > 0 && hasAnchor(original) != needsAnchor(original)
-	private := s.TakePrivate(original)
+	wrongAnchor := len(apart) > 0 && hasAnchor(original, apart) != needsAnchor(original, apart)
+	private := s.takePrivate(original, apart)
 	item := s.serve(m, id, original, private.Holds)
 	if fault, ok := errors.AsType[*index.ConversionError](item.Err); ok {
 		fault.Stub = m.Stub(id, original)

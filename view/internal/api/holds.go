@@ -27,6 +27,17 @@ func (s *Source) holdFor(finalizer string) string {
 	return s.privateKey(strings.ToLower(finalizer))
 }
 
+// Holds returns the collector's finalizers for which a source object has one of the view's.
+func (s *Source) Holds(original metav1.Object) (holds []string) {
+	finalizers := original.GetFinalizers()
+	for _, name := range CollectorFinalizers {
+		if slices.Contains(finalizers, s.holdFor(name)) {
+			holds = append(holds, name)
+		}
+	}
+	return holds
+}
+
 // lacksEarlyHold is for a live object that asks for an orphan deletion by its finalizer.
 // The source's collector follows that when the object's owners go, and it is then too late for a hold.
 func (s *Source) lacksEarlyHold(original metav1.Object, holds []string) bool {

@@ -21,7 +21,7 @@ import (
 	"github.com/freshet-io/freshet/view/internal/source"
 )
 
-// Owners is what a view keeps of a served object's owners.
+// Owners is what a view keeps of a served object's owners. migrate-owners rewrites it, and needs each field in its ownerRecord too.
 type Owners struct {
 	// Apart has those that Convert does not show.
 	Apart []metav1.OwnerReference `json:"apart,omitempty"`
@@ -70,19 +70,20 @@ func withoutAnchor(obj metav1.Object) []metav1.OwnerReference {
 }
 
 // hasAnchor does not count a reference to itself that no view has had a reason to add.
-func hasAnchor(original *unstructured.Unstructured) bool {
-	return source.HasOwner(original.GetOwnerReferences(), original.GetUID()) && len(allApart(original)) > 0
+func hasAnchor(original metav1.Object, apart []metav1.OwnerReference) bool {
+	return len(apart) > 0 && source.HasOwner(original.GetOwnerReferences(), original.GetUID())
 }
 
 // needsAnchor reports whether the source's collector could otherwise delete an object that still has an owner elsewhere.
 // No other object has one, because a restored copy has another UID, and would be deleted for that reference.
-func needsAnchor(original *unstructured.Unstructured) bool {
+func needsAnchor(original metav1.Object, apart []metav1.OwnerReference) bool {
 	own := withoutAnchor(original)
-	return len(own) > 0 && original.GetUID() != "" && len(source.WithoutOwners(allApart(original), own...)) > 0
+	return len(own) > 0 && original.GetUID() != "" && len(source.WithoutOwners(apart, own...)) > 0
 }
 
 func addAnchor(original *unstructured.Unstructured) {
-	if needsAnchor(original) && !hasAnchor(original) && original.GetDeletionTimestamp() == nil {
+	apart := allApart(original)
+	if needsAnchor(original, apart) && !hasAnchor(original, apart) && original.GetDeletionTimestamp() == nil {
 		original.SetOwnerReferences(append(original.GetOwnerReferences(), anchorOf(original, original.GroupVersionKind())))
 	}
 }

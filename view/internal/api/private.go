@@ -4,7 +4,6 @@ package api
 
 import (
 	"cmp"
-	"slices"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -34,19 +33,22 @@ func (s *Source) privateKey(name string) string {
 }
 
 // TakePrivate removes it from a source object.
-func (s *Source) TakePrivate(original *unstructured.Unstructured) (p Private) {
+func (s *Source) TakePrivate(original *unstructured.Unstructured) Private {
+	return s.takePrivate(original, allApart(original))
+}
+
+// takePrivate is for a caller that has the result of allApart.
+func (s *Source) takePrivate(original *unstructured.Unstructured, apart []metav1.OwnerReference) (p Private) {
 	// Format v1 has no group in its key. Each write removes it, so where both are there it is the later.
 	v1 := setAnnotation(original, managedFieldsKey+privateDomain+s.mapper.Resource.Resource, "")
 	p.ManagedFields = cmp.Or(v1, setAnnotation(original, s.privateKey(managedFieldsKey), ""))
-	if hasAnchor(original) {
+	if hasAnchor(original, apart) {
 		original.SetOwnerReferences(withoutAnchor(original))
 	}
 	p.Owners = decodeOwners(setAnnotation(original, s.privateKey(ownersKey), ""), original)
-	for _, name := range CollectorFinalizers {
-		if finalizers := original.GetFinalizers(); slices.Contains(finalizers, s.holdFor(name)) {
-			p.Holds = append(p.Holds, name)
-			original.SetFinalizers(Without(finalizers, s.holdFor(name)))
-		}
+	p.Holds = s.Holds(original)
+	for _, name := range p.Holds {
+		original.SetFinalizers(Without(original.GetFinalizers(), s.holdFor(name)))
 	}
 	return p
 }
