@@ -16,7 +16,7 @@ APIDIFF := $(TOOLS)/apidiff-$(X_EXP)-go1.27/apidiff
 # The slowest packages start first.
 test:
 	$(GO_TEST) $(OVERLAP) ./cacher ./...
-	cd integration && $(GO_TEST) $(OVERLAP) ./harm ./matrix ./...
+	cd integration && $(GO_TEST) $(OVERLAP) ./harm ./matrix ./joins ./...
 
 # The race detector triples the CPU of these tests, so fewer run at once.
 # Those whose heap it would distort are left out.
@@ -82,5 +82,6 @@ bench:
 soak:
 	cd integration && $(GO_TEST) -timeout 2h -v -count=1 ./simulation -histories 200000
 	cd integration/collector && $(GO_TEST) $(OVERLAP) -timeout 2h -count=1 . -seeds 500
+	cd integration && $(GO_TEST) $(OVERLAP) -timeout 2h -count=1 -run TestEveryAnswer ./joins -seeds 500
 	cd integration && $(GO_TEST) -race -v -count=1 -run TestRobustness ./robustness -duration 10m $(SOAK)
 	cd integration && $(GO_TEST) -race -v -count=1 -run TestAShadowOfASoundCache ./upstream -duration 10m

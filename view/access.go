@@ -71,30 +71,30 @@ func (a *AccessChanges) ForEveryone() {
 	}
 }
 
-// visibleTo returns what the request's user may see, or nil for everything. The grant is nil if that cannot change.
-func (v *View) visibleTo(ctx context.Context) (visible Visible, grant *join.Grant, err error) {
+// askAccess sets visible to what the request's user may see, or to nil for everything.
+// If that can change, it only returns the question for the engine to ask.
+func (v *View) askAccess(ctx context.Context, visible *func(labels.Labels, fields.Fields) bool) (*join.Question, error) {
 	if v.engine != nil {
 		if err := v.engine.Ready(); err != nil {
-			return nil, nil, err
+			return nil, err
 		}
 	}
 	if v.access == nil || v.isControlPlane(ctx) {
-		return nil, nil, nil
+		return nil, nil
 	}
-	decide := func(lookup *join.Lookup) (err error) {
-		visible, err = v.access(ctx, (*Lookup)(lookup))
+	decide := func(lookup *join.Lookup) error {
+		answer, err := v.access(ctx, (*Lookup)(lookup))
+		*visible = nil
+		if answer != nil {
+			*visible = guarded(answer)
+		}
 		return err
 	}
-	if v.followsAccess {
-		who, _ := apirequest.UserFrom(ctx)
-		grant, err = v.engine.Grant(who, decide)
-	} else {
-		err = decide(nil)
+	if !v.followsAccess {
+		return nil, decide(nil)
 	}
-	if visible == nil || err != nil {
-		return nil, grant, err
-	}
-	return guarded(visible), grant, nil
+	who, _ := apirequest.UserFrom(ctx)
+	return &join.Question{Who: who, Decide: decide}, nil
 }
 
 // guarded is for a watch, which calls the function outside the request's goroutine. A panic there would end the server.
@@ -105,7 +105,7 @@ func guarded(visible Visible) Visible {
 	}
 }
 
-// shows applies the result of visibleTo to an object.
+// shows applies the result of askAccess to an object.
 func (v *View) shows(visible Visible, obj runtime.Object) (bool, error) {
 	if visible == nil {
 		return true, nil

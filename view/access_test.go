@@ -20,6 +20,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/apiserver/pkg/authentication/user"
 	apirequest "k8s.io/apiserver/pkg/endpoints/request"
+	apistorage "k8s.io/apiserver/pkg/storage"
 
 	"github.com/freshet-io/freshet/internal/testkit/fixture"
 	"github.com/freshet-io/freshet/view"
@@ -65,7 +66,14 @@ func byBindings(bindings *view.Shared[pod]) func(*view.Config[pod]) {
 
 func TestAChangeOfAccessEndsThatUsersWatchesAlone(t *testing.T) {
 	t.Parallel()
-	objects, bindings := storedPods(t), storedPods(t)
+	t.Run("on one etcd", func(t *testing.T) {
+		objects, bindings := onOneEtcd(t)
+		changeAccess(t, objects, bindings)
+	})
+	t.Run("on two", func(t *testing.T) { changeAccess(t, storedPods(t), storedPods(t)) })
+}
+
+func changeAccess(t *testing.T, objects, bindings origin) {
 	for _, id := range []string{"one/a", "one/b", "two/a"} {
 		objects.put(id, "")
 	}
@@ -73,13 +81,15 @@ func TestAChangeOfAccessEndsThatUsersWatchesAlone(t *testing.T) {
 	c := openAdjusted(t, objects.source, byBindings(share(t, bindings.source))).await()
 	red, blue := c.visitor("red"), c.visitor("blue")
 	before := options{ResourceVersion: blue.list(options{}).ResourceVersion}
-	page := options{Limit: 1, Continue: blue.list(options{Limit: 1}).Continue}
+	token, err := apistorage.EncodeContinue("/one/a\x00", "/", fixture.Revision(t, before.ResourceVersion))
+	require.NoError(t, err)
+	page := options{Limit: 1, Continue: token}
 	reds, blues, collector := red.watch(before), blue.watch(before), c.visitor(user.KubeControllerManager).watch(before)
 
 	bindings.put("two/members", "users=blue")
 	fixture.Expect(t, blues, "ERROR 410", "CLOSED")
 	fixture.Expect(t, blue.watch(before), "ERROR 410")
-	_, err := blue.List(blue.ctx, &page)
+	_, err = blue.List(blue.ctx, &page)
 	require.True(t, apierrors.IsResourceExpired(err), "%v", err)
 	require.Len(t, red.list(page).Items, 1)
 

@@ -16,6 +16,7 @@ import (
 	"k8s.io/apiserver/pkg/registry/rest"
 
 	"github.com/freshet-io/freshet/internal/base/corrupt"
+	"github.com/freshet-io/freshet/view/internal/join"
 	"github.com/freshet-io/freshet/view/internal/source"
 )
 
@@ -24,7 +25,7 @@ const collectionDeleters = 4
 
 // Delete implements rest.GracefulDeleter. The source decides whether the object lingers.
 func (w *Writable) Delete(ctx context.Context, name string, admit rest.ValidateObjectFunc, options *metav1.DeleteOptions) (result runtime.Object, gone bool, err error) {
-	t, err := w.target(ctx, name)
+	t, err := w.target(ctx, name, false)
 	if err != nil {
 		return nil, false, err
 	}
@@ -37,7 +38,11 @@ func (w *Writable) DeleteCollection(ctx context.Context, admit rest.ValidateObje
 	if err != nil {
 		return nil, err
 	}
-	list, err := w.List(ctx, selected)
+	list, err := w.list(ctx, selected, verbDeleteCollection, false)
+	if join.IsJoinAway(err) {
+		warnOfJoins(ctx)
+		list, err = w.list(ctx, selected, verbDeleteCollection, true)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -57,7 +62,7 @@ func (w *Writable) DeleteCollection(ctx context.Context, admit rest.ValidateObje
 		id := source.IDOf(source.MetadataOf(obj))
 		running.Go(func() error {
 			_, err := corrupt.Guard(id.String(), func() (runtime.Object, error) {
-				t, err := w.target(apirequest.WithNamespace(ctx, id.Namespace), id.Name)
+				t, err := w.target(apirequest.WithNamespace(ctx, id.Namespace), id.Name, false)
 				if err != nil {
 					return nil, err
 				}
@@ -83,18 +88,14 @@ func (w *Writable) DeleteCollection(ctx context.Context, admit rest.ValidateObje
 
 func (t target) delete(ctx context.Context, admit rest.ValidateObjectFunc, options metav1.DeleteOptions) (result runtime.Object, gone bool, err error) {
 	t.takesStubs = true
-	var wanted string
-	if options.Preconditions != nil && options.Preconditions.ResourceVersion != nil {
-		wanted = *options.Preconditions.ResourceVersion
-	} else {
-		t.joins = nil // So an object can be deleted while a joined source is away.
-	}
 	var prepared preparation
 	err = t.retry(ctx, func(current *existing) (err error) {
 		if current == nil {
 			return t.notFound()
 		}
-		t.adopt(wanted, current.served)
+		if err := t.adoptFrom(ctx, options.Preconditions, current); err != nil {
+			return err
+		}
 		// Only its check of the preconditions counts: the grace period is the source's to decide.
 		if _, _, err := rest.BeforeDelete(t.writes.Strategy, ctx, current.served.DeepCopyObject(), options.DeepCopy()); err != nil {
 			return err

@@ -61,14 +61,14 @@ func (t target) draft(ctx context.Context, served runtime.Object, current *exist
 	owners := t.carryOwners(d)
 
 	whole := t.sourceOf(d)
-	if err := t.syncJoins(ctx, whole); err != nil {
-		return nil, err
-	}
-	d.result, err = t.serve(whole)
+	d.result, err = t.serve(ctx, whole)
 	if d.result == nil && err == nil && whole.GetDeletionTimestamp() != nil && current != nil {
 		// The object may be in the view only for the collector, and leave it with that one's finalizer.
 		whole.SetFinalizers(current.original.GetFinalizers())
-		d.result, err = t.serve(whole)
+		d.result, err = t.serve(ctx, whole)
+	}
+	if away := t.joins.failure(); away != nil && !d.changesOnlyLinks(current) {
+		return nil, away
 	}
 	if err != nil {
 		klog.V(2).InfoS("A write was refused, as its result cannot be converted", "resource", t.served.Resource, "object", t.id, "err", err)
@@ -81,6 +81,17 @@ func (t target) draft(ctx context.Context, served runtime.Object, current *exist
 	d.dropUnshownFinalizers(source.MetadataOf(d.result))
 	d.recordOwners(owners, source.MetadataOf(d.result))
 	return d, nil
+}
+
+// changesOnlyLinks reports whether a write changes no more than finalizers and owners. Such a write needs no joined source.
+func (d *draft) changesOnlyLinks(current *existing) bool {
+	if current == nil {
+		return false
+	}
+	next := d.next.DeepCopy()
+	next.SetFinalizers(d.before.GetFinalizers())
+	next.SetOwnerReferences(d.before.GetOwnerReferences())
+	return sameContent(next, d.before)
 }
 
 // carryGenerateName leaves one alone that Back has made up.

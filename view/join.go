@@ -13,10 +13,34 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/freshet-io/freshet/view/internal/join"
+	"github.com/freshet-io/freshet/view/internal/source"
 )
 
 // Join is a *Shared or an *Index. A view's functions may read those that its Joins has.
 type Join interface{ addTo(*join.Config) }
+
+// Revisions says where the resource versions of a view with joins come from.
+type Revisions int
+
+const (
+	// HostRevisions declares that all sources are APIs or stores on one etcd, though they are reached in different ways.
+	//
+	// The view applies their changes in the host's order. So it shows only states that the host had, under versions that
+	// hold on every replica. An event waits until each source has proved that it has no earlier one: for an API that takes
+	// a second or two, and two small calls. While a source is away, watches get no events.
+	//
+	// A watch that resumes at a revision with several events gets all but the first again. An object that has
+	// not changed since a replica's start may have a higher version there than on an older replica.
+	//
+	// The view compares its sources' counters. If they differ, or a source does not report its progress, the view logs that,
+	// counts an error of its source, and has OwnRevisions until it is restarted.
+	HostRevisions Revisions = iota + 1
+	// OwnRevisions has each change applied as it arrives. Events come at once, but may show a state that never
+	// existed, also to a user whose access has just ended. The revisions hold for one run of one server:
+	// a watch that goes to another gets 410, and a list ignores its limit. Writes work through any replica,
+	// as long as the first source's revisions fit in 32 bits.
+	OwnRevisions
+)
 
 // Lookup reads a view's Joins, and records what has been read. It is for the function
 // that gets it, on that goroutine, and until that returns.
@@ -39,7 +63,7 @@ func Share[T runtime.Object](name schema.GroupResource, from Source[T]) *Shared[
 
 func (s *Shared[T]) addTo(config *join.Config) { config.Sources = append(config.Sources, s.source) }
 
-// Source is for a view whose own objects come from s. Such a view has revisions of its own.
+// Source is for a view whose own objects come from s. Config.Revisions applies to such a view.
 func (s *Shared[T]) Source() Source[T] {
 	from := s.from
 	from.shared = s.source
@@ -58,6 +82,17 @@ type Index[T runtime.Object] struct{ index *join.Index }
 // Index takes a function that depends on its argument alone. An object for which it panics counts as unreadable.
 func (s *Shared[T]) Index(values func(T) []string) *Index[T] {
 	return &Index[T]{&join.Index{Source: s.source, Values: func(obj runtime.Object) []string { return values(obj.(T)) }}}
+}
+
+// IndexByLabel is Index for the value of a label. The host can select by that, so a get reads
+// only the objects that have the value, and not all those of its namespace.
+func (s *Shared[T]) IndexByLabel(key string) *Index[T] {
+	return &Index[T]{&join.Index{Source: s.source, Label: &key, Values: func(obj runtime.Object) []string {
+		if value, has := source.MetadataOf(obj).GetLabels()[key]; has {
+			return []string{value}
+		}
+		return nil
+	}}}
 }
 
 func (ix *Index[T]) addTo(config *join.Config) { config.Indexes = append(config.Indexes, ix.index) }
@@ -102,6 +137,10 @@ func (c *Config[S]) checkJoins() error {
 		return errors.New("has Joins, but no ConvertJoined, ConvertMany or AccessJoined to read them")
 	case slices.ContainsFunc(c.Joins, isNil):
 		return errors.New("has a nil among its Joins")
+	case c.Revisions < 0 || c.Revisions > OwnRevisions || c.Revisions != 0 && !c.hasJoins() && !c.followsAccess():
+		return errors.New("has Revisions that are not valid, or no joins for them to apply to")
+	case c.Revisions == HostRevisions && c.AccessChanges != nil:
+		return errors.New("cannot have HostRevisions with AccessChanges")
 	case many && !c.Rename.internal().IsZero():
 		return errors.New("takes no Rename, as its ConvertMany gives the names")
 	case many && c.UID != nil:

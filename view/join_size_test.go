@@ -51,8 +51,8 @@ func startCrowd(t testing.TB, size int) *crowd {
 	first := holding(watch.NewFake(), func(name string) string { return "uses=" + name })
 	second := holding(c.changes, func(string) string { return "in=0" })
 	c.client = openAdjusted(t, first, joinBy(share(t, second), &c.conversions)).await()
-	_, page := c.list(options{Limit: 1})
-	require.EqualValues(t, size-1, *page.RemainingItemCount)
+	all, page := c.list(options{})
+	require.Len(t, all, size)
 	require.EqualValues(t, size, c.conversions.Swap(0))
 	c.events = c.watch(options{ResourceVersion: page.ResourceVersion})
 	return c

@@ -24,6 +24,17 @@ func storedPods(t *testing.T) origin {
 	return stored(t, func(store apistorage.Interface) view.Source[pod] { return view.FromStore[pod](store) })
 }
 
+// onOneEtcd returns two resources whose revisions come from one counter.
+func onOneEtcd(t *testing.T) (first, second origin) {
+	etcd := fixture.Etcd(t, 0)
+	under := func(prefix string) origin {
+		config := fixture.Config(etcd)
+		config.Prefix = prefix
+		return storedAt(t, config, func(store apistorage.Interface) view.Source[pod] { return view.FromStore[pod](store) })
+	}
+	return under("/first"), under("/second")
+}
+
 func share(t testing.TB, source view.Source[pod]) *view.Shared[pod] {
 	return view.Share(schema.GroupResource{Resource: fixture.Unique(t)}, source)
 }
@@ -232,7 +243,12 @@ func TestMistakesWithJoinsAreNamed(t *testing.T) {
 			"has AccessChanges, but": func(c *view.Config[pod]) { c.AccessChanges = &view.AccessChanges{} },
 			"has AnyNamespace, but":  func(c *view.Config[pod]) { c.AnyNamespace = true },
 			"takes no UID":           func(c *view.Config[pod]) { c.Convert, c.ConvertMany, c.UID = nil, many, pod.GetUID },
-			"a poll needs List":      joinBy(share(t, view.FromPoll(view.Poll[pod]{})), new(atomic.Int64)),
+			"no joins for them":      func(c *view.Config[pod]) { c.Revisions = view.OwnRevisions },
+			"none of its host's":     func(c *view.Config[pod]) { c.Convert, c.ConvertMany, c.Revisions = nil, many, view.HostRevisions },
+			"no label has the key": func(c *view.Config[pod]) {
+				c.Convert, c.ConvertMany, c.Joins = nil, many, []view.Join{joined.IndexByLabel("a b")}
+			},
+			"a poll needs List": joinBy(share(t, view.FromPoll(view.Poll[pod]{})), new(atomic.Int64)),
 		} {
 			c := config(t, source)
 			mistake(&c)

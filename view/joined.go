@@ -4,38 +4,28 @@ package view
 
 import (
 	"context"
+	"errors"
 	"strconv"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/freshet-io/freshet/internal/base/request"
+	"github.com/freshet-io/freshet/view/internal/join"
 	"github.com/freshet-io/freshet/view/internal/memstore"
 )
 
-func errAccessChanged() *apierrors.StatusError {
-	return apierrors.NewResourceExpired("too old resource version: what you may see has changed since")
-}
-
-// prepareJoined refuses a revision from before a change of access, and has a consistent read wait for the sources.
-func (v *View) prepareJoined(ctx context.Context, r *read, isWatch bool) error {
-	age, startsCurrent, err := memstore.Parse(&r.Query, isWatch)
-	if err != nil {
+// prepareJoined decides the user's access, and where to answer.
+func (v *View) prepareJoined(ctx context.Context, r *read, asked verb) error {
+	if _, err := strconv.ParseInt(r.ResourceVersion, 10, 64); errors.Is(err, strconv.ErrRange) {
+		return apierrors.NewResourceExpired("too old resource version: it has more than 64 bits")
+	}
+	prepare := v.prepareOwn
+	if v.engine.OnHost() {
+		prepare = v.prepareOnHost
+	}
+	if err := prepare(ctx, r, asked); err != nil {
 		return err
-	}
-	if !startsCurrent && age.Revision > 0 && !r.grant.HeldAt(age.Revision) {
-		return errAccessChanged()
-	}
-	if age.Latest {
-		scope, err := request.ParseRange(memstore.Prefix, r.Key, r.Recursive)
-		if err != nil {
-			return err
-		}
-		if r.synced, err = v.engine.Sync(ctx, scope); err != nil {
-			return err
-		}
 	}
 	if r.Recursive || !v.engine.Store.Get(r.Key).Exists() {
 		return v.engine.Incomplete(r.namespace, r.Access)
@@ -43,13 +33,54 @@ func (v *View) prepareJoined(ctx context.Context, r *read, isWatch bool) error {
 	return nil
 }
 
-// pin has a consistent list read the revision that was found to be current.
-func (r *read) pin() (pinned bool) {
-	if r.synced == 0 || r.Predicate.Continue != "" {
-		return false
+func (v *View) prepareOnHost(ctx context.Context, r *read, asked verb) (err error) {
+	q := join.Read{Limit: r.Predicate.Limit, IsGet: asked == verbGet, IsWatch: asked == verbWatch, FirstOnly: r.firstOnly, Access: r.question}
+	var startsCurrent bool
+	if q.Age, startsCurrent, err = memstore.Parse(&r.Query, q.IsWatch); err != nil {
+		return err
 	}
-	r.ResourceVersion, r.ResourceVersionMatch = strconv.FormatInt(r.synced, 10), metav1.ResourceVersionMatchExact
-	return true
+	if q.Range, err = request.ParseRange(memstore.Prefix, r.Key, r.Recursive); err != nil {
+		return err
+	}
+	q.Resumes = q.IsWatch && !startsCurrent
+	if r.At, r.grant, err = v.engine.Read(ctx, q); err != nil {
+		return err
+	}
+	if startsCurrent && r.At.State == nil {
+		return apierrors.NewTooManyRequests("the view changes faster than its history can hold", 1)
+	}
+	if !q.IsWatch {
+		r.grant = nil // The access is that of the answer's revision, so a later change does not matter.
+	}
+	return nil
+}
+
+// prepareOwn refuses a revision from before a change of access, and has a consistent read wait for the sources.
+func (v *View) prepareOwn(ctx context.Context, r *read, asked verb) (err error) {
+	if r.grant, err = v.engine.Grant(r.question); err != nil {
+		return err
+	}
+	if err := v.prepareSource(ctx, r, asked); err != nil {
+		return err
+	}
+	age, startsCurrent, err := memstore.Parse(&r.Query, asked == verbWatch)
+	switch {
+	case err != nil:
+		return err
+	case !startsCurrent && age.Revision > 0 && !r.grant.HeldAt(age.Revision):
+		return join.ErrAccessChanged()
+	case !age.Latest:
+		return nil
+	}
+	scope, err := request.ParseRange(memstore.Prefix, r.Key, r.Recursive)
+	if err != nil {
+		return err
+	}
+	at, err := v.engine.Sync(ctx, scope, r.firstOnly)
+	if err == nil && at.State != nil && (startsCurrent || asked != verbWatch) {
+		r.At = at
+	}
+	return err
 }
 
 // relayedWatch ends its relay and the watch behind that.
@@ -61,18 +92,18 @@ type relayedWatch struct {
 func (w relayedWatch) ResultChan() <-chan watch.Event { return w.events }
 func (w relayedWatch) Stop()                          { w.stop() }
 
-// relay completes the resource versions of a watch, and ends it with 410 once its access is revoked.
-func (v *View) relay(ctx context.Context, in watch.Interface, revoked <-chan struct{}, done func()) watch.Interface {
+// relay ends a watch with 410 once its access is revoked.
+func relay(ctx context.Context, in watch.Interface, revoked <-chan struct{}, done func()) watch.Interface {
 	ctx, stop := context.WithCancel(ctx)
 	out := make(chan watch.Event, cap(in.ResultChan()))
 	go func() {
 		defer close(out)
-		v.pass(ctx, in.ResultChan(), out, revoked)
+		pass(ctx, in.ResultChan(), out, revoked)
 		in.Stop()
 		done()
 		if isClosed(revoked) {
 			select {
-			case out <- watch.Event{Type: watch.Error, Object: &errAccessChanged().ErrStatus}:
+			case out <- watch.Event{Type: watch.Error, Object: &join.ErrAccessChanged().ErrStatus}:
 			case <-ctx.Done():
 			}
 		}
@@ -80,7 +111,7 @@ func (v *View) relay(ctx context.Context, in watch.Interface, revoked <-chan str
 	return relayedWatch{out, stop}
 }
 
-func (v *View) pass(ctx context.Context, in <-chan watch.Event, out chan<- watch.Event, revoked <-chan struct{}) {
+func pass(ctx context.Context, in <-chan watch.Event, out chan<- watch.Event, revoked <-chan struct{}) {
 	for {
 		var event watch.Event
 		var open bool
@@ -92,9 +123,6 @@ func (v *View) pass(ctx context.Context, in <-chan watch.Event, out chan<- watch
 		// An event from after the change must not pass, even if it was ready first.
 		if !open || isClosed(revoked) {
 			return
-		}
-		if metadata, err := meta.Accessor(event.Object); err == nil && (event.Type == watch.Deleted || event.Type == watch.Bookmark) {
-			v.versions.complete(metadata)
 		}
 		select {
 		case out <- event:

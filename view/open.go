@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -48,7 +47,7 @@ func (s Source[S]) verbatim(name schema.GroupResource, filter func(S) bool, hist
 	if s.shared != nil {
 		return s.shared
 	}
-	return &join.Source{Name: name.String(), Consistent: s.keepsRevisions, Open: func() (cached join.Cached, err error) {
+	return &join.Source{Name: name.String(), Open: func() (cached join.Cached, err error) {
 		if s.open == nil || name.Resource == "" {
 			return cached, errors.New("a shared source needs a name and a Source")
 		}
@@ -80,13 +79,17 @@ func open[S any](v *View, c *Config[S], m *source.Mapper[S], writer *api.Writer)
 			return err
 		}
 		if v.remote, _ = v.opened.Source.(*api.Source); v.remote != nil {
-			v.remote.Writer = writer
+			v.remote.Writer, v.apiMapper = writer, converter[S]{v, c, m}.apiMapper
 		}
 	}
 	if !c.hasJoins() && !c.followsAccess() {
 		return nil
 	}
-	config := join.Config{Served: m.Served, Many: c.ConvertMany != nil, AnyNamespace: c.AnyNamespace}
+	config := join.Config{
+		Served: m.Served, Many: c.ConvertMany != nil, AnyNamespace: c.AnyNamespace, ServedID: m.ServedID, Writable: writer != nil,
+		ConvertsJoined: c.ConvertJoined != nil && len(c.Joins) > 0, DecidesJoined: c.AccessJoined != nil,
+		OneCounter: c.Revisions == HostRevisions, NoOrder: c.Revisions == OwnRevisions, OwnRevisions: c.AccessChanges != nil,
+	}
 	for _, j := range c.Joins {
 		j.addTo(&config)
 	}
@@ -97,11 +100,7 @@ func open[S any](v *View, c *Config[S], m *source.Mapper[S], writer *api.Writer)
 		config.Convert = converter[S]{v, c, m}.convert
 	}
 	config.Store = v.opened.Source.(*memstore.Store)
-	if writer != nil {
-		inconsistent := slices.ContainsFunc(config.All(), func(s *join.Source) bool { return !s.Consistent })
-		v.versions = newVersions(config.Store, !inconsistent)
-	}
-	if v.engine, err = join.Start(config, v.running); err != nil {
+	if v.engine, err = join.Open(config); err != nil {
 		return err
 	}
 	if c.AccessChanges != nil {
@@ -135,23 +134,35 @@ func (c converter[S]) convertOne(lookup *join.Lookup, id types.NamespacedName, o
 	if !inView {
 		return nil
 	}
+	item := storage.Item{Err: original.Err}
+	switch {
+	case original.Err != nil:
+	case c.view.remote != nil:
+		item, _ = c.view.remote.ConvertWith(c.apiMapper(lookup), original.Object.(*unstructured.Unstructured))
+	default:
+		item = c.mapperWith(lookup).ServeAt(memstore.Prefix, id, original.Object)
+	}
+	item.Key = source.Key(memstore.Prefix, id)
+	if c.view.remote == nil || c.view.remote.Writer == nil {
+		item.Revision = 0 // Only a writer needs an event for a version that shows no difference.
+	}
+	return []storage.Item{item}
+}
+
+// mapperWith takes nil for a view without ConvertJoined.
+func (c converter[S]) mapperWith(lookup *join.Lookup) *source.Mapper[S] {
 	mapper := *c.mapper
 	if c.config.ConvertJoined != nil {
 		mapper.Convert = func(s S) (runtime.Object, error) { return c.config.convertJoined(lookup, s) }
 	}
-	item := storage.Item{Err: original.Err}
-	switch ofAPI, _ := any(&mapper).(*source.Mapper[*unstructured.Unstructured]); {
-	case original.Err != nil:
-	case c.view.remote != nil:
-		item, _ = c.view.remote.ConvertWith(ofAPI, original.Object.(*unstructured.Unstructured))
-	default:
-		item = mapper.ServeAt(memstore.Prefix, id, original.Object)
-	}
-	item.Key = source.Key(memstore.Prefix, id)
-	if c.view.versions == nil {
-		item.Revision = 0 // Only a writer needs an event for a version that shows no difference.
-	}
-	return []storage.Item{item}
+	return &mapper
+}
+
+type apiMapper = source.Mapper[*unstructured.Unstructured]
+
+// apiMapper is mapperWith for a source that is an API.
+func (c converter[S]) apiMapper(lookup *join.Lookup) *apiMapper {
+	return any(c.mapperWith(lookup)).(*apiMapper)
 }
 
 func (c *Config[S]) convertJoined(lookup *join.Lookup, original S) (runtime.Object, error) {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -181,22 +182,23 @@ func TestGetNeedsNothingOfGetAttrs(t *testing.T) {
 	require.Equal(t, []string{"ns/a"}, c.ids(options{FieldSelector: fields.OneTermEqualSelector("spec.zone", "east")}))
 }
 
-func TestAnotherRunsRevisionGets410(t *testing.T) {
+func TestAnotherRunsRevisionGetsTheNewestStateOr410(t *testing.T) {
 	t.Parallel()
-	i := newInventory()
-	for _, id := range fixture.Names("ns", 1000) {
+	i, ids := newInventory(), fixture.Names("ns", 1000)
+	for _, id := range ids {
 		i.exported[id] = fixture.Pod(id, "")
 	}
 	one, other := ready(t, i.source(time.Hour)), ready(t, i.source(time.Hour))
 	for _, pair := range [][2]client{{one, other}, {other, one}} {
-		_, meta := pair[0].list(options{Limit: 1})
+		listed, meta := pair[0].list(options{Limit: 1})
+		require.Equal(t, ids, listed, "no page is left for another replica")
 		from := options{ResourceVersion: meta.ResourceVersion}
+		require.Equal(t, ids, pair[1].ids(from))
+		fixture.Expect(t, pair[1].watch(watchList(from)), append(fixture.Prefixed("ADDED", ids), "END")...)
 		fixture.Expect(t, pair[1].watch(from), "ERROR 410")
-		fixture.Expect(t, pair[1].watch(watchList(from)), "ERROR 410")
-		for _, opts := range []options{from, {Limit: 1, Continue: meta.Continue}} {
-			_, err := pair[1].List(t.Context(), &opts)
-			require.True(t, apierrors.IsResourceExpired(err), "%v", err)
-		}
+		from.ResourceVersionMatch = metav1.ResourceVersionMatchExact
+		_, err := pair[1].List(t.Context(), &from)
+		require.True(t, apierrors.IsResourceExpired(err), "%v", err)
 	}
 }
 

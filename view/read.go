@@ -17,6 +17,7 @@ import (
 	"k8s.io/apiserver/pkg/sharding"
 	apistorage "k8s.io/apiserver/pkg/storage"
 	storeerrors "k8s.io/apiserver/pkg/storage/errors"
+	"k8s.io/apiserver/pkg/warning"
 
 	"github.com/freshet-io/freshet/internal/base/stream"
 	"github.com/freshet-io/freshet/internal/serve"
@@ -51,7 +52,23 @@ func (v *View) get(ctx context.Context, name string, options *metav1.GetOptions)
 	if v.opened.Metadata != nil && pinned.ResourceVersion == "" && source.IsName(name) {
 		return v.getFromSource(ctx, name, pinned)
 	}
-	list, err := v.list(ctx, pinned, verbGet)
+	obj, err := v.getListed(ctx, name, pinned, false)
+	if join.IsJoinAway(err) {
+		// A controller reads an object before it removes its finalizer.
+		if last, _ := v.getListed(ctx, name, pinned, true); last != nil && source.MetadataOf(last).GetDeletionTimestamp() != nil {
+			warnOfJoins(ctx)
+			return last, nil
+		}
+	}
+	return obj, err
+}
+
+func warnOfJoins(ctx context.Context) {
+	warning.AddWarning(ctx, "", "a joined source is away, so what the object shows of it may be outdated")
+}
+
+func (v *View) getListed(ctx context.Context, name string, pinned *metainternal.ListOptions, firstOnly bool) (runtime.Object, error) {
+	list, err := v.list(ctx, pinned, verbGet, firstOnly)
 	if err != nil {
 		return nil, err
 	}
@@ -82,57 +99,50 @@ const listTries = 4
 
 // List implements rest.Lister.
 func (v *View) List(ctx context.Context, options *metainternal.ListOptions) (runtime.Object, error) {
-	return v.list(ctx, options, verbList)
+	return v.list(ctx, options, verbList, false)
 }
 
-func (v *View) list(ctx context.Context, options *metainternal.ListOptions, asked verb) (runtime.Object, error) {
-	for try := range listTries {
-		r, err := v.prepare(ctx, options, asked)
+func (v *View) list(ctx context.Context, options *metainternal.ListOptions, asked verb, firstOnly bool) (runtime.Object, error) {
+	for range listTries {
+		r, err := v.prepare(ctx, options, asked, firstOnly)
 		if err != nil {
 			return nil, err
 		}
-		pinned := try == 0 && r.pin()
 		list := v.newList()
-		err = v.server.List(ctx, r.Query, list)
-		switch {
-		case pinned && apierrors.IsResourceExpired(err), !r.grant.Holds():
-			continue
+		switch err := v.server.List(ctx, r.Query, list); {
+		case !r.grant.Holds():
 		case err != nil:
 			return nil, storeerrors.InterpretListError(err, v.served.Resource)
+		default:
+			return list, nil
 		}
-		metadata, err := meta.ListAccessor(list)
-		if err == nil {
-			v.versions.complete(metadata)
-		}
-		return list, err
 	}
 	return nil, apierrors.NewTooManyRequests("what you may see keeps changing", 1)
 }
 
 // Watch implements rest.Watcher.
 func (v *View) Watch(ctx context.Context, options *metainternal.ListOptions) (watch.Interface, error) {
-	r, err := v.prepare(ctx, options, verbWatch)
+	r, err := v.prepare(ctx, options, verbWatch, false)
 	if apierrors.IsResourceExpired(err) {
 		return stream.Failed(ctx, err), nil // Clients look for this one in the stream.
 	}
 	if err != nil {
 		return nil, err
 	}
-	r.InitialAt = r.synced
-	if r.grant == nil && v.versions == nil {
+	if r.grant == nil {
 		return v.server.Watch(ctx, r.Query)
 	}
 	revoked, done := r.grant.Watch()
 	if !r.grant.Holds() {
 		done()
-		return stream.Failed(ctx, errAccessChanged()), nil
+		return stream.Failed(ctx, join.ErrAccessChanged()), nil
 	}
 	events, err := v.server.Watch(ctx, r.Query)
 	if err != nil {
 		done()
 		return nil, err
 	}
-	return v.relay(ctx, events, revoked, done), nil
+	return relay(ctx, events, revoked, done), nil
 }
 
 type verb int
@@ -140,6 +150,7 @@ type verb int
 const (
 	verbGet verb = iota
 	verbList
+	verbDeleteCollection
 	verbWatch
 )
 
@@ -148,27 +159,39 @@ type read struct {
 	serve.Query
 	// namespace is empty for all.
 	namespace string
-	// grant is nil if the user's access cannot change.
-	grant *join.Grant
-	// synced is zero, or a revision that has every write to an engine's sources from before the read.
-	// The read is made at that very revision. A later one may show an object that was deleted
-	// before the read began, if both its events come late.
-	synced int64
+	// question and grant are nil if the user's access cannot change.
+	question *join.Question
+	grant    *join.Grant
+	// firstOnly takes the joined sources as they were last known.
+	firstOnly bool
 }
 
-func (v *View) prepare(ctx context.Context, options *metainternal.ListOptions, asked verb) (read, error) {
-	isWatch := asked == verbWatch
+func (v *View) prepare(ctx context.Context, options *metainternal.ListOptions, asked verb, firstOnly bool) (*read, error) {
 	r, err := v.query(ctx, options, asked)
-	if err == nil && v.opened.Prepare != nil {
-		err = v.opened.Prepare(ctx, &r.Query, isWatch)
+	switch {
+	case err != nil:
+		return nil, err
+	case v.engine == nil:
+		return r, v.prepareSource(ctx, r, asked)
 	}
-	if err == nil && v.engine != nil {
-		err = v.prepareJoined(ctx, &r, isWatch)
-	}
-	return r, err
+	r.firstOnly = firstOnly
+	return r, v.prepareJoined(ctx, r, asked)
 }
 
-func (v *View) query(ctx context.Context, options *metainternal.ListOptions, asked verb) (q read, err error) {
+func (v *View) prepareSource(ctx context.Context, r *read, asked verb) error {
+	if v.opened.Prepare == nil {
+		return nil
+	}
+	limit := r.Predicate.Limit
+	err := v.opened.Prepare(ctx, &r.Query, asked == verbWatch)
+	if asked == verbDeleteCollection {
+		r.Predicate.Limit = limit // No more may be deleted than was asked for.
+	}
+	return err
+}
+
+func (v *View) query(ctx context.Context, options *metainternal.ListOptions, asked verb) (q *read, err error) {
+	q = &read{}
 	options = cmp.Or(options, &metainternal.ListOptions{})
 	q.ListOptions = apistorage.ListOptions{
 		ResourceVersion: options.ResourceVersion, ResourceVersionMatch: options.ResourceVersionMatch,
@@ -178,7 +201,6 @@ func (v *View) query(ctx context.Context, options *metainternal.ListOptions, ask
 			Limit: options.Limit, Continue: options.Continue, AllowWatchBookmarks: options.AllowWatchBookmarks,
 		},
 	}
-	q.ResourceVersion, _ = v.versions.split(options.ResourceVersion)
 	if options.LabelSelector != nil {
 		q.Predicate.Label = options.LabelSelector
 	}
@@ -192,7 +214,7 @@ func (v *View) query(ctx context.Context, options *metainternal.ListOptions, ask
 		}
 	}
 
-	q.Access.Visible, q.grant, err = v.visibleTo(ctx)
+	q.question, err = v.askAccess(ctx, &q.Access.Visible)
 	if err != nil {
 		return q, err
 	}

@@ -8,11 +8,11 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/workqueue"
 
 	"github.com/freshet-io/freshet/view/internal/api"
-	"github.com/freshet-io/freshet/view/internal/join"
 )
 
 const maxRepairPause = time.Minute
@@ -48,22 +48,20 @@ func (w *Writable) repairAll(ctx context.Context) {
 }
 
 func (t target) repair(ctx context.Context) error {
-	if t.engine != nil {
-		if err := t.engine.Ready(); err != nil {
-			return err
-		}
+	var err error
+	// A joined source that is behind could make a held object look absent.
+	if t.joins, err = t.beginJoins(ctx, nil, true); err != nil {
+		return err
 	}
 	original, err := t.api.Get(ctx, t.id)
 	if original == nil {
 		return err
 	}
-	// A joined source that is behind could make a held object look absent.
-	if t.engine != nil && original.GetDeletionTimestamp() != nil {
-		if err := t.engine.SyncFor(ctx, &join.Write{}, original); err != nil {
-			return err
-		}
+	var repaired *unstructured.Unstructured
+	t.look(ctx, original, func(m *apiMapper) { repaired = t.api.Repaired(m, original) })
+	if away := t.joins.failure(); away != nil && original.GetDeletionTimestamp() != nil {
+		return away
 	}
-	repaired := t.api.Repaired(original)
 	if repaired == nil {
 		return nil
 	}

@@ -8,25 +8,24 @@ import (
 	"errors"
 	"math"
 	"net/http"
-	"strconv"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 	apirequest "k8s.io/apiserver/pkg/endpoints/request"
 	apistorage "k8s.io/apiserver/pkg/storage"
-	"k8s.io/utils/ptr"
 
 	"github.com/freshet-io/freshet/internal/base/group"
 	"github.com/freshet-io/freshet/internal/cache/index"
+	"github.com/freshet-io/freshet/storage"
 	"github.com/freshet-io/freshet/view/internal/api"
-	"github.com/freshet-io/freshet/view/internal/join"
-	"github.com/freshet-io/freshet/view/internal/memstore"
 	"github.com/freshet-io/freshet/view/internal/source"
 )
 
@@ -39,16 +38,15 @@ var writeRetries = wait.Backoff{Duration: 100 * time.Microsecond, Factor: 2, Cap
 // target is the object that one request writes. It never changes.
 type target struct {
 	*Writable
-	id      types.NamespacedName
-	visible Visible
+	id types.NamespacedName
+	// visible leads to what askAccess has set.
+	visible *func(labels.Labels, fields.Fields) bool
 	// takesStubs lets the request go on with the metadata of an object that cannot be converted.
 	takesStubs bool
 	// stubbed says that a write has begun so, and changes only owners and finalizers.
 	stubbed bool
-	// began is zero, or the view's own revision before the request's first call to the source.
-	began int64
-	// joins is nil if the write does not wait for joined sources.
-	joins *join.Write
+	// joins is nil for a view without an engine.
+	joins *writeJoins
 }
 
 // existing is an object as the source has it, and as the user sees it.
@@ -59,47 +57,36 @@ type existing struct {
 	isStub bool
 }
 
-func (w *Writable) target(ctx context.Context, name string) (target, error) {
-	t := target{Writable: w, id: types.NamespacedName{Name: name}}
+// target takes whether the request shows joined objects. A deletion need not ask their sources.
+func (w *Writable) target(ctx context.Context, name string, showsJoins bool) (target, error) {
+	t := target{Writable: w, id: types.NamespacedName{Name: name}, visible: new(func(labels.Labels, fields.Fields) bool)}
 	if w.served.Namespaced {
 		t.id.Namespace = apirequest.NamespaceValue(ctx)
 	}
 	if !source.IsName(name) || w.served.Namespaced && !source.IsName(t.id.Namespace) {
 		return t, apierrors.NewBadRequest("a valid name is required, and a namespace if the resource has those")
 	}
-	if w.engine != nil {
-		t.began, t.joins = w.engine.Store.Revision(), &join.Write{}
+	question, err := w.askAccess(ctx, t.visible)
+	if err == nil {
+		t.joins, err = w.beginJoins(ctx, question, showsJoins)
 	}
-	var err error
-	t.visible, _, err = w.visibleTo(ctx)
 	return t, err
-}
-
-// syncJoins brings up to date what a source object shows of joined sources. A precondition covers that, and it may decide whether a result is in the view.
-func (t target) syncJoins(ctx context.Context, original *unstructured.Unstructured) error {
-	if t.joins == nil {
-		return nil
-	}
-	return t.engine.SyncFor(ctx, t.joins, original)
 }
 
 // result returns what the source has answered to a write, as the user sees that. current is nil for a create.
 func (t target) result(ctx context.Context, written *unstructured.Unstructured, current *existing, dryRun []string) (runtime.Object, error) {
-	if revision, err := strconv.ParseInt(written.GetResourceVersion(), 10, 64); err == nil && t.engine != nil && len(dryRun) == 0 {
-		t.engine.AwaitWrite(ctx, revision) // Then the result has the resource version of its event.
+	if t.joins != nil && len(dryRun) == 0 {
+		t.joins.Unsure = t.joins.away != nil
+		t.joins.AwaitEvent(ctx, revisionOf(written))
 	}
-	served, err := t.serve(written)
+	served, err := t.serve(ctx, written)
 	if served != nil && current != nil && len(dryRun) > 0 {
 		source.MetadataOf(served).SetResourceVersion(source.MetadataOf(current.served).GetResourceVersion())
 	}
-	return served, err
-}
-
-// adopt gives the current object a client's resource version, if that is only another replica's for the same.
-func (t target) adopt(resourceVersion string, current runtime.Object) {
-	if metadata := source.MetadataOf(current); t.versions.same(resourceVersion, metadata.GetResourceVersion()) {
-		metadata.SetResourceVersion(resourceVersion)
+	if t.joins.failure() != nil {
+		warnOfJoins(ctx)
 	}
+	return served, err
 }
 
 func (t target) notFound() error { return apierrors.NewNotFound(t.served.Resource, t.id.Name) }
@@ -139,10 +126,22 @@ func (t target) read(ctx context.Context) (*existing, error) {
 	if original == nil {
 		return nil, err
 	}
-	if err := t.syncJoins(ctx, original); err != nil {
+	current, err := t.show(ctx, original)
+	if current != nil || t.joins == nil || !t.joins.Unsure {
+		return current, err
+	}
+	// Only a late event may be hiding the object.
+	if t.joins.away != nil {
+		return nil, t.joins.away
+	}
+	if err := t.joins.sync(ctx); err != nil {
 		return nil, err
 	}
-	served, err := t.serve(original)
+	return t.read(ctx)
+}
+
+func (t target) show(ctx context.Context, original *unstructured.Unstructured) (*existing, error) {
+	served, err := t.serve(ctx, original)
 	if err != nil {
 		return t.readBad(ctx, original, err)
 	}
@@ -155,8 +154,8 @@ func (t target) read(ctx context.Context) (*existing, error) {
 // readBad gives a bad object's metadata to a request that can do with that, if its user surely may see the object.
 func (t target) readBad(ctx context.Context, original *unstructured.Unstructured, fault error) (*existing, error) {
 	visible, sure := true, true
-	if t.visible != nil {
-		visible, sure = index.VisibleDespite(fault, t.visible)
+	if *t.visible != nil {
+		visible, sure = index.VisibleDespite(fault, *t.visible)
 	}
 	mayTake := sure && t.takesStubs
 	switch {
@@ -179,18 +178,18 @@ func (t target) unconvertible(ctx context.Context, fault error) error {
 }
 
 // serve returns nil if the user would not see a source object.
-func (t target) serve(original *unstructured.Unstructured) (runtime.Object, error) {
-	item, ok := t.api.Convert(original.DeepCopy())
-	if t.versions != nil {
-		t.versions.stamp(source.Key(memstore.Prefix, t.id), item, t.began)
-	}
+func (t target) serve(ctx context.Context, original *unstructured.Unstructured) (runtime.Object, error) {
+	var item storage.Item
+	var ok bool
+	t.look(ctx, original, func(m *apiMapper) { item, ok = t.api.Convert(m, original.DeepCopy()) })
+	t.stamp(original, item)
 	if t.stubbed {
 		item.Object = source.Shown(item)
 	}
 	if !ok || item.Object == nil || item.Key != source.Key(api.Prefix, t.id) {
 		return nil, item.Err
 	}
-	if shown, err := t.shows(t.visible, item.Object); !shown {
+	if shown, err := t.shows(*t.visible, item.Object); !shown {
 		return nil, err
 	}
 	return item.Object, nil
@@ -201,7 +200,6 @@ func (t target) check(wanted *metav1.Preconditions, served runtime.Object) error
 	if wanted == nil {
 		return nil
 	}
-	t.adopt(ptr.Deref(wanted.ResourceVersion, ""), served)
 	preconditions := apistorage.Preconditions{UID: wanted.UID, ResourceVersion: wanted.ResourceVersion}
 	if err := preconditions.Check(t.id.String(), served); err != nil {
 		return apierrors.NewConflict(t.served.Resource, t.id.Name, err)

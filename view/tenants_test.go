@@ -46,7 +46,7 @@ func TestATenantPagesPastAnothersBadObject(t *testing.T) {
 	pods.put("red/a", "")
 	pods.put("red/b", "")
 	pods.put("yellow/bad", "in=poison")
-	c := openAdjusted(t, pods.source, func(c *view.Config[pod]) { c.Access, c.AccessChanges = byNamespace, &view.AccessChanges{} }).await()
+	c := openAdjusted(t, share(t, pods.source).Source(), func(c *view.Config[pod]) { c.Access = byNamespace }).await()
 	red := c.visitor("red")
 	first := red.list(options{Limit: 1})
 	pods.put("red/c", "")

@@ -74,10 +74,10 @@ type Config[S any] struct {
 	// that involves the object waits until that is mended or gone. It must depend on its argument alone.
 	UID func(S) types.UID
 	// Joins has what ConvertJoined, ConvertMany and AccessJoined may look up. The view is not ready until it has read them all.
-	//
-	// A view with any of those functions, or with AccessChanges, has revisions of its own, which hold for one run
-	// of one server. Any other gets 410. A consistent read waits for each source that its objects come from.
 	Joins []Join
+	// Revisions says whose revisions a view with any of those functions has. By default it has the
+	// host's if all its sources are APIs at one address, or stores on one etcd, and otherwise its own.
+	Revisions Revisions
 	// GetAttrs returns the labels and fields of a served object. The default gives
 	// its labels. The fields always include metadata.name and metadata.namespace;
 	// the scheme must allow any other, through AddFieldLabelConversionFunc.
@@ -98,8 +98,10 @@ type Config[S any] struct {
 	Access func(context.Context) (Visible, error)
 	// AccessJoined is Access for an answer that follows from Joins. Once anything that it has looked
 	// up changes, that user's watches get 410, and so do their reads from an earlier revision.
+	// It may be called again for one request, if what it has looked up turns out to be outdated.
 	AccessJoined func(context.Context, *Lookup) (Visible, error)
 	// AccessChanges, unless nil, is how the author says that Access would now answer otherwise.
+	// Such a change has no revision at the host, so the view has OwnRevisions, though in the host's order.
 	AccessChanges *AccessChanges
 	// ControlPlane names the users who see every object, whatever Access and SkipBadObjects say.
 	// The garbage collector takes a hidden owner for a deleted one, and deletes its
@@ -137,10 +139,10 @@ type View struct {
 	controlPlane []string
 
 	// remote is nil, unless the objects come from an API.
-	remote *api.Source
-	// engine is nil, unless the view has joins or follows access. versions is nil, unless it is also writable.
-	engine   *join.Engine
-	versions *versions
+	remote    *api.Source
+	apiMapper func(*join.Lookup) *apiMapper
+	// engine is nil, unless the view has joins or follows access.
+	engine *join.Engine
 	// absences is nil if a get can tell for sure that an object is missing.
 	absences *absences
 	// followsAccess says that each request's access is recorded.
@@ -184,10 +186,6 @@ func newView[S any](config Config[S], writer *api.Writer) (*View, error) {
 	if config.Access != nil {
 		v.access = func(ctx context.Context, _ *Lookup) (Visible, error) { return config.Access(ctx) }
 	}
-	if config.ConvertJoined != nil {
-		// This is for writes. The engine passes a Lookup of its own.
-		m.Convert = func(original S) (runtime.Object, error) { return config.convertJoined(v.engine.NewLookup(), original) }
-	}
 	m.Metrics = monitor.OpenView(config.Resource, v.age)
 	if err := open(v, &config, m, writer); err != nil {
 		v.running.Close()
@@ -199,9 +197,12 @@ func newView[S any](config Config[S], writer *api.Writer) (*View, error) {
 	server.PrivateItems = config.PrivateObjects
 	server.PlainEvents = config.PrivateObjects || !config.SharedEvents
 	if v.engine != nil {
-		server.Cache.Gates.Snapshots = true // Its consistent lists are exact ones.
+		server.Cache.SpareRecords = 1 // A watch may resume in the middle of the last revision, however old that is.
 	}
 	v.server = serve.New(server)
+	if v.engine != nil {
+		v.engine.Start(v.server.Cache(), v.running)
+	}
 	return v, nil
 }
 

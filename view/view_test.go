@@ -24,6 +24,7 @@ import (
 	"k8s.io/apiserver/pkg/apis/example"
 	apirequest "k8s.io/apiserver/pkg/endpoints/request"
 	apistorage "k8s.io/apiserver/pkg/storage"
+	"k8s.io/apiserver/pkg/storage/storagebackend"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/freshet-io/freshet"
@@ -168,10 +169,16 @@ type origin struct {
 	source view.Source[pod]
 	put    func(id, labels string)
 	remove func(id string)
+	// pages says that its view honors a limit.
+	pages bool
 }
 
 func stored(t *testing.T, source func(apistorage.Interface) view.Source[pod]) origin {
-	store, _ := kube137.Decorate(t, freshet.Decorator(), fixture.Config(fixture.Etcd(t, 0)))
+	return storedAt(t, fixture.Config(fixture.Etcd(t, 0)), source)
+}
+
+func storedAt(t *testing.T, config *storagebackend.ConfigForResource, source func(apistorage.Interface) view.Source[pod]) origin {
+	store, _ := kube137.Decorate(t, freshet.Decorator(), config)
 	return origin{
 		source: source(store),
 		put:    func(id, labels string) { fixture.Put(t, store, id, labels) },
@@ -200,7 +207,9 @@ func listerWatcher(store apistorage.Interface, careless bool) view.Source[pod] {
 
 func onEachSource(t *testing.T, test func(t *testing.T, o origin)) {
 	t.Run("store", func(t *testing.T) {
-		test(t, stored(t, func(s apistorage.Interface) view.Source[pod] { return view.FromStore[pod](s) }))
+		o := storedPods(t)
+		o.pages = true
+		test(t, o)
 	})
 	for _, careless := range []bool{false, true} {
 		t.Run(fmt.Sprint("ListerWatcher, careless=", careless), func(t *testing.T) {
@@ -210,9 +219,9 @@ func onEachSource(t *testing.T, test func(t *testing.T, o origin)) {
 	t.Run("poll", func(t *testing.T) {
 		i := newInventory()
 		test(t, origin{
-			view.FromPoll(view.Poll[pod]{List: i.list, Every: 5 * time.Millisecond}),
-			func(id, labels string) { i.change(func() { i.exported[id] = fixture.Pod(id, labels) }) },
-			func(id string) { i.change(func() { delete(i.exported, id) }) },
+			source: view.FromPoll(view.Poll[pod]{List: i.list, Every: 5 * time.Millisecond}),
+			put:    func(id, labels string) { i.change(func() { i.exported[id] = fixture.Pod(id, labels) }) },
+			remove: func(id string) { i.change(func() { delete(i.exported, id) }) },
 		})
 	})
 }
@@ -232,8 +241,13 @@ func TestEveryVerbAgrees(t *testing.T) {
 		require.Empty(t, c.ids(options{LabelSelector: labels.SelectorFromSet(labels.Set{"in": "x"})}))
 		require.Equal(t, []string{"a/one", "b/one"}, c.ids(options{FieldSelector: fields.OneTermEqualSelector("metadata.name", "one")}))
 		first, meta := c.list(options{Limit: 2})
-		require.EqualValues(t, 1, *meta.RemainingItemCount)
-		require.Equal(t, all, append(first, c.ids(options{Limit: 2, Continue: meta.Continue})...))
+		if o.pages {
+			require.EqualValues(t, 1, *meta.RemainingItemCount)
+			first = append(first, c.ids(options{Limit: 2, Continue: meta.Continue})...)
+		} else {
+			require.Empty(t, meta.Continue)
+		}
+		require.Equal(t, all, first)
 
 		got, err := c.get("a/two")
 		require.NoError(t, err)

@@ -180,7 +180,7 @@ func (w *Writable) create(ctx context.Context, obj runtime.Object, admit rest.Va
 	if source.MetadataOf(obj).GetResourceVersion() != "" {
 		return nil, apierrors.NewBadRequest(apistorage.ErrResourceVersionSetOnCreate.Error())
 	}
-	t, err := w.target(ctx, source.MetadataOf(obj).GetName())
+	t, err := w.target(ctx, source.MetadataOf(obj).GetName(), true)
 	if err != nil {
 		return nil, err
 	}
@@ -192,7 +192,7 @@ func (w *Writable) Update(ctx context.Context, name string, change rest.UpdatedO
 	admitUpdate rest.ValidateObjectUpdateFunc, forceAllowCreate bool, options *metav1.UpdateOptions,
 ) (result runtime.Object, created bool, err error) {
 	options = cmp.Or(options, &metav1.UpdateOptions{})
-	t, err := w.target(ctx, name)
+	t, err := w.target(ctx, name, true)
 	if err != nil {
 		return nil, false, err
 	}
@@ -225,6 +225,9 @@ func (w *Writable) Update(ctx context.Context, name string, change rest.UpdatedO
 func (w *Writable) update(ctx context.Context, t target, current *existing, change rest.UpdatedObjectInfo,
 	admit rest.ValidateObjectUpdateFunc, dryRun []string,
 ) (runtime.Object, error) {
+	if err := t.adoptFrom(ctx, change.Preconditions(), current); err != nil {
+		return nil, err
+	}
 	if err := t.check(change.Preconditions(), current.served); err != nil {
 		return nil, err
 	}
@@ -233,7 +236,9 @@ func (w *Writable) update(ctx context.Context, t target, current *existing, chan
 		return nil, err
 	}
 	asked := source.MetadataOf(obj)
-	t.adopt(asked.GetResourceVersion(), current.served)
+	if err := t.adopt(ctx, asked.GetResourceVersion(), current); err != nil {
+		return nil, err
+	}
 	now := source.MetadataOf(current.served).GetResourceVersion()
 	unconditional := asked.GetResourceVersion() == "" || asked.GetResourceVersion() == "0"
 	switch {

@@ -30,9 +30,7 @@ const (
 // It is aggregated if the host serves it, so that the host's garbage collector sees it.
 func applications(host *rest.Config, aggregated bool) (*view.Writable, error) {
 	labelled := view.Share(workloads.GroupResource(), view.FromAPI(view.API{Config: host, Resource: workloads, LabelSelector: releaseLabel}))
-	byRelease := labelled.Index(func(workload *unstructured.Unstructured) []string {
-		return []string{workload.GetLabels()[releaseLabel]}
-	})
+	byRelease := labelled.IndexByLabel(releaseLabel)
 	bindings := view.Share(roleBindings.GroupResource(), view.FromAPI(view.API{Config: host, Resource: roleBindings}))
 	byMember := bindings.Index(members)
 

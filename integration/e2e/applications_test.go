@@ -117,7 +117,7 @@ func (p *platform) useKubectl() {
 
 	p.next().run("apply", "--server-side", "-f", blog)
 	applied := get(".metadata.resourceVersion")
-	p.next().run("apply", "--server-side", "-f", blog) // Each replica has resource versions of its own, so the gets go to one.
+	p.next().run("apply", "--server-side", "-f", blog)
 	require.Equal(t, applied, get(".metadata.resourceVersion"), "the second apply changes nothing")
 	require.Equal(t, "kubectl", get(".metadata.managedFields[*].manager"))
 	require.Empty(t, get(".metadata.annotations"))

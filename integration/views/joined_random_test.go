@@ -18,6 +18,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/freshet-io/freshet/internal/testkit/fixture"
+	"github.com/freshet-io/freshet/view"
 )
 
 var (
@@ -51,7 +52,7 @@ func TestJoinedViewsFollowRandomChanges(t *testing.T) {
 		seed = rand.Uint64()
 	}
 	t.Log("-join-seed", seed)
-	c := &churn{joinedHost: startJoined(startHost(t)), random: rand.New(rand.NewPCG(seed, 0))}
+	c := &churn{joinedHost: startJoinedWith(startHost(t), view.OwnRevisions), random: rand.New(rand.NewPCG(seed, 0))}
 	c.put("v-counter", "kind=app,team=x,uses=s0")
 	// An informer pauses longer after each 410, so a round has few, and new informers.
 	for range *joinRounds {

@@ -43,10 +43,14 @@ type joinedHost struct {
 	// trusted has the users who see everything.
 	trusted sync.Map
 	changes view.AccessChanges
+	// With changes, both views have revisions of their own in any case. This says whether they keep the host's order.
+	revisions view.Revisions
 }
 
-func startJoined(h *host) *joinedHost {
-	j := &joinedHost{host: h}
+func startJoined(h *host) *joinedHost { return startJoinedWith(h, 0) }
+
+func startJoinedWith(h *host, revisions view.Revisions) *joinedHost {
+	j := &joinedHost{host: h, revisions: revisions}
 	j.start(0)
 	j.start(1)
 	return j
@@ -83,6 +87,7 @@ func (j *joinedHost) start(replica int) {
 	}
 	joined := gadgets.View(j.t, apps.Group, j.config, func(c *gadgets.Config, _ *view.Writes) {
 		c.Source, c.Joins, c.AccessJoined, c.AccessChanges, c.Convert = of("app"), []view.Join{settings, parts, bindings}, access, &j.changes, nil
+		c.Revisions = j.revisions
 		c.ConvertJoined = func(lookup *view.Lookup, app *object) (runtime.Object, error) {
 			served, err := gadgets.Convert(app)
 			hint := setting(lookup, app)
@@ -94,7 +99,7 @@ func (j *joinedHost) start(replica int) {
 		}
 	})
 	many := gadgets.ReadOnly(j.t, sandboxes.Group, gadgets.Config{
-		Source: of("inventory"), Joins: []view.Join{settings, bindings}, AccessJoined: access, AccessChanges: &j.changes,
+		Source: of("inventory"), Joins: []view.Join{settings, bindings}, AccessJoined: access, AccessChanges: &j.changes, Revisions: j.revisions,
 		ConvertMany: func(lookup *view.Lookup, inventory *object) (all []runtime.Object, _ error) {
 			for _, name := range label(inventory, "has") {
 				named := metav1.ObjectMeta{Namespace: "ns", Name: string(name), Labels: map[string]string{"team": label(inventory, "team")}}

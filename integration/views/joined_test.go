@@ -25,42 +25,36 @@ import (
 
 func TestAnyReplicaTellsACurrentResourceVersionFromAStaleOne(t *testing.T) {
 	t.Parallel()
-	j := startJoined(startStockHost(t))
+	j := startJoinedWith(startStockHost(t), view.OwnRevisions)
 	j.put("v-a", "kind=app,uses=s")
-	for replica := range 4 {
-		for what, change := range map[string]func(){
-			"the source":      func() { j.put("v-a", fmt.Sprint("kind=app,uses=s,n=", replica)) },
-			"a joined object": func() { j.put("s", fmt.Sprint("kind=setting,value=", replica)) },
-			"an index":        func() { j.put(fmt.Sprint("p", replica), "kind=part,of=v-a") },
-		} {
-			stale := j.get(replica, "a")
-			change()
-			for via := range 2 {
-				_, err := j.grow(via, stale)
-				require.True(t, apierrors.IsConflict(err), "after a change of %s: %v", what, err)
-				err = j.client(via, "admin", apps).Delete(t.Context(), "a", *metav1.NewRVDeletionPrecondition(stale.GetResourceVersion()))
-				require.True(t, apierrors.IsConflict(err), "after a change of %s: %v", what, err)
-			}
-			current := j.get(replica, "a")
-			j.put("other", fmt.Sprint("kind=setting,value=", replica))
-			written, err := j.grow(replica+1, current)
-			require.NoError(t, err)
-			require.Equal(t, written, j.get(replica+1, "a"))
-			_, err = j.grow(replica, written)
-			require.NoError(t, err)
+	for replica := range 2 {
+		stale := j.get(replica, "a")
+		j.put("v-a", fmt.Sprint("kind=app,uses=s,n=", replica))
+		for via := range 2 {
+			_, err := j.grow(via, stale)
+			require.True(t, apierrors.IsConflict(err), "%v", err)
+			err = j.client(via, "admin", apps).Delete(t.Context(), "a", *metav1.NewRVDeletionPrecondition(stale.GetResourceVersion()))
+			require.True(t, apierrors.IsConflict(err), "%v", err)
 		}
+		current := j.get(replica, "a")
+		j.put("s", fmt.Sprint("kind=setting,value=", replica))
+		written, err := j.grow(replica+1, current)
+		require.NoError(t, err, "a change of a joined object is no conflict")
+		require.Equal(t, written, j.get(replica+1, "a"))
+		_, err = j.grow(replica, written)
+		require.NoError(t, err)
 	}
 	require.NoError(t, j.client(0, "admin", apps).Delete(t.Context(), "a", *metav1.NewRVDeletionPrecondition(j.get(1, "a").GetResourceVersion())))
 }
 
-func TestResourceVersionsOfAJoinedViewAreOrderedAndOnlyOneReplicas(t *testing.T) {
+func TestOwnRevisionsAreOrderedAndOnlyOneReplicas(t *testing.T) {
 	t.Parallel()
-	j := startJoined(startHost(t))
+	j := startJoinedWith(startHost(t), view.OwnRevisions)
 	client := j.client(0, "admin", apps)
 	j.put("v-a", "kind=app,uses=s")
 	list, err := client.List(t.Context(), metav1.ListOptions{})
 	require.NoError(t, err)
-	versions := []string{list.Items[0].GetResourceVersion(), list.GetResourceVersion()}
+	versions := []string{list.GetResourceVersion()}
 	watchFrom := func(replica int, resourceVersion string) watch.Interface {
 		w, err := j.client(replica, "admin", apps).Watch(t.Context(), metav1.ListOptions{ResourceVersion: resourceVersion})
 		require.NoError(t, err)
@@ -215,7 +209,7 @@ func TestAConsistentReadHasEveryWriteToEverySourceThoughTheirEventsAreLate(t *te
 
 func TestAGetOfAJoinedObjectReadsOnlyWhatThatHasRead(t *testing.T) {
 	t.Parallel()
-	j := startJoined(startStockHost(t))
+	j := startJoinedWith(startStockHost(t), view.OwnRevisions)
 	j.put("v-a", "kind=app,uses=s")
 	j.put("s", "kind=setting")
 	j.put("p", "kind=part")

@@ -50,6 +50,9 @@ type Config struct {
 	DecodedObjects bool
 	Memory         *memory.Bound
 
+	// SpareRecords is how many records the history keeps from before its window.
+	SpareRecords int
+
 	// BuildIndex builds an index on demand. The default is index.Build; a simulation makes it slow.
 	BuildIndex func(*index.State, index.Attribute, time.Time) *index.Index
 }

@@ -112,7 +112,7 @@ func everyTick(ctx context.Context, task func(context.Context)) {
 func (w *writer) expire(ctx context.Context) {
 	for group.Sleep(ctx, untilTick()) {
 		now := time.Now()
-		w.epoch.log.Trim(func(r *eventlog.Record) bool { return now.Sub(r.Applied) > w.HistoryWindow })
+		w.epoch.log.Trim(w.SpareRecords, func(r *eventlog.Record) bool { return now.Sub(r.Applied) > w.HistoryWindow })
 		w.epoch.catchUp.Expire(now)
 		w.Objects.Expire(now, w.Current().State.Values)
 		w.Metrics.Holds(w.Current().Revision, w.epoch.log.Len())

@@ -2,7 +2,6 @@ package serve_test
 
 import (
 	"context"
-	"strconv"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -95,21 +94,17 @@ func TestAWatchListWaitsHalfAMinuteForALaggingCache(t *testing.T) {
 
 func TestAWatchListStartsAtTheRevisionThatItsCallerFoundCurrent(t *testing.T) {
 	inBubble(t, func(t *testing.T, w *world) {
-		beforeHistory := w.put("", "ns/a")
-		w.put("", "ns/b")
+		w.put("", "ns/a")
 		w.start()
-		current := w.put("", "ns/c")
+		current := fixture.Revision(t, w.put("", "ns/b"))
 		w.put("", "ns/late")
-		watchListAt := func(resourceVersion string) []string {
-			revision, err := strconv.ParseInt(resourceVersion, 10, 64)
-			require.NoError(t, err)
-			events, err := w.Server.Watch(t.Context(), serve.Query{Key: "/pods", ListOptions: fixture.WatchList(""), InitialAt: revision})
-			require.NoError(t, err)
-			defer events.Stop()
-			return drain(events)
-		}
-		require.Equal(t, []string{"ADDED ns/a", "ADDED ns/b", "ADDED ns/c", "END", "ADDED ns/late"}, watchListAt(current))
-		require.Equal(t, []string{"ADDED ns/a", "ADDED ns/b", "ADDED ns/c", "ADDED ns/late", "END"}, watchListAt(beforeHistory))
+		synctest.Wait()
+		now := w.Server.Cache().Current()
+		at := &serve.Point{Snapshot: now, Revision: current, State: now.StateAt(current)}
+		events, err := w.Server.Watch(t.Context(), serve.Query{Key: "/pods", ListOptions: fixture.WatchList(""), At: at})
+		require.NoError(t, err)
+		defer events.Stop()
+		require.Equal(t, []string{"ADDED ns/a", "ADDED ns/b", "END", "ADDED ns/late"}, drain(events))
 	})
 }
 

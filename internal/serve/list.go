@@ -58,6 +58,9 @@ func (s *Server) List(ctx context.Context, q Query, list runtime.Object) (err er
 		return err
 	}
 	delivery.ClaimList(ctx)
+	if q.At != nil {
+		return s.listAt(ctx, *q.At, req, list)
+	}
 	fromSource := func() error {
 		// Storage has no notion of access, so a restricted list must not go there.
 		if s.config.ListFromSource != nil && q.Access.Visible == nil {
@@ -112,6 +115,18 @@ func (s *Server) List(ctx context.Context, q Query, list runtime.Object) (err er
 	}
 	span.AddEvent(found)
 	return s.fillList(ctx, from, cached, snapshot.Epoch(), list)
+}
+
+func (s *Server) listAt(ctx context.Context, at Point, req listRequest, list runtime.Object) error {
+	if at.State == nil {
+		return req.Expired()
+	}
+	ctx, span := s.trace(ctx, "cacher.GetList", req.Key)
+	defer span.End(request.Slow)
+	if !req.Latest && req.Revision == 0 {
+		req.pred.Limit = 0 // Clients count on getting everything.
+	}
+	return s.fillList(ctx, content{state: at.State, revision: at.Revision}, req, at.Snapshot.Epoch(), list)
 }
 
 // fillList takes uncached as the epoch of content that is not the cache's.

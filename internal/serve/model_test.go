@@ -125,7 +125,7 @@ func (m *machine) position(t *rapid.T) int64 {
 
 func (m *machine) trim(t *rapid.T) {
 	upTo := m.position(t)
-	m.replica.Log.Trim(func(r *eventlog.Record) bool { return r.Revision <= upTo })
+	m.replica.Log.Trim(0, func(r *eventlog.Record) bool { return r.Revision <= upTo })
 }
 
 // covers reports whether a scope has one of the bad versions at a revision.

@@ -56,8 +56,19 @@ type Query struct {
 	Key string
 	apistorage.ListOptions
 	Access index.Access
-	// InitialAt is zero, or the revision of a watch's initial events. If the history lacks it, they are the newest.
-	InitialAt int64
+	// At is nil, unless the caller has chosen the revision to answer at.
+	At *Point
+}
+
+// Point is a revision that the source is known to have. It may be ahead of the cache.
+type Point struct {
+	// Snapshot is the one whose events follow.
+	Snapshot *cache.Snapshot
+	Revision int64
+	// State has at least the query's range at that revision. A watch without initial events needs none. A list without one has expired.
+	State *index.State
+	// MidRevision says that such a watch may have seen only some events of the revision. It gets all but the first again.
+	MidRevision bool
 }
 
 // Server serves one resource. It is safe for concurrent use.

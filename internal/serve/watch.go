@@ -28,8 +28,6 @@ type watchRequest struct {
 	request.Watch
 	pred     apistorage.SelectionPredicate
 	selector index.Selector
-	// initialAt is the query's.
-	initialAt int64
 }
 
 // start is where a watch begins.
@@ -40,6 +38,16 @@ type start struct {
 	content
 	// unproven says that the source may not have reached the revision.
 	unproven bool
+	// midRevision says that the events of the revision itself come first.
+	midRevision bool
+}
+
+// after is the revision that the watch's first record follows.
+func (at start) after() int64 {
+	if at.midRevision {
+		return at.revision - 1
+	}
+	return at.revision
 }
 
 func startAt(snapshot *cache.Snapshot) start {
@@ -49,7 +57,7 @@ func startAt(snapshot *cache.Snapshot) start {
 // Watch reports the changes that a query selects. A malformed request and a 429 come
 // as errors, and anything else as an ERROR event.
 func (s *Server) Watch(ctx context.Context, q Query) (_ watch.Interface, err error) {
-	req := &watchRequest{pred: q.Predicate, selector: index.NewSelector(q.Predicate, q.Access), initialAt: q.InitialAt}
+	req := &watchRequest{pred: q.Predicate, selector: index.NewSelector(q.Predicate, q.Access)}
 	req.Watch, err = request.ParseWatch(s.cache.ResourcePrefix, q.Key, q.ListOptions)
 	if err != nil {
 		return nil, err
@@ -58,7 +66,7 @@ func (s *Server) Watch(ctx context.Context, q Query) (_ watch.Interface, err err
 	traced, span := s.trace(ctx, "cacher.Watch", q.Key)
 	defer span.End(request.Slow)
 
-	at, err := s.findStart(traced, req)
+	at, err := s.findStart(traced, req, q.At)
 	if err == nil {
 		return s.startWatcher(ctx, req, at), nil
 	}
@@ -69,20 +77,22 @@ func (s *Server) Watch(ctx context.Context, q Query) (_ watch.Interface, err err
 	return stream.Failed(ctx, err), nil
 }
 
-func (s *Server) findStart(ctx context.Context, req *watchRequest) (start, error) {
-	if !req.Initial {
-		return s.resume(ctx, req)
+func (s *Server) findStart(ctx context.Context, req *watchRequest, chosen *Point) (at start, err error) {
+	switch {
+	case chosen != nil:
+		at = start{snapshot: chosen.Snapshot, content: content{state: chosen.State, revision: chosen.Revision}, midRevision: chosen.MidRevision}
+	case req.Initial:
+		at, err = s.waitUntilWatchCacheFreshAndForceAllEvents(ctx, req)
+	default:
+		at, err = s.resume(ctx, req)
 	}
-	at, err := s.waitUntilWatchCacheFreshAndForceAllEvents(ctx, req)
-	if err != nil {
+	switch {
+	case err != nil:
 		return start{}, err
+	case req.Initial:
+		return at, s.checkFaults(at.state, req.Range, "", &req.selector)
 	}
-	if req.initialAt > 0 {
-		if state := at.snapshot.StateAt(req.initialAt); state != nil {
-			at.content = content{state: state, revision: req.initialAt}
-		}
-	}
-	return at, s.checkFaults(at.state, req.Range, "", &req.selector)
+	return at, s.checkResumption(req, at)
 }
 
 // waitUntilWatchCacheFreshAndForceAllEvents finds the state whose every object
@@ -158,14 +168,18 @@ func (s *Server) resume(ctx context.Context, req *watchRequest) (start, error) {
 	case req.Revision == 0:
 		at.revision = snapshot.Revision
 	}
-	if err := snapshot.CheckStart(at.revision, s.cache.Source.CompactRevision()); err != nil {
-		return start{}, err
+	return at, nil
+}
+
+func (s *Server) checkResumption(req *watchRequest, at start) error {
+	if err := at.snapshot.CheckStart(at.after(), s.cache.Source.CompactRevision()); err != nil {
+		return err
 	}
 	// A bad entry that comes later than the start is met in the log.
-	for bad := range snapshot.State.Bad(req.Range, "") {
-		if fault := req.selector.FaultOf(bad); fault != nil && bad.Revision <= at.revision && at.revision <= snapshot.Revision {
-			return start{}, fault
+	for bad := range at.snapshot.State.Bad(req.Range, "") {
+		if fault := req.selector.FaultOf(bad); fault != nil && bad.Revision <= at.revision && at.revision <= at.snapshot.Revision {
+			return fault
 		}
 	}
-	return at, nil
+	return nil
 }

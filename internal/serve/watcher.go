@@ -32,6 +32,8 @@ type watcher struct {
 	subscription *cache.Subscription
 	// opened is the cache's revision when the watch began. Only later records are live.
 	opened int64
+	// from is the revision that the client has.
+	from int64
 
 	// ctx ends with the request, with Stop and with the subscription.
 	ctx     context.Context
@@ -55,6 +57,7 @@ func (s *Server) newWatcher(ctx context.Context, req *watchRequest, at start) *w
 		server:  s,
 		filter:  eventFilter{scope: req.Range, selector: req.selector, current: s.cache.Current, objects: s.cache.Objects, plain: s.config.PlainEvents},
 		opened:  s.cache.Current().Revision,
+		from:    at.revision,
 		started: at.state != nil,
 	}
 	w.wakes.Store(1)
@@ -65,7 +68,7 @@ func (s *Server) newWatcher(ctx context.Context, req *watchRequest, at start) *w
 		w.filter.hidden = s.cache.Metrics.Filtered
 		context.AfterFunc(ctx, s.cache.Metrics.Sharded())
 	}
-	w.subscription = at.snapshot.Subscribe(at.revision, req.Range, req.selector.Terms, w.wake)
+	w.subscription = at.snapshot.Subscribe(at.after(), req.Range, req.selector.Terms, w.wake)
 	stopFollowing := context.AfterFunc(w.subscription.Context(), cancel)
 	leave := s.watchers.Add(w)
 	w.release = func() {
@@ -139,7 +142,9 @@ func (w *watcher) step() (more bool, err error) {
 	}
 	if w.bookmarkDue.Swap(false) {
 		w.bookmarkTimer.Reset(untilBookmark(w.ctx, false))
-		return read.More, w.sendBookmark(read.Position, false)
+		if read.Position >= w.from {
+			return read.More, w.sendBookmark(read.Position, false)
+		}
 	}
 	return read.More, nil
 }
@@ -170,7 +175,12 @@ func (w *watcher) sendRecords(records []*eventlog.Record) error {
 // sendRecord sends all that the watch sees of a revision, or nothing. It makes
 // one event at a time, so a stalled watcher holds no copy of a large revision.
 func (w *watcher) sendRecord(record *eventlog.Record) error {
-	if err := w.filter.check(record); err != nil {
+	// A client has its revision from a list or a bookmark, or else from one of the revision's events.
+	hasFirst := record.Revision == w.from
+	switch err := w.filter.check(record); {
+	case err != nil && hasFirst:
+		return nil //nolint:nilerr // No watch has been sent a part of this record.
+	case err != nil:
 		return err
 	}
 	origin := object.Live
@@ -183,6 +193,10 @@ func (w *watcher) sendRecord(record *eventlog.Record) error {
 			return err
 		}
 		if event.Type == "" {
+			continue
+		}
+		if hasFirst {
+			hasFirst = false
 			continue
 		}
 		if err := w.out.Send(w.ctx, event); err != nil {

@@ -179,11 +179,11 @@ func (l *Log) Woken() WakeBatch {
 	return woken
 }
 
-// Trim drops the oldest records for as long as drop says so.
-func (l *Log) Trim(drop func(*Record) bool) {
+// Trim drops the oldest records for as long as drop says so, except for the last few of those.
+func (l *Log) Trim(spare int, drop func(*Record) bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for len(l.slots) > 0 && drop(l.slots[0].Record) {
+	for len(l.slots) > spare && drop(l.slots[spare].Record) {
 		l.dropOldest()
 	}
 	l.fit()

@@ -50,7 +50,7 @@ func (w *writer) put(app string, keys ...string) {
 }
 
 func (w *writer) trimThrough(revision int64) {
-	w.Trim(func(r *eventlog.Record) bool { return r.Revision <= revision })
+	w.Trim(0, func(r *eventlog.Record) bool { return r.Revision <= revision })
 }
 
 // reader is a cursor that counts its wakes.

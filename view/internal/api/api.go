@@ -56,6 +56,12 @@ type Source struct {
 	replays    *rate.Limiter
 	// These say when a call that was refused may be tried again, in Unix seconds.
 	noWatchListUntil, noGetUntil atomic.Int64
+	// hasNamespaces says that an object with a namespace has been seen.
+	hasNamespaces atomic.Bool
+	// sharesRevisions says that the source has given several events one revision, as a joined view does.
+	sharesRevisions atomic.Bool
+	// proofsLeft is how many more proofs may fail, before the source counts as one that sends no bookmarks.
+	proofsLeft atomic.Int64
 }
 
 // Open does not call the API. The result's Source is a *Source.
@@ -76,9 +82,13 @@ func Open(api Config, m *source.Mapper[*unstructured.Unstructured]) (source.Open
 		lastSync: source.NewLastSync(), rangeReads: semaphore.NewWeighted(maxRangeReads),
 		replays: rate.NewLimiter(rate.Every(replayEvery), replayBurst),
 	}
+	s.proofsLeft.Store(firstProofs)
 	features := &feature.Checker{}
 	features.SetRequestWatchProgress(feature.Status{State: feature.Unsupported, Reason: "a Kubernetes API takes no progress request"})
-	return source.Opened{Source: s, Prefix: Prefix, Features: features, LastSync: s.lastSync, Metadata: s}, nil
+	return source.Opened{
+		Source: s, Prefix: Prefix, Features: features, LastSync: s.lastSync, Metadata: s,
+		Counter: source.Counter{Host: api.Config.Host}, ReportsProgress: func() bool { return s.proofsLeft.Load() > 0 },
+	}, nil
 }
 
 // selectRange reports false if the source can have nothing in a range of the view.

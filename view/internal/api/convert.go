@@ -49,6 +49,9 @@ type Conversion struct {
 // item returns what a source object is in the view, which may be an absence. It
 // reports false for one that has no key there. It takes the object over.
 func (s *Source) item(original *unstructured.Unstructured) (storage.Item, bool) {
+	if original.GetNamespace() != "" {
+		s.hasNamespaces.Store(true)
+	}
 	text, _ := original.MarshalJSON() // It has come from JSON.
 	item, ok := s.ConvertWith(s.mapper, original)
 	item.Size, item.Checksum = len(text), crc32.ChecksumIEEE(text)
@@ -64,9 +67,9 @@ func (s *Source) ConvertWith(m *mapper, original *unstructured.Unstructured) (st
 	return item, item.Key != ""
 }
 
-// Convert is for an object that is not for the cache, and may not be stored.
-func (s *Source) Convert(original *unstructured.Unstructured) (storage.Item, bool) {
-	item, _ := s.convert(s.mapper, original)
+// Convert is ConvertWith for an object that is not for the cache, and may not be stored.
+func (s *Source) Convert(m *mapper, original *unstructured.Unstructured) (storage.Item, bool) {
+	item, _ := s.convert(m, original)
 	return item, item.Key != ""
 }
 
@@ -141,8 +144,8 @@ func (s *Source) complete(obj runtime.Object, original metav1.Object, managedFie
 }
 
 // Repaired returns a source object as it should be, or nil if it is so already.
-func (s *Source) Repaired(original *unstructured.Unstructured) *unstructured.Unstructured {
-	_, found := s.convert(s.mapper, original.DeepCopy())
+func (s *Source) Repaired(m *mapper, original *unstructured.Unstructured) *unstructured.Unstructured {
+	_, found := s.convert(m, original.DeepCopy())
 	if !found.NeedsRepair {
 		return nil
 	}

@@ -4,25 +4,17 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"strconv"
+	"sync"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/watch"
-
+	"github.com/freshet-io/freshet/internal/base/group"
 	"github.com/freshet-io/freshet/storage"
 	"github.com/freshet-io/freshet/view/internal/source"
 )
 
-const (
-	// watchLifetime is how long the source is asked to keep one watch open. One that
-	// outlasts it by source.CallTimeout is taken for dead.
-	watchLifetime = 10 * time.Minute
-	// sameRevisionGap is how long a deletion waits for more of its revision. When a
-	// lease expires, an API sends the deletions of one revision as events of their own.
-	sameRevisionGap = 50 * time.Millisecond
-)
+// watchLifetime is how long the source is asked to keep one watch open. One that
+// outlasts it by source.CallTimeout is taken for dead.
+const watchLifetime = 10 * time.Minute
 
 var errWatchEnded = errors.New("the source has ended the watch")
 
@@ -39,14 +31,17 @@ func (s *Source) Follow(ctx context.Context, _ storage.Range, opts storage.FeedO
 	if err != nil {
 		return nil, err
 	}
-	f := &feed{}
+	f := &feed{source: s, position: opts.After}
 	f.Pipe, ctx = storage.NewPipe(ctx)
 	context.AfterFunc(ctx, w.cancel)
 	f.Start(func() error {
 		defer s.lastSync.Watching()()
+		proofs := group.New()
+		defer proofs.Close()
+		proofs.Go(func(ctx context.Context) { f.answerProgressRequests(ctx, proofs) })
 		var failure error
 		err := w.each(ctx, func(revision storage.Revision) bool {
-			failure = f.Send(revision)
+			failure = f.pass(revision, w)
 			return failure == nil
 		})
 		if lasted := time.Since(began); err == nil && lasted >= watchLifetime && lasted < watchLifetime+source.CallTimeout {
@@ -57,116 +52,35 @@ func (s *Source) Follow(ctx context.Context, _ storage.Range, opts storage.FeedO
 	return f, nil
 }
 
-// apiWatch is one watch of the source. One goroutine owns it, and must call each once.
-type apiWatch struct {
-	original *Source
-	events   watch.Interface
-	cancel   context.CancelFunc
-	// position is the last revision that it has passed on.
-	position int64
-}
-
-func (s *Source) watch(ctx context.Context, after int64, lifetime time.Duration) (*apiWatch, error) {
-	all, err := s.selectAll()
-	if err != nil {
-		return nil, err
-	}
-	all.options.ResourceVersion = strconv.FormatInt(after, 10)
-	all.options.AllowWatchBookmarks = true
-	all.options.TimeoutSeconds = new(int64(lifetime.Seconds()))
-	call, cancel := context.WithTimeout(ctx, lifetime+min(lifetime, source.CallTimeout))
-	opening := time.AfterFunc(source.CallTimeout, cancel)
-	defer opening.Stop()
-	events, err := s.client.watch(call, all)
-	if err != nil {
-		cancel()
-		return nil, s.readError(ctx, err)
-	}
-	return &apiWatch{original: s, events: events, cancel: cancel, position: after}, nil
-}
-
-// each passes on whole revisions, until the watch ends or visit reports false.
-func (w *apiWatch) each(ctx context.Context, visit func(storage.Revision) bool) error {
-	defer w.cancel()
-	defer w.events.Stop()
-	// deletions is dropped if the watch ends, as its revision may have more.
-	var deletions *storage.Revision
-	pass := func(revision storage.Revision) bool {
-		deletions = nil
-		w.position = max(w.position, revision.Number)
-		return visit(revision)
-	}
-	for {
-		event, open, inTime := w.next(deletions != nil)
-		if !inTime {
-			if !pass(*deletions) {
-				return nil
-			}
-			continue
-		}
-		if !open {
-			return nil
-		}
-		revision, err := w.original.revisionOf(ctx, event)
-		switch {
-		case err != nil:
-			return err
-		case deletions != nil && deletions.Number == revision.Number:
-			deletions.Changes = append(deletions.Changes, revision.Changes...)
-		case deletions != nil && !pass(*deletions):
-			return nil
-		case event.Type == watch.Deleted:
-			deletions = &revision
-		case !pass(revision):
-			return nil
-		}
-	}
-}
-
-// next waits for an event or, if it is in a hurry, for no longer than sameRevisionGap.
-func (w *apiWatch) next(hurry bool) (event watch.Event, open, inTime bool) {
-	var gap <-chan time.Time
-	if hurry {
-		gap = time.After(sameRevisionGap)
-	}
-	select {
-	case event, open = <-w.events.ResultChan():
-		return event, open, true
-	case <-gap:
-		return event, true, false
-	}
-}
-
-func (s *Source) revisionOf(ctx context.Context, event watch.Event) (storage.Revision, error) {
-	original, isObject := event.Object.(*unstructured.Unstructured)
-	if !isObject || event.Type == watch.Error {
-		return storage.Revision{}, s.readError(ctx, apierrors.FromObject(event.Object))
-	}
-	number, err := parseRevision(original.GetResourceVersion())
-	return storage.Revision{Number: number, Changes: s.changes(event.Type, original), Received: time.Now()}, s.mapper.Report(ctx, err)
-}
-
-// changes returns none for an event that can only be progress to the view.
-func (s *Source) changes(kind watch.EventType, original *unstructured.Unstructured) []storage.Change {
-	id, ok := s.mapper.ServedID(source.IDOf(original))
-	if kind == watch.Bookmark || !ok {
-		return nil
-	}
-	change := storage.Change{Key: source.Key(Prefix, id), Created: kind == watch.Added, Upsert: true}
-	if kind == watch.Deleted {
-		return []storage.Change{change}
-	}
-	if item, _ := s.item(original); source.Present(item) {
-		change.Item = &item
-	}
-	return []storage.Change{change}
-}
-
-// feed has timedOut set before it ends.
+// feed takes each revision from the watch that brings it first: its own, or that of a proof. It has timedOut set before it ends.
 type feed struct {
 	*storage.Pipe
+	source *Source
 	// timedOut is zero, unless the source ended the watch at the time that it was asked to.
 	timedOut time.Time
+
+	mu sync.Mutex
+	// position is the last revision that has been sent.
+	position int64
+	// changedAt is the last one that had changes, and changes is their number.
+	changedAt int64
+	changes   int
+}
+
+// pass sends a revision, unless another watch has. If a revision turns out to have more changes
+// than were sent, it is sent all the same, so that the cache notices and is rebuilt.
+func (f *feed) pass(revision storage.Revision, from *apiWatch) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	hasMore := revision.Number <= from.position || revision.Number == f.changedAt && len(revision.Changes) > f.changes
+	if revision.Number <= f.position && !hasMore {
+		return nil
+	}
+	if len(revision.Changes) > 0 {
+		f.changedAt, f.changes = revision.Number, len(revision.Changes)
+	}
+	f.position = max(f.position, revision.Number)
+	return f.Send(revision)
 }
 
 var _ storage.MonitoredFeed = (*feed)(nil)

@@ -20,7 +20,7 @@ import (
 
 const (
 	listPage = 500
-	// A watch-list that is silent for so long is given up. Some servers ignore the option, and never send its end.
+	// A watch-list is given up once it has brought no initial event for so long. Some servers ignore the option, and never send its end.
 	watchListTimeout = 10 * time.Second
 	// refusalLifetime is how long a source's "no" to a watch-list or a GET is believed.
 	refusalLifetime = 10 * time.Minute
@@ -40,7 +40,7 @@ func (s *Source) GetCurrentResourceVersion(ctx context.Context) (uint64, error) 
 	// The view's role may be limited to its one name.
 	part.options = metav1.ListOptions{FieldSelector: "metadata.name=" + cmp.Or(s.name, "freshet-revision"), Limit: 1}
 	// With a namespace too, a server reads one key, and scans none.
-	if s.namespace == "" && s.mapper.Namespaced && s.mapper.Rename.Namespace.IsZero() {
+	if s.namespace == "" && (s.hasNamespaces.Load() || s.mapper.Namespaced && s.mapper.Rename.Namespace.IsZero()) {
 		part.namespace = metav1.NamespaceDefault
 	}
 	read, err := s.page(ctx, part, false)
@@ -87,6 +87,11 @@ func (s *Source) watchList(ctx context.Context, part selection) (read serve.Part
 	idle := time.AfterFunc(watchListTimeout, cancel)
 	defer idle.Stop()
 
+	// An object from after this revision may be a live event of a plain watch, so it is no sign of progress.
+	began, err := s.GetCurrentResourceVersion(ctx)
+	if err != nil {
+		return read, err
+	}
 	part.options.SendInitialEvents = new(true)
 	part.options.AllowWatchBookmarks = true
 	part.options.ResourceVersionMatch = metav1.ResourceVersionMatchNotOlderThan
@@ -103,7 +108,9 @@ func (s *Source) watchList(ctx context.Context, part selection) (read serve.Part
 				break
 			}
 			read.Items = s.appendItem(read.Items, obj)
-			idle.Reset(watchListTimeout)
+			if revision, _ := parseRevision(obj.GetResourceVersion()); revision <= int64(began) {
+				idle.Reset(watchListTimeout)
+			}
 		}
 	}
 	// A server that is away or busy has not said no.

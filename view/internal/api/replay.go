@@ -17,9 +17,6 @@ const (
 	replayEvery = 5 * time.Second
 	replayBurst = 4
 	replayBytes = 16 << 20
-	// replayLifetime is short, because only a bookmark can show that the history is
-	// complete, and a server sends one two seconds before a watch ends.
-	replayLifetime = 3 * time.Second
 )
 
 func (s *Source) replay(ctx context.Context, opts storage.FeedOptions) (storage.Feed, error) {
@@ -46,7 +43,7 @@ func (s *Source) replay(ctx context.Context, opts storage.FeedOptions) (storage.
 
 // history returns the revisions in (after, until] that have changes.
 func (s *Source) history(ctx context.Context, after, until int64) (revisions []storage.Revision, _ error) {
-	w, err := s.watch(ctx, after, replayLifetime)
+	w, err := s.watch(ctx, after, shortWatch)
 	if err != nil {
 		return nil, err
 	}

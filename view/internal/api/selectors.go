@@ -18,7 +18,9 @@ import (
 // passDown returns the parts of a selector that mean the same to the source.
 func (s *Source) passDown(selector string) labels.Requirements {
 	requirements, _ := labels.ParseToRequirements(selector) // After an error there are none.
-	return slices.DeleteFunc(requirements, func(r labels.Requirement) bool { return !slices.Contains(s.mapper.CopiedLabels, r.Key()) })
+	return slices.DeleteFunc(requirements, func(r labels.Requirement) bool {
+		return !s.mapper.Verbatim && !slices.Contains(s.mapper.CopiedLabels, r.Key())
+	})
 }
 
 // checkCopiedLabels fails for a served object that a list by one of those would miss. served may be nil.

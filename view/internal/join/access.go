@@ -3,8 +3,10 @@ package join
 // This file ends the watches of users whose access has changed, and refuses their older revisions.
 
 import (
+	"math"
 	"slices"
 	"sync"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -19,22 +21,29 @@ var everyone = dependency{namespace: "everyone"}
 func userNamed(name string) dependency  { return dependency{namespace: "user", name: name} }
 func groupNamed(name string) dependency { return dependency{namespace: "group", name: name} }
 
+// accessMemory is how long a change is remembered. That is longer than the history.
+const accessMemory = 5 * time.Minute
+
 // Tracker knows when each dependency of access last changed. It is safe for concurrent use.
 //
-// Each change gets a revision of its own, so the revision that a client has tells whether its objects are from before.
+// Each change has a revision, so the revision that a client has tells whether its objects are from before.
 // A dependency that a user's access does not read now needs no check: if all that it reads is unchanged, so is what it reads.
+//
+// Invariant: changedAt has every change after horizon.
 type Tracker struct {
 	store *memstore.Store
 
 	mu        sync.Mutex
 	changedAt map[dependency]int64
-	// changes is in order. It ends the entries of changedAt that no valid revision is older than.
+	horizon   int64
+	// changes is in order. It ends the entries of changedAt.
 	changes []change
 	watches map[dependency]sets.Set[*Grant]
 }
 
 type change struct {
 	revision     int64
+	at           time.Time
 	dependencies []dependency
 }
 
@@ -58,24 +67,57 @@ func each(names []string, named func(string) dependency) (all []dependency) {
 	return all
 }
 
+// changed is for a view with revisions of its own. The watches end before the change's revision exists, so none can pass it.
 func (t *Tracker) changed(dependencies []dependency) {
+	if len(dependencies) == 0 {
+		return
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	// The watches end before the revision exists, so none can pass it.
+	t.revoke(dependencies, math.MaxInt64)
+	t.remember(dependencies, t.store.Advance())
+}
+
+// changedOnHost is called before the store has the revision.
+func (t *Tracker) changedOnHost(dependencies []dependency, revision int64) {
+	if len(dependencies) == 0 {
+		return
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.revoke(dependencies, revision)
+	t.remember(dependencies, revision)
+}
+
+// restart ends all watches, and begins another history.
+func (t *Tracker) restart(revision int64) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.revoke([]dependency{everyone}, math.MaxInt64)
+	t.changedAt, t.changes, t.horizon = map[dependency]int64{}, nil, revision
+}
+
+// revoke spares a watch that began ahead of the frontier, and has seen the change.
+func (t *Tracker) revoke(dependencies []dependency, revision int64) {
 	for _, d := range dependencies {
 		for g := range t.watches[d] {
-			t.unwatch(g)
-			close(g.revoked)
+			if g.since < revision {
+				t.unwatch(g)
+				close(g.revoked)
+			}
 		}
 	}
-	revision := t.store.Advance()
+}
+
+func (t *Tracker) remember(dependencies []dependency, revision int64) {
 	for _, d := range dependencies {
 		t.changedAt[d] = revision
 	}
-	t.changes = append(t.changes, change{revision, dependencies})
-	for oldest := t.store.Oldest(); len(t.changes) > 0 && t.changes[0].revision <= oldest; t.changes = t.changes[1:] {
+	t.changes = append(t.changes, change{revision, time.Now(), dependencies})
+	for ; time.Since(t.changes[0].at) > accessMemory; t.changes = t.changes[1:] {
+		t.horizon = t.changes[0].revision
 		for _, d := range t.changes[0].dependencies {
-			if t.changedAt[d] <= oldest {
+			if t.changedAt[d] <= t.horizon {
 				delete(t.changedAt, d)
 			}
 		}
@@ -87,31 +129,56 @@ func (t *Tracker) changed(dependencies []dependency) {
 type Grant struct {
 	tracker *Tracker
 	read    []dependency
-	// since is a revision from before anything was read.
+	// since is a revision whose changes of access it has seen.
 	since   int64
 	revoked chan struct{}
 }
 
-// Grant records what decide reads. It fails if that has been away for too long.
-func (e *Engine) Grant(who user.Info, decide func(*Lookup) error) (*Grant, error) {
-	g := &Grant{tracker: e.Access, since: e.Store.Revision(), revoked: make(chan struct{})}
-	lookup := &Lookup{engine: e, forAccess: true}
-	err := decide(lookup)
-	read := lookup.end()
+// Question is how a request's access is decided. Decide may be called again, and its last answer counts.
+type Question struct {
+	Who    user.Info
+	Decide func(*Lookup) error
+}
+
+// Grant asks on the applied steps. It is for a view with revisions of its own.
+func (e *Engine) Grant(q *Question) (*Grant, error) {
+	since := e.Store.Revision()
+	now, err := e.current()
+	if err != nil {
+		return nil, err
+	}
+	g, _, err := e.ask(q, now.sources, since)
+	return g, err
+}
+
+// ask also returns what has been looked up. It fails if that has been away for too long. Without a question, there is no grant.
+func (e *Engine) ask(q *Question, in sources, since int64) (_ *Grant, read []dependency, _ error) {
+	if q == nil {
+		return nil, nil, nil
+	}
+	g := &Grant{tracker: e.Access, since: since, revoked: make(chan struct{})}
+	lookup := &Lookup{engine: e, sources: in, forAccess: true}
+	err := q.Decide(lookup)
+	read = lookup.end()
 	if lookup.err != nil {
-		return nil, apierrors.NewInternalError(lookup.err)
+		return nil, read, apierrors.NewInternalError(lookup.err)
 	}
 	g.read = append(slices.Clone(read), everyone)
 	for _, d := range read {
-		if err := e.checkAge(e.inputs[d.source]); err != nil {
-			return nil, err
+		if err := e.checkAge(e.inputOf[d.source]); err != nil {
+			return nil, nil, err
 		}
 		g.read = append(g.read, dependency{source: d.source})
 	}
-	if who != nil {
-		g.read = append(append(g.read, userNamed(who.GetName())), each(who.GetGroups(), groupNamed)...)
+	if q.Who != nil {
+		g.read = append(append(g.read, userNamed(q.Who.GetName())), each(q.Who.GetGroups(), groupNamed)...)
 	}
-	return g, err
+	return g, read, err
+}
+
+// ErrAccessChanged is the answer to a watch or a page from before a change of access.
+func ErrAccessChanged() *apierrors.StatusError {
+	return apierrors.NewResourceExpired("too old resource version: what you may see has changed since")
 }
 
 // Holds reports whether the access is still what was decided. A nil grant never changes.
@@ -124,7 +191,7 @@ func (g *Grant) HeldAt(revision int64) bool {
 	}
 	g.tracker.mu.Lock()
 	defer g.tracker.mu.Unlock()
-	return !slices.ContainsFunc(g.read, func(d dependency) bool { return g.tracker.changedAt[d] > revision })
+	return revision >= g.tracker.horizon && !slices.ContainsFunc(g.read, func(d dependency) bool { return g.tracker.changedAt[d] > revision })
 }
 
 // Watch returns a channel that is closed at the next change, until stop is called. Check Holds afterwards.

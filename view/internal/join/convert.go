@@ -19,25 +19,30 @@ import (
 type origin struct {
 	read []dependency
 	keys []string
+	// since is a revision since which all that it has read is unchanged.
+	since int64
 }
 
 // convert brings the store up to date with some origins. It takes all of them
 // together, so an object that one gives up and another takes over is never deleted.
 func (e *Engine) convert(dirty sets.Set[string]) {
+	sources := e.applied()
 	results := map[string]map[string]storage.Item{}
 	touched := sets.New[string]()
 	for key := range dirty {
 		touched.Insert(e.origins[key].keys...)
-		results[key] = e.reconvert(key)
+		results[key] = e.reconvert(sources, key)
 		touched.Insert(e.origins[key].keys...)
 	}
 	var edits []memstore.Edit
 	for key := range touched {
 		item := storage.Item{Stamp: storage.Stamp{Key: key}}
+		var since int64
 		if claims := e.claims[key]; len(claims) > 0 {
 			winner := slices.Min(claims)
+			since = e.origins[winner].since
 			if results[winner] == nil {
-				results[winner] = e.reconvert(winner) // Only a served object is held.
+				results[winner] = e.reconvert(sources, winner) // Only a served object is held.
 			}
 			if given, ok := results[winner][key]; ok {
 				item = given
@@ -45,10 +50,13 @@ func (e *Engine) convert(dirty sets.Set[string]) {
 			e.reportTwins(key, claims)
 		}
 		if edit := memstore.Propose(e.Store.Get(key), item); edit.Changes {
+			if !e.Store.IsFilled() {
+				edit.Since = since // This is the first conversion, so other replicas may know the object by that revision.
+			}
 			edits = append(edits, edit)
 		}
 	}
-	e.Store.Commit(edits...)
+	e.Store.CommitAt(e.position(), edits...)
 	// A failure is shown before the store changes, and is taken back only afterwards.
 	e.failures.Store(new(slices.Collect(maps.Values(e.failed))))
 }
@@ -61,21 +69,24 @@ func (e *Engine) reportTwins(key string, claims []string) {
 }
 
 // reconvert replaces an origin, and returns its objects by key.
-func (e *Engine) reconvert(key string) map[string]storage.Item {
+func (e *Engine) reconvert(sources sources, key string) map[string]storage.Item {
 	before := e.origins[key]
 	e.forget(key)
 	given := map[string]storage.Item{}
-	entry := e.first.state.Get(key)
+	entry := sources[e.first.number].state.Get(key)
 	if entry == nil {
 		return given
 	}
-	lookup := e.NewLookup()
+	lookup := e.newLookup(sources)
 	id, original := source.IDOfKey(e.first.Prefix, key), *entry.Item()
 	items, err := e.Convert(lookup, id, original)
 	if err != nil {
 		items = e.fail(key, original.Object, before.keys, err)
 	}
-	now := origin{read: lookup.end()}
+	now := origin{read: lookup.end(), since: max(entry.Revision, lookup.newest)}
+	if lookup.sawAbsence || e.Many {
+		now.since = max(now.since, e.revision)
+	}
 	for _, item := range items {
 		if _, twice := given[item.Key]; twice {
 			e.reportTwins(item.Key, []string{key, key})
@@ -100,7 +111,7 @@ func (e *Engine) remember(key string, o origin) {
 			e.readers[d] = sets.New[string]()
 		}
 		e.readers[d].Insert(key)
-		in := e.inputs[d.source]
+		in := e.inputOf[d.source]
 		in.readByConvert = true
 		in.readAcrossNamespaces = in.readAcrossNamespaces || d.namespace != namespace
 	}

@@ -1,23 +1,18 @@
 package join
 
-// This file brings the view up to date with its sources, for a consistent read.
+// This file brings a view with revisions of its own up to date with its sources, for a consistent read.
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/runtime"
 
-	"github.com/freshet-io/freshet/internal/cache"
 	"github.com/freshet-io/freshet/internal/cache/index"
 	"github.com/freshet-io/freshet/internal/serve"
 	"github.com/freshet-io/freshet/storage"
 	"github.com/freshet-io/freshet/view/internal/memstore"
-	"github.com/freshet-io/freshet/view/internal/source"
 )
 
 // eventWait is how long a read waits for the changes that a source has shown it, before it asks again.
@@ -29,31 +24,28 @@ type barrier struct {
 	serve.Barrier
 }
 
-// Sync returns a revision at which a range of the view has every write to its sources from before the call.
-func (e *Engine) Sync(ctx context.Context, r storage.Range) (int64, error) {
+// Sync returns the cache at a revision at which a range has every write to its sources from before the call.
+// A later revision may show an object that was deleted before the call, if both its events come late.
+func (e *Engine) Sync(ctx context.Context, r storage.Range, firstOnly bool) (*serve.Point, error) {
 	if e.first == nil {
-		return e.Store.Revision(), nil
+		return e.pointAt(ctx, e.Store.Revision())
 	}
-	return e.await(ctx, func() []scope { return e.scopesOf(r) })
-}
-
-// Write has what one write has found to be current.
-type Write struct{ current []scope }
-
-// SyncFor waits until all that the conversion of a source object looks up has every write from before the request.
-func (e *Engine) SyncFor(ctx context.Context, w *Write, original runtime.Object) error {
-	for {
-		lookup := e.NewLookup()
-		_, _ = e.Convert(lookup, source.IDOf(source.MetadataOf(original)), storage.Item{Object: original.DeepCopyObject()})
-		missing := without(e.scopesRead(lookup.end()), w.current)
-		if len(missing) == 0 {
-			return nil
-		}
-		if _, err := e.await(ctx, func() []scope { return slices.Clone(missing) }); err != nil {
-			return err
-		}
-		w.current = append(w.current, missing...)
+	sync := func(firstOnly bool) (int64, error) {
+		return e.await(ctx, func() []scope {
+			return slices.DeleteFunc(e.scopesOf(r), func(s scope) bool { return firstOnly && s.in != e.first })
+		})
 	}
+	revision, err := sync(firstOnly)
+	// After a late event of the first source, the one that is away may no longer be needed.
+	if IsJoinAway(err) {
+		if _, err = sync(true); err == nil {
+			revision, err = sync(false)
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	return e.pointAt(ctx, revision)
 }
 
 func without[S interface{ covers(scope) bool }](scopes []scope, covered []S) []scope {
@@ -64,7 +56,7 @@ func without[S interface{ covers(scope) bool }](scopes []scope, covered []S) []s
 
 // await returns a revision at which the engine is current in some scopes. Their function is called under the lock.
 func (e *Engine) await(ctx context.Context, scopes func() []scope) (int64, error) {
-	deadline := time.Now().Add(cache.ReadTimeout)
+	deadline := time.Now().Add(readTimeout)
 	var barriers []barrier
 	askAgain := time.Now()
 	for {
@@ -83,10 +75,10 @@ func (e *Engine) await(ctx context.Context, scopes func() []scope) (int64, error
 		case behind < 0:
 			return now.revision, nil
 		case time.Now().After(deadline):
-			return 0, apierrors.NewTooManyRequests(fmt.Sprintf("the view is behind %s", barriers[behind].in.source.Name), 1)
+			return 0, e.errBehind(barriers[behind].in)
 		default:
 			select {
-			case <-now.applied:
+			case <-now.changed:
 			case <-time.After(time.Until(askAgain)):
 				barriers = slices.Delete(barriers, behind, behind+1)
 			case <-ctx.Done():
@@ -102,11 +94,11 @@ func (e *Engine) readBarriers(ctx context.Context, scopes []scope) ([]barrier, e
 	for i, s := range scopes {
 		reads.Go(func() (err error) {
 			if err := e.prepare(ctx, s); err != nil {
-				return err
+				return e.blame(s.in, err)
 			}
 			barriers[i].scope = s
 			barriers[i].Barrier, err = s.in.Server.Barrier(ctx, s.Range)
-			return err
+			return e.blame(s.in, err)
 		})
 	}
 	return barriers, reads.Wait()
@@ -131,7 +123,7 @@ type observation struct {
 	scopes []scope
 	// positions lacks an input that may have missed something.
 	positions map[*input]position
-	applied   <-chan struct{}
+	changed   <-chan struct{}
 }
 
 type position struct {
@@ -147,21 +139,13 @@ func (o observation) passes(b barrier) bool {
 func (e *Engine) observe(scopes func() []scope) observation {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	o := observation{positions: map[*input]position{}, applied: e.applied}
+	e.advance()
+	o := observation{positions: map[*input]position{}, changed: e.changed}
 	for _, in := range e.inputs {
-		e.catchUp(in)
-		if now := in.Server.Cache().Current(); now.Live() && now.Epoch() == in.epoch {
-			o.positions[in] = position{in.state, in.revision}
+		if in.isLive() {
+			o.positions[in] = position{in.applied.state, in.appliedThrough()}
 		}
 	}
 	o.revision, o.scopes = e.Store.Revision(), scopes()
 	return o
-}
-
-// AwaitWrite gives the view a moment to get a revision of its first source.
-func (e *Engine) AwaitWrite(ctx context.Context, revision int64) {
-	e.first.Server.Cache().AwaitEvent(ctx, revision, eventWait)
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	e.catchUp(e.first)
 }

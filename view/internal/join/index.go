@@ -11,7 +11,7 @@ import (
 	"github.com/freshet-io/freshet/internal/cache/index"
 )
 
-// indexTree is an Index of one input.
+// indexTree is an Index of one input at one step.
 type indexTree struct{ items *btree.BTreeG[indexItem] }
 
 // indexItem says that the object at a key has a value or, if it is bad, that its values are unknown.
@@ -29,6 +29,8 @@ func newIndexTree() *indexTree {
 		return cmp.Or(strings.Compare(a.value, b.value), strings.Compare(a.key, b.key)) < 0
 	})}
 }
+
+func (t *indexTree) clone() *indexTree { return &indexTree{t.items.Clone()} }
 
 // itemsOf takes nil too.
 func itemsOf(ix *Index, entry *index.Entry) sets.Set[indexItem] {

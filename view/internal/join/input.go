@@ -1,12 +1,10 @@
 package join
 
-// This file follows one source for one engine.
+// This file follows one source for one engine, and queues its revisions as steps.
 
 import (
-	"cmp"
 	"context"
 	"fmt"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -20,29 +18,81 @@ import (
 
 var emptyState = index.NewBuilder().Freeze()
 
-// input is a source as far as an engine has applied it.
+// step is a source at one revision, and what has changed since the step before. Only next ever changes, under the engine's lock.
+type step struct {
+	revision int64
+	state    *index.State
+	indexes  map[*Index]*indexTree
+
+	keys []string
+	// changed has the source itself if an object has become unreadable or readable. So may the answer to any look-up in an index.
+	changed []dependency
+	// isJump says that the revisions in between are unknown, and wentBack that the source was restored.
+	isJump, wentBack bool
+	next             *step
+}
+
+// sources has a step of each input, by its number.
+type sources []*step
+
+// input is a source as far as an engine has read it.
+//
+// Invariant: the steps from applied to head are all the source's changes up to through.
 type input struct {
 	source *Source
 	Cached
+	number int
 	// readByAccess says that a request's access has depended on the source.
 	readByAccess atomic.Bool
 
-	// The engine's lock guards the rest. These two change only under mu too, so that a look-up need not wait for conversions.
-	// state is nil until the source has been read. It stays as it is while the source is away.
-	mu      sync.RWMutex
-	state   *index.State
-	indexes map[*Index]*indexTree
-
-	revision     int64
-	epoch        int
+	// The engine's lock guards the rest. The steps stay as they are while the source is away.
+	applied, head *step
+	// subscription is nil until the source has been read.
 	subscription *cache.Subscription
+	epoch        int
+	// position is the subscription's. verified is a revision up to which a comparison has found no change.
+	position, verified int64
+	// wanted is a revision that someone waits for.
+	wanted int64
 	// These say whether a conversion has ever read the source, and outside its own namespace.
 	readByConvert, readAcrossNamespaces bool
 }
 
-func (in *input) root() storage.Range { return in.Server.Cache().Root }
+func newInput(s *Source, opened Cached, number int, indexes []*Index) *input {
+	start := &step{state: emptyState, indexes: map[*Index]*indexTree{}}
+	for _, ix := range indexes {
+		if ix.Source == s {
+			start.indexes[ix] = newIndexTree()
+		}
+	}
+	return &input{source: s, Cached: opened, number: number, applied: start, head: start}
+}
 
-func (in *input) age() time.Duration { return max(in.LastSync.Age(), in.Server.Cache().Lag()) }
+func (in *input) cache() *cache.Cache { return in.Server.Cache() }
+
+func (in *input) root() storage.Range { return in.cache().Root }
+
+func (in *input) age() time.Duration { return max(in.LastSync.Age(), in.cache().Lag()) }
+
+// through is the revision up to which the steps are complete.
+func (in *input) through() int64 { return max(in.position, in.verified) }
+
+// appliedThrough is the same for the applied ones.
+func (in *input) appliedThrough() int64 {
+	if next := in.applied.next; next != nil {
+		if next.isJump {
+			return in.applied.revision
+		}
+		return next.revision - 1
+	}
+	return in.through()
+}
+
+// isLive reports whether the source is being followed, and cannot have been restored unnoticed.
+func (in *input) isLive() bool {
+	now := in.cache().Current()
+	return in.subscription != nil && now.Live() && now.Epoch() == in.epoch
+}
 
 // checkAge fails for a source that has been away for longer than the view allows.
 func (e *Engine) checkAge(in *input) error {
@@ -55,12 +105,8 @@ func (e *Engine) checkAge(in *input) error {
 func (e *Engine) follow(ctx context.Context, in *input) {
 	defer in.source.release()
 	for ctx.Err() == nil {
-		now := in.Server.Cache().Current()
-		e.mu.Lock()
-		e.catchUp(in)
-		close(e.applied)
-		e.applied = make(chan struct{})
-		e.mu.Unlock()
+		now := in.cache().Current()
+		e.update(func() {})
 		select {
 		case <-now.Stale():
 		case <-ctx.Done():
@@ -68,114 +114,105 @@ func (e *Engine) follow(ctx context.Context, in *input) {
 	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	in.unsubscribe()
+	if in.subscription != nil {
+		in.subscription.Close()
+	}
 	e.closed = true
 }
 
-// catchUp applies each revision that the source's cache has now. The caller has the lock.
-func (e *Engine) catchUp(in *input) {
-	now := in.Server.Cache().Current()
-	if e.closed || !now.Ready() {
-		return
+// pull queues each revision that the source's cache has now. It reports false if it had to jump.
+func (in *input) pull() (inStep bool) {
+	now := in.cache().Current()
+	if !now.Ready() {
+		return true
 	}
-	inStep := in.subscription != nil && in.epoch == now.Epoch() && e.applyRevisions(in, now)
+	inStep = in.subscription != nil && in.epoch == now.Epoch() && in.queueRevisions(now)
 	// A bad entry heals without a revision.
-	healed := inStep && in.revision == now.Revision && in.state.BadLen() != now.State.BadLen()
-	if !inStep || healed {
-		e.jumpTo(in, in.Server.Cache().Current())
+	healed := inStep && in.position == now.Revision && in.head.state.BadLen() != now.State.BadLen()
+	if now = in.cache().Current(); inStep && !healed || !now.Ready() {
+		return true
 	}
+	in.jump(now, now.State, now.Revision)
+	return false
 }
 
-// catchUpAccess is called before a change of an input is applied. Otherwise a change
-// of access that has arrived earlier could still be waiting for the lock.
-func (e *Engine) catchUpAccess(before *input) {
-	if e.inAccess {
-		return
-	}
-	e.inAccess = true
-	for _, in := range e.inputs {
-		if in != before && in.readByAccess.Load() {
-			e.catchUp(in)
-		}
-	}
-	e.inAccess = false
-}
-
-// applyRevisions reports false if the history no longer has them.
-func (e *Engine) applyRevisions(in *input, now *cache.Snapshot) bool {
-	for more := true; more && in.revision < now.Revision; {
+// queueRevisions reports false if the history no longer has them, or if one belies a comparison.
+func (in *input) queueRevisions(now *cache.Snapshot) bool {
+	for more := true; more && in.position < now.Revision; {
 		read := in.subscription.Read(nil)
 		if read.Gone {
 			return false
 		}
 		for _, record := range read.Records {
 			state := now.StateAt(record.Revision)
-			if state == nil {
+			if state == nil || record.Revision <= in.verified {
 				return false
 			}
 			var keys []string
 			for _, change := range record.Changes {
 				keys = append(keys, change.Key)
 			}
-			for bad := range in.state.Bad(in.root(), "") {
+			for bad := range in.head.state.Bad(in.root(), "") {
 				if state.Get(bad.Key) != bad {
 					keys = append(keys, bad.Key)
 				}
 			}
-			e.apply(in, state, keys)
+			in.push(&step{revision: record.Revision, state: state, keys: keys})
 		}
-		in.revision, more = read.Position, read.More
+		in.position, more = read.Position, read.More
 	}
 	return true
 }
 
-// jumpTo applies all that differs in a snapshot, and subscribes from there.
-func (e *Engine) jumpTo(in *input, to *cache.Snapshot) {
-	in.unsubscribe()
-	if !to.Ready() {
-		return
-	}
-	in.subscription = to.Subscribe(to.Revision, in.root(), nil, func() {})
-	in.revision, in.epoch = to.Revision, to.Epoch()
-	e.apply(in, to.State, differences(cmp.Or(in.state, emptyState), to.State, in.root()))
-}
-
-func (in *input) unsubscribe() {
-	if in.subscription != nil {
+// jump queues all that differs in a state, and subscribes from a snapshot's revision.
+func (in *input) jump(from *cache.Snapshot, state *index.State, revision int64) {
+	next := &step{revision: revision, state: state, keys: in.differences(state), isJump: true, wentBack: from.Revision < in.position}
+	in.push(next)
+	if in.subscription == nil {
+		next.keys, next.changed = nil, nil // Everything is converted anyway, and the step may be kept for long.
+	} else {
 		in.subscription.Close()
-		in.subscription = nil
 	}
+	in.subscription = from.Subscribe(from.Revision, in.root(), nil, func() {})
+	in.epoch, in.position, in.verified, in.wanted = from.Epoch(), from.Revision, 0, 0
 }
 
-func differences(before, after *index.State, root storage.Range) (keys []string) {
-	for entry := range after.All(root, "") {
-		if before.Get(entry.Key) != entry {
+// differences returns the keys at which a state differs from the head's.
+func (in *input) differences(state *index.State) (keys []string) {
+	for entry := range state.All(in.root(), "") {
+		if in.head.state.Get(entry.Key) != entry {
 			keys = append(keys, entry.Key)
 		}
 	}
-	for entry := range before.All(root, "") {
-		if after.Get(entry.Key) == nil {
+	for entry := range in.head.state.All(in.root(), "") {
+		if state.Get(entry.Key) == nil {
 			keys = append(keys, entry.Key)
 		}
 	}
 	return keys
 }
 
-// moveTo returns the dependencies that have changed. If an object has become
-// unreadable or readable, so may the answer to any look-up in an index.
-func (in *input) moveTo(state *index.State, keys []string) (changed []dependency, everything bool) {
-	in.mu.Lock()
-	defer in.mu.Unlock()
-	before := cmp.Or(in.state, emptyState)
-	in.state = state
-	for _, key := range keys {
-		id := source.IDOfKey(in.Prefix, key)
-		changed = append(changed, dependency{source: in.source, namespace: id.Namespace, name: id.Name})
-		for ix, tree := range in.indexes {
-			more, faultChanged := tree.replace(ix, id.Namespace, before.Get(key), state.Get(key))
-			changed = append(changed, more...)
-			everything = everything || faultChanged
+// push completes a step that has its state and its keys, and makes it the head.
+func (in *input) push(next *step) {
+	next.indexes = make(map[*Index]*indexTree, len(in.head.indexes))
+	for ix, tree := range in.head.indexes {
+		next.indexes[ix] = tree.clone()
+	}
+	for _, key := range next.keys {
+		next.changed = append(next.changed, in.objectAt(key))
+		for ix, tree := range next.indexes {
+			more, faultChanged := tree.replace(ix, source.IDOfKey(in.Prefix, key).Namespace, in.head.state.Get(key), next.state.Get(key))
+			next.changed = append(next.changed, more...)
+			if faultChanged {
+				next.changed = append(next.changed, dependency{source: in.source})
+			}
 		}
 	}
-	return changed, everything
+	in.head.next, in.head = next, next
+}
+
+// isOverdue reports whether the next step has waited so long that the source's history has dropped it. That bounds the queue.
+func (in *input) isOverdue() bool {
+	now := in.cache().Current()
+	return in.applied.next != nil && now.Filled() && now.StateAt(in.applied.next.revision) == nil
 }

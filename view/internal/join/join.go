@@ -1,16 +1,22 @@
 // Package join derives a view's objects from several sources, and follows what its users may see.
 //
 //	first source ──┐
-//	joined sources ┴─ subscriptions ─▶ Engine ─▶ memstore ─▶ the view's cache
+//	joined sources ┴─ subscriptions ─▶ queues of steps ─▶ Engine ─▶ memstore ─▶ the view's cache
 //
 // Each source is a cache of its own. A conversion reads the joined ones through a Lookup, which
 // records its dependencies, and it runs again when one of those changes. A request's access
 // is recorded in the same way, and its watch ends when one of those changes.
+//
+// Where all sources count on one counter, a step is applied only once every source is complete up to its
+// revision. That revision is the frontier. Each state of the view is then one that the host had, under the
+// host's revision, on every replica. A read that cannot wait for the frontier works its answer out by itself: see Reading.
 package join
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -18,9 +24,12 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/freshet-io/freshet/internal/base/coalesce"
 	"github.com/freshet-io/freshet/internal/base/group"
-	"github.com/freshet-io/freshet/internal/cache/index"
+	"github.com/freshet-io/freshet/internal/cache"
+	"github.com/freshet-io/freshet/internal/serve"
 	"github.com/freshet-io/freshet/storage"
 	"github.com/freshet-io/freshet/view/internal/memstore"
 	"github.com/freshet-io/freshet/view/internal/source"
@@ -36,42 +45,70 @@ type Config struct {
 	// an error only if Many is set. Otherwise the key is known, and a failure is a bad item.
 	Convert func(*Lookup, types.NamespacedName, storage.Item) ([]storage.Item, error)
 	Many    bool
+	// ServedID returns the name that one of those has in the view, unless Many is set.
+	ServedID func(types.NamespacedName) (types.NamespacedName, bool)
 	// AnyNamespace says that an object may be served in another namespace than its origin's.
 	AnyNamespace bool
 	// Sources and Indexes are those that a Lookup may read.
 	Sources []*Source
 	Indexes []*Index
+	// ConvertsJoined and DecidesJoined say that conversions, and access, may read those.
+	ConvertsJoined, DecidesJoined bool
+
+	Writable bool
+	// OneCounter is the author's word that the sources count on one counter. NoOrder has steps applied as they arrive, even if they do.
+	OneCounter, NoOrder bool
+	// OwnRevisions is for a view with changes that have no place in the host's order.
+	OwnRevisions bool
 }
 
-// All returns each source once.
-func (c *Config) All() []*Source {
-	all := sets.New(c.Sources...).Insert(c.First)
+// all returns each source once. The first comes first.
+func (c *Config) all() (all []*Source) {
+	named := append([]*Source{c.First}, c.Sources...)
 	for _, ix := range c.Indexes {
-		all.Insert(ix.Source)
+		named = append(named, ix.Source)
 	}
-	return all.Delete(nil).UnsortedList()
+	for _, s := range named {
+		if s != nil && !slices.Contains(all, s) {
+			all = append(all, s)
+		}
+	}
+	return all
 }
 
 // Engine is safe for concurrent use. Each source has a goroutine that applies its changes. A consistent read applies them too.
 //
-// Invariant: while mu is free and the engine is ready, the store has the conversion of the inputs' states.
+// Invariant: while mu is free, and the engine is ready and has no gap, the store has the conversion of the inputs' applied steps.
 type Engine struct {
 	Config
 	Access *Tracker
+	// cache is the view's.
+	cache *cache.Cache
 	// first is nil, or the input of First. inputs has it too.
-	first  *input
-	inputs map[*Source]*input
+	first   *input
+	inputs  []*input
+	inputOf map[*Source]*input
+	// stampReads lets readings share their calls to the host, and stampReaders counts those who wait for one.
+	stampReads   coalesce.Keyed[stampQuery, serve.Part]
+	stampReaders atomic.Int64
+
 	// These three spare a read that may be stale the wait for a long conversion.
-	// ready says that each input has a state. failures has those of failed, and only grows in place.
-	ready             atomic.Bool
+	// published is nil while the engine is not ready. failures has those of failed, and only grows in place.
+	published         atomic.Pointer[publication]
 	failures          atomic.Pointer[[]failure]
 	crossesNamespaces atomic.Bool
 
 	mu sync.Mutex
 	// closed says that the sources may be gone.
 	closed bool
-	// inAccess says that catchUpAccess is running.
-	inAccess bool
+	order  order
+	// revision is the frontier, and oldest the first revision that this history serves. Both are for onHost.
+	revision, oldest int64
+	// hasGap says that steps were lost, so the store stands still until the next begin. gaps counts such losses.
+	hasGap bool
+	gaps   int
+	// doubted says that a reader has met a revision which does not fit one counter.
+	doubted bool
 	// origins is by the key in the first source.
 	origins map[string]origin
 	// readers has the origins that have read each dependency.
@@ -80,49 +117,89 @@ type Engine struct {
 	claims map[string][]string
 	// failed has the origins whose objects are unknown.
 	failed map[string]failure
-	// applied is closed whenever an input has been brought up to date.
-	applied chan struct{}
+	// changed is closed whenever an input has moved, or more is wanted of one.
+	changed chan struct{}
 }
 
-// Start opens the sources, and follows them until the group is closed.
-func Start(config Config, running *group.Group) (*Engine, error) {
-	e := &Engine{
-		Config: config, Access: newTracker(config.Store), inputs: map[*Source]*input{}, applied: make(chan struct{}),
-		origins: map[string]origin{}, readers: map[dependency]sets.Set[string]{}, claims: map[string][]string{}, failed: map[string]failure{},
-	}
+// publication is what a request needs to know of the engine. It never changes.
+type publication struct {
+	sources          sources
+	order            order
+	revision, oldest int64
+	hasGap           bool
+}
+
+// Open opens the sources. The caller must Start the engine.
+func Open(config Config) (*Engine, error) {
+	e := &Engine{Config: config, Access: newTracker(config.Store), inputOf: map[*Source]*input{}, changed: make(chan struct{})}
 	e.failures.Store(new([]failure))
-	for _, s := range config.All() {
+	for _, ix := range config.Indexes {
+		if ix.Label != nil && len(validation.IsQualifiedName(*ix.Label)) > 0 {
+			return nil, fmt.Errorf("no label has the key %q", *ix.Label)
+		}
+	}
+	for _, s := range config.all() {
 		opened, err := s.acquire()
 		if err != nil {
-			for acquired := range e.inputs {
-				acquired.release()
-			}
+			e.release()
 			return nil, fmt.Errorf("opening %s: %w", s.Name, err)
 		}
-		e.inputs[s] = &input{source: s, Cached: opened, indexes: map[*Index]*indexTree{}}
+		e.inputOf[s] = newInput(s, opened, len(e.inputs), config.Indexes)
+		e.inputs = append(e.inputs, e.inputOf[s])
 	}
-	for _, ix := range config.Indexes {
-		e.inputs[ix.Source].indexes[ix] = newIndexTree()
-	}
-	e.first = e.inputs[config.First]
-	e.ready.Store(len(e.inputs) == 0)
-	for _, in := range e.inputs {
-		running.Go(func(ctx context.Context) { e.follow(ctx, in) })
+	e.first = e.inputOf[config.First]
+	if config.OneCounter && !e.mayShareCounter() {
+		e.release()
+		return nil, errors.New("a poll or FromListerWatcher has none of its host's revisions")
 	}
 	return e, nil
 }
 
+func (e *Engine) release() {
+	for _, in := range e.inputs {
+		in.source.release()
+	}
+}
+
+// Start follows the sources until the group is closed. served is the cache that follows the store.
+func (e *Engine) Start(served *cache.Cache, running *group.Group) {
+	e.cache = served
+	e.stampReads = coalesce.Keyed[stampQuery, serve.Part]{Call: readStamps, Running: running, Timeout: readTimeout}
+	if e.mayShareCounter() {
+		running.Go(e.supervise)
+		for _, in := range e.inputs {
+			running.Go(func(ctx context.Context) { e.prove(ctx, in) })
+		}
+	} else {
+		e.update(func() { e.order = byArrival })
+	}
+	for _, in := range e.inputs {
+		running.Go(func(ctx context.Context) { e.follow(ctx, in) })
+	}
+}
+
 // Ready fails until each source has been read.
 func (e *Engine) Ready() error {
-	if e.ready.Load() {
-		return nil
+	_, err := e.current()
+	return err
+}
+
+func (e *Engine) current() (*publication, error) {
+	if now := e.published.Load(); now != nil {
+		return now, nil
 	}
-	for s, in := range e.inputs {
+	for _, in := range e.inputs {
 		if in.Server.ReadinessCheck() != nil {
-			return apierrors.NewTooManyRequests(fmt.Sprintf("the view has not been able to read %s yet", s.Name), 1)
+			return nil, apierrors.NewTooManyRequests(fmt.Sprintf("the view has not been able to read %s yet", in.source.Name), 1)
 		}
 	}
-	return apierrors.NewTooManyRequests("the view is converting its objects", 1)
+	return nil, errStarting()
+}
+
+// OnHost reports whether a ready view has its host's revisions. Once it has none, that stays so.
+func (e *Engine) OnHost() bool {
+	now := e.published.Load()
+	return now == nil || now.order == onHost
 }
 
 // Age is that of the oldest source.
@@ -133,47 +210,32 @@ func (e *Engine) Age() (age time.Duration) {
 	return age
 }
 
-// start converts everything, once the last input has a state.
-func (e *Engine) start() {
-	for _, in := range e.inputs {
-		if in.state == nil {
-			return
-		}
-	}
-	defer e.ready.Store(true)
-	if e.first != nil {
-		e.convert(sets.New(differences(emptyState, e.first.state, e.first.root())...))
-		e.Store.MarkSynced(time.Now())
-		e.Store.LastSync.Watching() // Each source judges its own age.
-	}
+// update changes the engine, applies what is due, and wakes those who wait.
+func (e *Engine) update(change func()) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	change()
+	e.advance()
+	close(e.changed)
+	e.changed = make(chan struct{})
 }
 
-// apply moves an input to a state in which these keys differ.
-func (e *Engine) apply(in *input, state *index.State, keys []string) {
-	e.catchUpAccess(in)
-	changed, everything := in.moveTo(state, keys)
-	if !e.ready.Load() {
-		e.start()
-		return
-	}
-	// Watches end first, so that none sees a change that came after its user's access changed.
-	if in.readByAccess.Load() {
-		if everything {
-			changed = append(changed, dependency{source: in.source})
+// waitFor reports whether a condition has held in time. It is tested under the lock.
+func (e *Engine) waitFor(ctx context.Context, timeout time.Duration, holds func() bool) bool {
+	expired := time.After(timeout)
+	for {
+		e.mu.Lock()
+		done, changed := holds(), e.changed
+		e.mu.Unlock()
+		if done {
+			return true
 		}
-		e.Access.changed(changed)
-	}
-	dirty := sets.New[string]()
-	if in == e.first {
-		dirty.Insert(keys...)
-	}
-	for _, d := range changed {
-		dirty.Insert(e.readers[d].UnsortedList()...)
-	}
-	if everything && in.readByConvert {
-		for key := range e.origins {
-			dirty.Insert(key)
+		select {
+		case <-changed:
+		case <-expired:
+			return false
+		case <-ctx.Done():
+			return false
 		}
 	}
-	e.convert(dirty)
 }

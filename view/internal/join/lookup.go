@@ -28,14 +28,17 @@ type dependency struct {
 // Lookup reads the joined sources for one call of an author's function, on that call's goroutine.
 type Lookup struct {
 	engine    *Engine
+	sources   sources
 	forAccess bool
 	read      sets.Set[dependency]
 	err       error
 	ended     bool
+	// newest is the highest revision of an object that has been found. sawAbsence says that a deletion may have changed an answer since.
+	newest     int64
+	sawAbsence bool
 }
 
-// NewLookup is for an engine whose inputs all have a state.
-func (e *Engine) NewLookup() *Lookup { return &Lookup{engine: e} }
+func (e *Engine) newLookup(in sources) *Lookup { return &Lookup{engine: e, sources: in} }
 
 // Err is set once a look-up has had no sure answer. What the caller made of that is of no use.
 func (l *Lookup) Err() error { return l.err }
@@ -45,13 +48,19 @@ func (l *Lookup) end() []dependency {
 	return l.read.UnsortedList()
 }
 
+// objectAt is the dependency on the object that has a key.
+func (in *input) objectAt(key string) dependency {
+	id := source.IDOfKey(in.Prefix, key)
+	return dependency{source: in.source, namespace: id.Namespace, name: id.Name}
+}
+
 // with records a dependency, and calls read unless its source cannot be read.
-func (l *Lookup) with(d dependency, read func(*input) error) {
+func (l *Lookup) with(d dependency, read func(*input, *step) error) {
 	if l.ended {
 		panic("a view.Lookup was used after the function that got it had returned")
 	}
-	in := l.engine.inputs[d.source]
-	if in == nil || d.index != nil && in.indexes[d.index] == nil {
+	in := l.engine.inputOf[d.source]
+	if in == nil || d.index != nil && l.sources[in.number].indexes[d.index] == nil {
 		l.err = cmp.Or(l.err, fmt.Errorf("%s, or its index, is not among the view's Joins", d.source.Name))
 		return
 	}
@@ -62,9 +71,7 @@ func (l *Lookup) with(d dependency, read func(*input) error) {
 		l.read = sets.New[dependency]()
 	}
 	l.read.Insert(d)
-	in.mu.RLock()
-	defer in.mu.RUnlock()
-	l.err = cmp.Or(l.err, read(in))
+	l.err = cmp.Or(l.err, read(in, l.sources[in.number]))
 }
 
 func unreadable(s *Source) error {
@@ -76,14 +83,17 @@ func (l *Lookup) Get(s *Source, id types.NamespacedName) (obj runtime.Object) {
 	if !source.IsNamespace(id.Namespace) || !source.IsName(id.Name) {
 		return nil
 	}
-	l.with(dependency{source: s, namespace: id.Namespace, name: id.Name}, func(in *input) error {
-		switch entry := in.state.Get(source.Key(in.Prefix, id)); {
-		case entry == nil:
-		case entry.Fault != nil:
-			return unreadable(s)
-		default:
-			obj = entry.Copy()
+	l.with(dependency{source: s, namespace: id.Namespace, name: id.Name}, func(in *input, at *step) error {
+		entry := at.state.Get(source.Key(in.Prefix, id))
+		if entry == nil {
+			l.sawAbsence = true
+			return nil
 		}
+		l.newest = max(l.newest, entry.Revision)
+		if entry.Fault != nil {
+			return unreadable(s)
+		}
+		obj = entry.Copy()
 		return nil
 	})
 	return obj
@@ -91,31 +101,32 @@ func (l *Lookup) Get(s *Source, id types.NamespacedName) (obj runtime.Object) {
 
 // Find returns copies of the objects that have a value, in a namespace or in all.
 func (l *Lookup) Find(ix *Index, namespace, value string) (objects []runtime.Object) {
-	l.each(dependency{source: ix.Source, index: ix, namespace: namespace, name: value}, func(in *input, key string) {
-		objects = append(objects, in.state.Get(key).Copy())
+	l.each(dependency{source: ix.Source, index: ix, namespace: namespace, name: value}, func(_ *input, at *step, key string) {
+		objects = append(objects, at.state.Get(key).Copy())
 	})
 	return objects
 }
 
 // Names is Find for their names.
 func (l *Lookup) Names(ix *Index, namespace, value string) (names []types.NamespacedName) {
-	l.each(dependency{source: ix.Source, index: ix, namespace: namespace, name: value, namesOnly: true}, func(in *input, key string) {
+	l.each(dependency{source: ix.Source, index: ix, namespace: namespace, name: value, namesOnly: true}, func(in *input, _ *step, key string) {
 		names = append(names, source.IDOfKey(in.Prefix, key))
 	})
 	return names
 }
 
-func (l *Lookup) each(d dependency, visit func(in *input, key string)) {
+func (l *Lookup) each(d dependency, visit func(in *input, at *step, key string)) {
 	if !source.IsNamespace(d.namespace) {
 		return
 	}
-	l.with(d, func(in *input) error {
-		tree, directory := in.indexes[d.index], source.Key(in.Prefix, types.NamespacedName{Namespace: d.namespace})
+	l.with(d, func(in *input, at *step) error {
+		l.sawAbsence = true
+		tree, directory := at.indexes[d.index], source.Key(in.Prefix, types.NamespacedName{Namespace: d.namespace})
 		if len(tree.keys(indexItem{bad: true, key: directory})) > 0 {
 			return unreadable(d.source)
 		}
 		for _, key := range tree.keys(indexItem{value: d.name, key: directory}) {
-			visit(in, key)
+			visit(in, at, key)
 		}
 		return nil
 	})

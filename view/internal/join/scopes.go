@@ -1,102 +1,144 @@
 package join
 
-// This file says which parts of the sources a consistent read must wait for.
+// This file says which parts of the sources a consistent read depends on.
 
 import (
+	"iter"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/freshet-io/freshet/storage"
 	"github.com/freshet-io/freshet/view/internal/memstore"
 	"github.com/freshet-io/freshet/view/internal/source"
 )
 
-// maxScopes bounds the calls to one source for one object. Past that, one call covers all.
+// maxScopes bounds the calls to one source for one read. Past that, one call covers all.
 const maxScopes = 8
 
 // scope is a part of a source.
 type scope struct {
 	in *input
 	storage.Range
+	// byLabel is nil, or an index by label. The scope then has only the objects with that value.
+	byLabel *Index
+	value   string
 }
 
 // scope takes an empty name, or namespace too, for all.
 func (in *input) scope(id types.NamespacedName) scope {
-	return scope{in, storage.Range{Key: source.Key(in.Prefix, id), Recursive: id.Name == ""}}
+	return scope{in: in, Range: storage.Range{Key: source.Key(in.Prefix, id), Recursive: id.Name == ""}}
 }
 
+// covers ignores labels.
 func (s scope) covers(other scope) bool {
 	return s.in == other.in && s.Contains(other.Key) && (s.Recursive || !other.Recursive)
 }
 
-// scopesOf is for a range of the view. The caller has the lock.
-func (e *Engine) scopesOf(r storage.Range) []scope {
-	var part types.NamespacedName
-	if !e.Many { // Otherwise any origin may give any name.
-		var inView bool
-		if part, inView = e.Served.SourceScope(memstore.Prefix, r); !inView {
-			return nil
+// keys yields those that the scope has at a step.
+func (s scope) keys(at *step) iter.Seq[string] {
+	if s.byLabel != nil {
+		return slices.Values(at.indexes[s.byLabel].keys(indexItem{value: s.value, key: s.Key}))
+	}
+	return func(yield func(string) bool) {
+		for entry := range at.state.All(s.Range, "") {
+			if !yield(entry.Key) {
+				return
+			}
 		}
 	}
-	scopes := []scope{e.first.scope(part)}
-	if part.Name != "" {
-		return append(scopes, e.scopesRead(e.origins[source.Key(e.first.Prefix, part)].read)...)
+}
+
+// exceeds reports whether the scope has more than so many keys at a step.
+func (s scope) exceeds(at *step, count int) bool {
+	for range s.keys(at) {
+		if count--; count < 0 {
+			return true
+		}
+	}
+	return false
+}
+
+// partOf returns the part of the first source that a range of the view comes from. It reports false if there is none.
+func (e *Engine) partOf(r storage.Range) (types.NamespacedName, bool) {
+	if e.Many {
+		return types.NamespacedName{}, true // Any origin may give any name.
+	}
+	return e.Served.SourceScope(memstore.Prefix, r)
+}
+
+// scopesOf is for a range of a view with revisions of its own. The first source's comes first. The caller has the lock.
+func (e *Engine) scopesOf(r storage.Range) []scope {
+	part, inView := e.partOf(r)
+	if !inView {
+		return nil
+	}
+	applied, scopes := e.applied(), []scope{e.first.scope(part)}
+	if part.Name != "" || !scopes[0].exceeds(e.first.applied, 0) {
+		return append(scopes, e.scopesRead(applied, e.origins[scopes[0].Key].read)...)
 	}
 	for _, in := range e.inputs {
 		switch {
 		case in.readAcrossNamespaces:
 			scopes = append(scopes, in.scope(types.NamespacedName{}))
 		case in.readByConvert:
-			scopes = append(scopes, in.joinedScope(part)...)
+			scopes = append(scopes, in.joinedScope(in.applied, part)...)
 		}
 	}
 	return scopes
 }
 
-// scopesRead covers what one conversion has read.
-func (e *Engine) scopesRead(read []dependency) (scopes []scope) {
-	parts := map[*Source]sets.Set[types.NamespacedName]{}
+// scopesRead covers some look-ups.
+func (e *Engine) scopesRead(at sources, read []dependency) (scopes []scope) {
+	parts := map[*Source]sets.Set[dependency]{}
 	for _, d := range read {
-		id := types.NamespacedName{Namespace: d.namespace, Name: d.name}
-		if d.index != nil {
-			id.Name = ""
+		switch d.namesOnly = false; {
+		case d.index != nil && d.index.Label == nil:
+			d.index, d.name = nil, ""
+		case d.index != nil && len(validation.IsValidLabelValue(d.name)) > 0:
+			continue // No object can have that value.
 		}
 		if parts[d.source] == nil {
-			parts[d.source] = sets.New[types.NamespacedName]()
+			parts[d.source] = sets.New[dependency]()
 		}
-		parts[d.source].Insert(id)
+		parts[d.source].Insert(d)
 	}
 	for s, set := range parts {
-		ids := set.UnsortedList()
-		if len(ids) > maxScopes {
-			ids = []types.NamespacedName{enclosing(ids)}
+		in, all := e.inputOf[s], set.UnsortedList()
+		if len(all) > maxScopes {
+			all = []dependency{enclosing(all)}
 		}
-		for _, id := range ids {
-			scopes = append(scopes, e.inputs[s].joinedScope(id)...)
+		for _, d := range all {
+			id, value := types.NamespacedName{Namespace: d.namespace, Name: d.name}, ""
+			if d.index != nil {
+				id.Name, value = "", d.name
+			}
+			for _, part := range in.joinedScope(at[in.number], id) {
+				part.byLabel, part.value = d.index, value
+				scopes = append(scopes, part)
+			}
 		}
 	}
 	return scopes
 }
 
-// enclosing returns the one namespace of some parts, or all.
-func enclosing(ids []types.NamespacedName) types.NamespacedName {
-	if slices.ContainsFunc(ids, func(id types.NamespacedName) bool { return id.Namespace != ids[0].Namespace }) {
-		return types.NamespacedName{}
+// enclosing returns the one namespace of some look-ups, or all.
+func enclosing(all []dependency) dependency {
+	if slices.ContainsFunc(all, func(d dependency) bool { return d.namespace != all[0].namespace }) {
+		return dependency{}
 	}
-	return types.NamespacedName{Namespace: ids[0].Namespace}
+	return dependency{namespace: all[0].namespace}
 }
 
 // joinedScope is scope for a part that a look-up has named. An API has no path for a namespace of a cluster-scoped
 // resource, or for a namespaced object without one, so those have no scope. Only an object tells which kind the resource is.
-func (in *input) joinedScope(id types.NamespacedName) []scope {
+func (in *input) joinedScope(at *step, id types.NamespacedName) []scope {
 	if in.Metadata == nil || id == (types.NamespacedName{}) {
 		return []scope{in.scope(id)}
 	}
-	in.mu.RLock()
-	defer in.mu.RUnlock()
-	for entry := range in.state.All(in.root(), "") {
+	for entry := range at.state.All(in.root(), "") {
 		if namespaced := source.IDOfKey(in.Prefix, entry.Key).Namespace != ""; namespaced != (id.Namespace != "") {
 			return nil
 		}

@@ -14,8 +14,6 @@ type Source struct {
 	// Name is for errors.
 	Name string
 	Open func() (Cached, error)
-	// Consistent says that every replica can tell what the source has now.
-	Consistent bool
 
 	mu     sync.Mutex
 	users  int
@@ -33,6 +31,8 @@ type Cached struct {
 type Index struct {
 	Source *Source
 	Values func(runtime.Object) []string
+	// Label is nil, or the key of the label whose value Values gives.
+	Label *string
 }
 
 func (s *Source) acquire() (_ Cached, err error) {

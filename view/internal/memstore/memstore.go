@@ -1,7 +1,8 @@
-// Package memstore gives revisions to a view's source that has none to rely on.
+// Package memstore holds a view's objects where no source has them as they are served, and gives them revisions.
 package memstore
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/json"
@@ -30,21 +31,16 @@ const (
 // Store is safe for concurrent use. It has the current objects, which it shares
 // with the cache, and no history.
 //
-// Each change gets a revision of its own, so a client may resume after any event.
+// Each change gets a revision of its own, so a client may resume after any event. Only ByHost differs.
 //
 // Invariant: while writing is free, the feed has been sent every revision since its start.
 type Store struct {
 	LastSync *source.LastSync
 	// LookUp, unless nil, brings one key up to date for a read that is pinned to it.
 	LookUp func(ctx context.Context, key string) error
-	// Suffix, unless nil, gives the digits that follow the revision in an object's resource version.
-	// Its record still has the revision that was proposed.
-	Suffix func(*Record) string
 
 	served *source.Served
 	maxAge time.Duration
-	// filled is closed once the whole source has been read.
-	filled chan struct{}
 	// Absences counts the records of objects that do not exist.
 	Absences atomic.Int64
 	// HasSkipped says that the last poll had items which could not be applied.
@@ -53,11 +49,14 @@ type Store struct {
 	// writing keeps the revisions in order. It is taken before mu.
 	writing sync.Mutex
 	// feed is the cache's last, or nil.
-	feed *storage.Pipe
+	feed    *storage.Pipe
+	endFeed context.CancelCauseFunc
 
 	mu        sync.RWMutex
 	records   map[string]*Record
 	revisions revisions
+	// filled is closed once the whole source has been read.
+	filled chan struct{}
 }
 
 // Record is what is known of a key. It never changes.
@@ -65,8 +64,8 @@ type Record struct {
 	storage.Item
 	// Digest covers what clients see, less the store's revision, and any revision that was proposed.
 	Digest [sha256.Size]byte
-	// Suffix is what the store's function of that name has given.
-	Suffix string
+	// Proposed is that revision.
+	Proposed int64
 	// LookedUp is when a look-up found this. A poll that agrees, and is surely newer than
 	// the look-up, sets it to zero. A missing object has a record only while it is set.
 	LookedUp time.Time
@@ -75,14 +74,19 @@ type Record struct {
 // Exists is false for a nil record too.
 func (r *Record) Exists() bool { return r != nil && source.Present(r.Item) }
 
-// ResourceVersion is that of the record's object.
-func (r *Record) ResourceVersion() string { return strconv.FormatInt(r.Revision, 10) + r.Suffix }
+// SetRevision gives a record that is not yet in a store, and its object, a revision.
+func (r *Record) SetRevision(revision int64) {
+	r.Revision = revision
+	if obj := source.Shown(r.Item); obj != nil {
+		source.MetadataOf(obj).SetResourceVersion(strconv.FormatInt(revision, 10))
+	}
+}
 
 // New returns an empty store, and the same as a view's source. cycle is the longest that a sync and its pause take.
 func New(served *source.Served, cycle time.Duration) (*Store, source.Opened) {
 	s := &Store{
 		LastSync: source.NewLastSync(), served: served, maxAge: served.AgeLimit(cycle),
-		revisions: newRevisions(), filled: make(chan struct{}), records: map[string]*Record{},
+		revisions: newRevisions(ByClock, 0), filled: make(chan struct{}), records: map[string]*Record{},
 	}
 	features := &feature.Checker{}
 	features.SetRequestWatchProgress(feature.Status{State: feature.Supported}) // Every revision is an event.
@@ -102,13 +106,6 @@ func (s *Store) Revision() int64 {
 	return s.revisions.current()
 }
 
-// Oldest returns the oldest revision that a request may still name.
-func (s *Store) Oldest() int64 {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	return s.revisions.issued[0]
-}
-
 // Get returns nil for a key that has no record.
 func (s *Store) Get(key string) *Record {
 	s.mu.RLock()
@@ -122,6 +119,8 @@ type Edit struct {
 	To   Record
 	// Changes says that clients see a difference.
 	Changes bool
+	// Since is zero, or the revision of an object that is as it was before its commit. Only ByHost uses it.
+	Since int64
 }
 
 // Propose compares an item with its record. It takes the item over.
@@ -138,9 +137,9 @@ func Propose(from *Record, item storage.Item) Edit {
 	if fault, ok := errors.AsType[*index.ConversionError](item.Err); ok {
 		content = append(content, fault.Labels.String()...) // They say who may see it.
 	}
-	to := Record{Item: item, Digest: sha256.Sum256(strconv.AppendInt(content, item.Revision, 10))}
+	to := Record{Item: item, Proposed: item.Revision, Digest: sha256.Sum256(strconv.AppendInt(content, item.Revision, 10))}
 	if from != nil && from.Digest == to.Digest {
-		return Edit{From: from, To: Record{Item: from.Item, Digest: from.Digest, Suffix: from.Suffix}}
+		return Edit{From: from, To: Record{Item: from.Item, Digest: from.Digest, Proposed: from.Proposed}}
 	}
 	return Edit{From: from, To: to, Changes: from != nil || source.Present(item)}
 }
@@ -164,11 +163,14 @@ func (s *Store) Differences(items map[string]storage.Item) (edits []Edit) {
 }
 
 // Commit reports whether every edit still applied.
-func (s *Store) Commit(edits ...Edit) (all bool) {
+func (s *Store) Commit(edits ...Edit) (all bool) { return s.CommitAt(0, edits...) }
+
+// CommitAt is Commit for edits that follow from a source's revision.
+func (s *Store) CommitAt(position int64, edits ...Edit) (all bool) {
 	slices.SortFunc(edits, func(a, b Edit) int { return strings.Compare(a.To.Key, b.To.Key) })
 	s.writing.Lock()
 	defer s.writing.Unlock()
-	revisions, all := s.apply(edits)
+	revisions, all := s.apply(position, edits)
 	for batch := range slices.Chunk(revisions, batchSize) {
 		if s.feed != nil {
 			_ = s.feed.Send(batch...) // A cache that has closed its feed fills again.
@@ -177,18 +179,30 @@ func (s *Store) Commit(edits ...Edit) (all bool) {
 	return all
 }
 
-func (s *Store) apply(edits []Edit) (revisions []storage.Revision, all bool) {
+func (s *Store) apply(position int64, edits []Edit) (revisions []storage.Revision, all bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	byHost := s.revisions.numbering == ByHost
+	if byHost {
+		revisions = append(revisions, storage.Revision{Number: s.revisions.next(position), Received: time.Now()})
+	}
 	all = true
 	for _, e := range edits {
-		key, to := e.To.Key, new(e.To)
-		if s.records[key] != e.From {
+		to := new(e.To)
+		if s.records[to.Key] != e.From {
 			all = false
 			continue
 		}
-		if e.Changes {
-			revisions = s.announce(revisions, e.From, to)
+		switch {
+		case !e.Changes:
+		case byHost:
+			revisions[0].Changes = append(revisions[0].Changes, s.changes(e.From, to)...)
+			to.SetRevision(cmp.Or(e.Since, position))
+		default:
+			for _, change := range s.changes(e.From, to) {
+				revisions = append(revisions, storage.Revision{Number: s.revisions.next(position), Changes: []storage.Change{change}, Received: time.Now()})
+			}
+			to.SetRevision(s.revisions.current())
 		}
 		s.replace(e.From, to)
 	}
@@ -209,36 +223,43 @@ func (s *Store) replace(from, to *Record) {
 	s.records[to.Key] = to
 }
 
-// announce appends the revisions that lead from one record to the next, and gives that its revision.
-func (s *Store) announce(revisions []storage.Revision, from, to *Record) []storage.Revision {
-	add := func(change storage.Change) {
-		revisions = append(revisions, storage.Revision{Number: s.revisions.next(), Changes: []storage.Change{change}, Received: time.Now()})
-	}
+// changes returns those that lead from one record to the next.
+func (s *Store) changes(from, to *Record) (changes []storage.Change) {
 	existed := from.Exists()
 	if existed && (!to.Exists() || s.served.Replaces(to.Object, from.Object)) {
-		add(storage.Change{Key: to.Key})
-		existed = false
+		changes, existed = append(changes, storage.Change{Key: to.Key}), false
 	}
-	if !to.Exists() {
-		return revisions
+	if to.Exists() {
+		changes = append(changes, storage.Change{Key: to.Key, Item: &to.Item, Created: !existed})
 	}
-	add(storage.Change{Key: to.Key, Item: &to.Item, Created: !existed})
-	if s.Suffix != nil {
-		to.Suffix = s.Suffix(to)
-	}
-	to.Revision = s.revisions.current()
-	if obj := source.Shown(to.Item); obj != nil {
-		source.MetadataOf(obj).SetResourceVersion(to.ResourceVersion())
-	}
-	return revisions
+	return changes
 }
 
-// Advance issues a revision that changes no object.
+// Restart empties the store, and begins another history at a source's revision. The cache is rebuilt after MarkSynced.
+func (s *Store) Restart(numbering Numbering, position int64) {
+	s.writing.Lock()
+	defer s.writing.Unlock()
+	if s.feed != nil {
+		s.feed.Break()
+		s.endFeed(storage.ErrCompacted)
+		s.feed = nil
+	}
+	if s.IsFilled() {
+		s.mu.Lock()
+		s.filled = make(chan struct{})
+		s.mu.Unlock()
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.records, s.revisions = map[string]*Record{}, newRevisions(numbering, position)
+}
+
+// Advance issues a revision that changes no object. It is not for ByHost.
 func (s *Store) Advance() int64 {
 	s.writing.Lock()
 	defer s.writing.Unlock()
 	s.mu.Lock()
-	revision := s.revisions.next()
+	revision := s.revisions.next(0)
 	s.mu.Unlock()
 	if s.feed != nil {
 		_ = s.feed.Send(storage.Revision{Number: revision, Received: time.Now()})
@@ -250,14 +271,20 @@ func (s *Store) Advance() int64 {
 func (s *Store) MarkSynced(at time.Time) {
 	s.LastSync.Confirm(at)
 	if !s.IsFilled() {
-		close(s.filled)
+		close(s.whenFilled())
 	}
+}
+
+func (s *Store) whenFilled() chan struct{} {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.filled
 }
 
 // IsFilled reports whether the whole source has been read.
 func (s *Store) IsFilled() bool {
 	select {
-	case <-s.filled:
+	case <-s.whenFilled():
 		return true
 	default:
 		return false

@@ -6,24 +6,38 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/freshet-io/freshet/internal/base/request"
 	"github.com/freshet-io/freshet/internal/serve"
 )
 
-// prepare refuses the revisions of other runs and a state that is too old, and looks a pinned name up.
+// prepare deals with the revisions of other runs, refuses a state that is too old, and looks a pinned name up.
 func (s *Store) prepare(ctx context.Context, q *serve.Query, watch bool) error {
 	wanted, startsCurrent, err := Parse(q, watch)
-	switch {
-	case err != nil:
+	if err != nil {
 		return err
-	case wanted.Revision > 0 && !s.issued(wanted.Revision):
-		return apierrors.NewResourceExpired("too old resource version: it is not from this run of the server")
+	}
+	if wanted.Revision > 0 && !s.issued(wanted.Revision) {
+		if !startsCurrent {
+			return apierrors.NewResourceExpired("too old resource version: it is not from this run of the server")
+		}
+		// Another replica's revision cannot be compared with ours, so the read gets the newest state that there is.
+		q.ResourceVersion, q.ResourceVersionMatch, wanted = "", "", request.Age{Latest: true}
+	}
+	// The next page could go to another replica. A server may ignore a limit.
+	if !watch {
+		q.Predicate.Limit = 0
+		if wanted.Exact && q.Predicate.Continue == "" {
+			q.ResourceVersionMatch = metav1.ResourceVersionMatchExact // The limit may have implied that.
+		}
+	}
+	switch {
 	case q.Recursive || s.LookUp == nil || wanted.Exact:
 		return s.checkAge(wanted)
 	case wanted.Latest || !s.Get(q.Key).Exists():
 		select {
-		case <-s.filled:
+		case <-s.whenFilled():
 			err = s.LookUp(ctx, q.Key)
 		case <-time.After(time.Second):
 			err = errNotFilled()

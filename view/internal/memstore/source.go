@@ -16,7 +16,7 @@ import (
 // GetCurrentResourceVersion holds the cache's fill back until there is something to fill it from.
 func (s *Store) GetCurrentResourceVersion(ctx context.Context) (uint64, error) {
 	select {
-	case <-s.filled:
+	case <-s.whenFilled():
 	case <-ctx.Done():
 		return 0, ctx.Err()
 	}
@@ -70,18 +70,21 @@ func (s *Store) Follow(ctx context.Context, _ storage.Range, opts storage.FeedOp
 	defer s.writing.Unlock()
 	// The revision changes only under both locks, so either will do to read it.
 	switch {
+	case !s.IsFilled():
+		return nil, errNotFilled()
 	case opts.After < s.revisions.current() || opts.Until > 0:
 		return nil, storage.CompactedError{Revision: s.revisions.current()}
 	case opts.After > s.revisions.current():
 		return nil, storage.ErrFutureRevision
 	}
 	s.feed, ctx = storage.NewPipe(ctx)
+	ctx, s.endFeed = context.WithCancelCause(ctx)
 	s.feed.Start(func() error {
 		<-ctx.Done()
 		// A commit may still be inside Send, and the channel must not be closed under it.
 		s.writing.Lock()
 		defer s.writing.Unlock()
-		return ctx.Err()
+		return context.Cause(ctx)
 	})
 	return s.feed, nil
 }

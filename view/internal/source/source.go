@@ -21,6 +21,11 @@ type Opened struct {
 	Prefix   string
 	Features *feature.Checker
 
+	// Counter is the zero value, unless the source's revisions are its host's.
+	Counter Counter
+	// ReportsProgress is set with Counter. It tells whether the source, while quiet, can prove that its feed is complete.
+	ReportsProgress func() bool
+
 	// LastSync is nil if the cache's own lag tells the view's age.
 	LastSync *LastSync
 	// Cycle is the longest that a poll and its pause take, or zero.
@@ -31,6 +36,12 @@ type Opened struct {
 	HoldsObjects bool
 	// Prepare, unless nil, is called before each list and watch. It may change the query.
 	Prepare func(ctx context.Context, q *serve.Query, watch bool) error
+}
+
+// Counter names where a source's revisions seem to come from: the address of an API, or a connection to etcd.
+type Counter struct {
+	Host string
+	Etcd *feature.Checker
 }
 
 // StampsOfSnapshot is Stamps for a source that has no cheaper way.

@@ -28,7 +28,14 @@ type Freshet interface {
 // Open does not wait for the store.
 func Open[S runtime.Object](stored Freshet, m *source.Mapper[S]) source.Opened {
 	prefix := strings.TrimSuffix(stored.ResourcePrefix(), "/")
-	return source.Opened{Source: &derived[S]{stored.Source(), m, prefix}, Prefix: prefix, Features: stored.Features()}
+	reportsProgress := func() bool {
+		status, _ := stored.Features().RequestWatchProgress()
+		return status.State != feature.Unsupported
+	}
+	return source.Opened{
+		Source: &derived[S]{stored.Source(), m, prefix}, Prefix: prefix, Features: stored.Features(),
+		Counter: source.Counter{Etcd: stored.Features()}, ReportsProgress: reportsProgress,
+	}
 }
 
 // derived is a store as seen through a mapper.

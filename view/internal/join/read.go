@@ -1,0 +1,210 @@
+package join
+
+// This file finds the answer to a read of a view that has its host's revisions.
+
+import (
+	"context"
+	"slices"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/freshet-io/freshet/internal/base/request"
+	"github.com/freshet-io/freshet/internal/cache"
+	"github.com/freshet-io/freshet/internal/cache/catchup"
+	"github.com/freshet-io/freshet/internal/cache/index"
+	"github.com/freshet-io/freshet/internal/serve"
+	"github.com/freshet-io/freshet/storage"
+)
+
+const (
+	// A list may have the host list the metadata of so many objects for each that it returns, up to largestScope.
+	stampsPerItem = 8
+	largestScope  = 4096
+)
+
+// Read is a get, a list or a watch.
+type Read struct {
+	storage.Range
+	request.Age
+	// Limit is zero for none.
+	Limit int64
+	// Resumes is for a watch without initial events.
+	IsGet, IsWatch, Resumes bool
+	// FirstOnly takes the joined sources as they were last known.
+	FirstOnly bool
+	// Access is nil if that cannot change.
+	Access *Question
+}
+
+// Read returns the point to answer at, and the user's access there.
+//
+//	any state will do, or the frontier has the revision    the cache
+//	the host's current revision, or one past the frontier  a Reading
+func (e *Engine) Read(ctx context.Context, q Read) (*serve.Point, *Grant, error) {
+	now, err := e.current()
+	switch {
+	case err != nil:
+		return nil, nil, err
+	case now.order != onHost || now.hasGap && q.IsWatch:
+		return nil, nil, errStarting()
+	case !q.Latest && (q.Revision == 0 || q.Revision <= now.revision && !now.hasGap):
+		return e.readCache(ctx, q, now)
+	}
+	r, err := e.newReading()
+	if err != nil {
+		return nil, nil, err
+	}
+	if (q.Exact || q.Resumes) && !q.Latest && q.Revision < r.from {
+		if now, err = e.current(); err != nil || now.hasGap {
+			return nil, nil, catchup.TooOld(q.Revision, r.from, "")
+		}
+		return e.readCache(ctx, q, now) // The frontier has just passed it.
+	}
+	return r.read(ctx, q)
+}
+
+func (e *Engine) readCache(ctx context.Context, q Read, now *publication) (*serve.Point, *Grant, error) {
+	revision := now.revision
+	if (q.Exact || q.Resumes) && q.Revision > 0 {
+		revision = q.Revision
+	}
+	grant, _, err := e.ask(q.Access, now.sources, now.revision)
+	if err != nil {
+		return nil, nil, err
+	}
+	at, err := e.pointAt(ctx, revision)
+	switch {
+	case err != nil:
+		return nil, nil, err
+	case revision < now.oldest && q.Resumes:
+		return nil, nil, catchup.TooOld(revision, now.oldest, "")
+	case revision < now.oldest:
+		at.State = nil
+	case revision < now.revision && !grant.HeldAt(revision):
+		return nil, nil, ErrAccessChanged()
+	case q.Resumes:
+		// The events of a revision that has changed the user's access may show what was not the user's.
+		at.State, at.MidRevision = nil, q.Revision > 0 && grant.HeldAt(revision-1)
+	}
+	return at, grant, nil
+}
+
+// pointAt waits for the cache to get a revision that the store has. The point has no state if the history has dropped that.
+func (e *Engine) pointAt(ctx context.Context, revision int64) (*serve.Point, error) {
+	snapshot, err := e.cache.Snapshot(ctx, request.Age{Revision: revision}, cache.ReadTimeout)
+	if cache.Unavailable(err) || apierrors.IsTimeout(err) {
+		err = errStarting()
+	}
+	if err != nil {
+		return nil, err
+	}
+	return &serve.Point{Snapshot: snapshot, Revision: revision, State: snapshot.StateAt(revision)}, nil
+}
+
+func (r *Reading) read(ctx context.Context, q Read) (*serve.Point, *Grant, error) {
+	e := r.engine
+	var part *scope
+	if id, inView := e.partOf(q.Range); inView && !q.Resumes {
+		part = new(e.first.scope(id))
+	}
+	r.budget = r.budgetFor(q, part)
+	if err := r.goTo(ctx, q.Age, part); err != nil {
+		return nil, nil, err
+	}
+	var p preview
+	var grant *Grant
+	err := r.settle(ctx, func() (_ []check, err error) {
+		if part != nil {
+			if p, err = r.preview(*part, q.FirstOnly); err != nil {
+				return nil, err
+			}
+		}
+		var read []dependency
+		grant, read, err = e.ask(q.Access, r.sourcesAt(r.revision), r.revision)
+		return append(p.checks, r.checksOfAccess(q, p, read)...), err
+	})
+	if err != nil {
+		return nil, nil, err
+	}
+	at, err := r.pointOf(ctx, q, p)
+	if err == nil && q.Resumes {
+		at.State, at.MidRevision = nil, !q.Latest && !r.changesAccess(grant)
+	}
+	return at, grant, err
+}
+
+// budgetFor has the host's work follow the size of the answer.
+func (r *Reading) budgetFor(q Read, part *scope) int {
+	items := 0
+	if part != nil && q.Recursive {
+		for range part.keys(r.timelines[part.in.number].at(r.seen)) {
+			if items++; int64(items) == q.Limit || items == largestScope {
+				break
+			}
+		}
+	}
+	return min(smallScope+stampsPerItem*items, largestScope)
+}
+
+func (r *Reading) goTo(ctx context.Context, age request.Age, part *scope) error {
+	if age.Latest {
+		return r.goToCurrent(ctx, part)
+	}
+	r.revision = max(age.Revision, r.from)
+	if r.revision <= r.seen {
+		return nil
+	}
+	return r.engine.blame(r.engine.first, r.engine.first.cache().CheckRevision(ctx, r.revision, cache.ReadTimeout))
+}
+
+// checksOfAccess spares a get the wait for a large source's proof: the access need only be as new as the object.
+func (r *Reading) checksOfAccess(q Read, p preview, read []dependency) []check {
+	if q.FirstOnly {
+		return nil
+	}
+	checks := checksOf(r.engine.scopesRead(r.sourcesAt(r.revision), read), r.revision)
+	for i, c := range checks {
+		if q.IsGet && !r.isSmall(c) {
+			checks[i].revision = p.base
+			if record := p.changed[q.Key]; record != nil {
+				checks[i].revision = record.Revision
+			}
+		}
+	}
+	return checks
+}
+
+// changesAccess reports whether the reading's very revision has changed what a grant has read.
+func (r *Reading) changesAccess(g *Grant) bool {
+	return g != nil && slices.ContainsFunc(r.sourcesAt(r.revision), func(s *step) bool {
+		return s.revision == r.revision && slices.ContainsFunc(s.changed, func(d dependency) bool { return slices.Contains(g.read, d) })
+	})
+}
+
+// pointOf lays a preview over the cache's state.
+func (r *Reading) pointOf(ctx context.Context, q Read, p preview) (*serve.Point, error) {
+	at, err := r.engine.pointAt(ctx, p.base)
+	if err != nil {
+		return nil, err
+	}
+	at.Revision = r.revision
+	if p.base == 0 {
+		at.State = emptyState
+	}
+	if at.State == nil || len(p.changed) == 0 {
+		return at, nil
+	}
+	tree := index.NewBuilder()
+	for entry := range at.State.All(q.Range, "") {
+		tree.Set(entry.Key, entry)
+	}
+	for key, record := range p.changed {
+		var entry *index.Entry
+		if record.Exists() {
+			entry = r.engine.cache.TransientEntry(record.Item)
+		}
+		tree.Set(key, entry)
+	}
+	at.State = tree.Freeze()
+	return at, nil
+}

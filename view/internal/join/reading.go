@@ -1,0 +1,290 @@
+package join
+
+// This file tells one request what the sources had at a revision of the host that the frontier has not reached.
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sort"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/freshet-io/freshet/internal/cache"
+	"github.com/freshet-io/freshet/internal/serve"
+	"github.com/freshet-io/freshet/storage"
+)
+
+const (
+	// readTimeout leaves time for a proof, and for a second one.
+	readTimeout = 5 * time.Second
+	// smallScope is how many objects' metadata any reading may list in one call.
+	smallScope = 1024
+	// Past maxStampReaders, readers wait for a proof. One proof serves them all.
+	maxStampReaders = 32
+)
+
+// Reading takes each source as far as its steps have arrived, and makes sure of only those parts that it uses.
+// For a small part, the host lists the versions that it had at the revision. For a large one, the source must prove
+// that it is complete. One goroutine owns a reading.
+type Reading struct {
+	engine   *Engine
+	revision int64
+	// from is the frontier when the reading began. seen is the highest revision that a source had shown by then.
+	from, seen int64
+	// budget is the size of a small part.
+	budget    int
+	timelines []timeline
+	// stamps has what the host has listed. It has nil for a part that is not to be listed.
+	stamps map[check]*serve.Part
+	// moved says that a step up to the revision has arrived.
+	moved bool
+}
+
+// timeline is an input since a reading began.
+type timeline struct {
+	// steps starts with the one that was applied then.
+	steps   []*step
+	through int64
+	live    bool
+}
+
+// at returns the last step up to a revision.
+func (t *timeline) at(revision int64) *step {
+	later := sort.Search(len(t.steps), func(i int) bool { return t.steps[i].revision > revision })
+	return t.steps[max(0, later-1)]
+}
+
+// check is a part of a source that must be as the host had it at a revision.
+type check struct {
+	scope
+	revision int64
+	// byProof says that no list will do.
+	byProof bool
+}
+
+func checksOf(scopes []scope, revision int64) (checks []check) {
+	for _, s := range scopes {
+		checks = append(checks, check{scope: s, revision: revision})
+	}
+	return checks
+}
+
+func (e *Engine) newReading() (*Reading, error) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.order != onHost {
+		return nil, errStarting()
+	}
+	r := &Reading{engine: e, budget: smallScope, stamps: map[check]*serve.Part{}}
+	if !e.hasGap {
+		r.from = e.revision
+	}
+	for _, in := range e.inputs {
+		r.timelines = append(r.timelines, timeline{steps: []*step{in.applied}})
+		r.from, r.seen = max(r.from, in.applied.revision), max(r.seen, in.through())
+	}
+	return r, r.extend()
+}
+
+// extend adds the steps that have arrived. The caller has the lock.
+func (r *Reading) extend() error {
+	for i, in := range r.engine.inputs {
+		t := &r.timelines[i]
+		for next := t.steps[len(t.steps)-1].next; next != nil; next = next.next {
+			if next.isJump || r.engine.order != onHost {
+				return errStarting()
+			}
+			t.steps = append(t.steps, next)
+			r.moved = r.moved || next.revision <= r.revision
+		}
+		t.through, t.live = in.through(), in.isLive()
+	}
+	return nil
+}
+
+func (r *Reading) refresh() error {
+	r.engine.mu.Lock()
+	defer r.engine.mu.Unlock()
+	return r.extend()
+}
+
+func (r *Reading) sourcesAt(revision int64) sources {
+	all := make(sources, len(r.timelines))
+	for i := range r.timelines {
+		all[i] = r.timelines[i].at(revision)
+	}
+	return all
+}
+
+// goToCurrent takes the host's revision. One call gives that and the versions in a small part of the first source, unless part is nil.
+func (r *Reading) goToCurrent(ctx context.Context, part *scope) (err error) {
+	e, before := r.engine, r.engine.first.cache().Current()
+	if part != nil && r.mayList(check{scope: *part, revision: r.seen}) {
+		var listed *serve.Part
+		if listed, r.revision, err = r.list(ctx, check{scope: *part}); err == nil {
+			r.stamps[check{scope: *part, revision: r.revision}] = listed
+		}
+	} else {
+		r.revision, err = e.currentRevision(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	if r.revision < r.seen {
+		return e.doubt()
+	}
+	before.SawSourceAt(r.revision)
+	return nil
+}
+
+func (e *Engine) currentRevision(ctx context.Context) (int64, error) {
+	revision, err := e.first.cache().SourceRevision(ctx, cache.ReadTimeout)
+	return revision, e.blame(e.first, err)
+}
+
+// doubt is for a revision that a restore, or a second counter, would explain.
+func (e *Engine) doubt() error {
+	e.update(func() { e.doubted = true })
+	return apierrors.NewTooManyRequests("the revisions of the view's sources are being compared", 1)
+}
+
+// settle calls work until all that it has used is known to be what the host had. Even an error of work's may be due to a late event.
+func (r *Reading) settle(ctx context.Context, work func() ([]check, error)) error {
+	deadline := time.Now().Add(readTimeout)
+	for {
+		if err := r.refresh(); err != nil {
+			return err
+		}
+		checks, result := work()
+		open := slices.DeleteFunc(checks, r.holds)
+		if len(open) == 0 {
+			return result
+		}
+		needsFrontier := slices.ContainsFunc(open, func(c check) bool { return c.byProof })
+		ofFirst := slices.DeleteFunc(slices.Clone(open), func(c check) bool { return c.in != r.engine.first })
+		r.moved = false
+		switch err := r.await(ctx, open, deadline); {
+		case IsJoinAway(err) && len(ofFirst) > 0 && r.await(ctx, ofFirst, deadline) == nil && r.moved:
+			// After a late event of the first source, the one that is away may no longer be needed.
+		case err != nil:
+			return err
+		case !r.moved && !needsFrontier:
+			return result
+		}
+	}
+}
+
+func (r *Reading) await(ctx context.Context, open []check, deadline time.Time) error {
+	e := r.engine
+	if err := r.listAll(ctx, open, deadline); err != nil {
+		return err
+	}
+	var err error
+	passed := func() bool {
+		err = r.extend()
+		open = slices.DeleteFunc(open, r.holds)
+		return err != nil || len(open) == 0
+	}
+	if e.waitFor(ctx, 0, passed) {
+		return err
+	}
+	// A proof also brings the events of a watch that hangs.
+	e.update(func() {
+		for _, c := range open {
+			c.in.wanted = max(c.in.wanted, c.revision)
+		}
+	})
+	if i := slices.IndexFunc(open, func(c check) bool { return c.in.cache().Lag() > readTimeout }); i >= 0 {
+		return e.errBehind(open[i].in)
+	}
+	if e.waitFor(ctx, time.Until(deadline), passed) {
+		return err
+	}
+	return e.errBehind(open[0].in)
+}
+
+// holds reports whether the steps that have arrived have a part as the host had it.
+func (r *Reading) holds(c check) bool {
+	t, listed := &r.timelines[c.in.number], r.stamps[c]
+	if !t.live || t.through >= c.revision || listed == nil {
+		return t.live && t.through >= c.revision
+	}
+	at, found := t.at(c.revision), 0
+	for _, stamp := range listed.Items {
+		switch entry := at.state.Get(stamp.Key); {
+		case entry == nil && stamp.Optional && stamp.Revision <= t.through: // The filter has left it out.
+		case entry == nil || entry.Revision != stamp.Revision:
+			return false
+		default:
+			found++
+		}
+	}
+	return !c.exceeds(at, found)
+}
+
+func (r *Reading) isSmall(c check) bool {
+	return !c.exceeds(r.timelines[c.in.number].at(c.revision), r.budget)
+}
+
+func (r *Reading) mayList(c check) bool {
+	return !c.byProof && c.in.Metadata != nil && r.engine.stampReaders.Load() < maxStampReaders && r.isSmall(c)
+}
+
+// listAll asks the host about each of the checks that it has not been asked about.
+func (r *Reading) listAll(ctx context.Context, checks []check, deadline time.Time) error {
+	ctx, cancel := context.WithDeadline(ctx, deadline)
+	defer cancel()
+	calls, ctx := errgroup.WithContext(ctx)
+	checks = slices.DeleteFunc(slices.Clone(checks), func(c check) bool {
+		_, asked := r.stamps[c]
+		return asked || !r.mayList(c)
+	})
+	parts := make([]*serve.Part, len(checks))
+	for i, c := range checks {
+		calls.Go(func() (err error) {
+			parts[i], _, err = r.list(ctx, c)
+			return err
+		})
+	}
+	if err := calls.Wait(); err != nil {
+		return err
+	}
+	for i, c := range checks {
+		r.stamps[c] = parts[i]
+	}
+	return nil
+}
+
+// stampQuery is a list of metadata.
+type stampQuery struct {
+	in *input
+	serve.SourceQuery
+}
+
+func readStamps(ctx context.Context, q stampQuery) (serve.Part, error) {
+	return q.in.Metadata.Read(ctx, q.SourceQuery, false)
+}
+
+// list takes zero for the current revision. It gives no part if that is large after all, or if the host no longer has the revision.
+func (r *Reading) list(ctx context.Context, c check) (_ *serve.Part, revision int64, _ error) {
+	e := r.engine
+	e.stampReaders.Add(1)
+	defer e.stampReaders.Add(-1)
+	query := serve.SourceQuery{Range: c.Range, Revision: c.revision, Limit: int64(r.budget)}
+	if c.byLabel != nil {
+		query.Labels = *c.byLabel.Label + "=" + c.value
+	}
+	part, err := e.stampReads.Do(ctx, stampQuery{c.in, query})
+	switch {
+	case errors.Is(err, storage.ErrFutureRevision):
+		return nil, 0, e.doubt()
+	case errors.Is(err, storage.ErrCompacted) && c.revision > 0:
+		return nil, c.revision, nil
+	case err != nil || part.Rest != "":
+		return nil, part.Revision, e.blame(c.in, err)
+	}
+	return &part, part.Revision, nil
+}

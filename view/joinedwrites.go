@@ -1,0 +1,114 @@
+package view
+
+// This file has the steps that a write takes in a view with an engine.
+
+import (
+	"context"
+	"strconv"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/freshet-io/freshet/storage"
+	"github.com/freshet-io/freshet/view/internal/join"
+	"github.com/freshet-io/freshet/view/internal/memstore"
+	"github.com/freshet-io/freshet/view/internal/source"
+)
+
+// writeJoins is what one write knows of the joined sources. It is nil for a view without an engine.
+type writeJoins struct {
+	*join.Write
+	// question is nil if access reads no source.
+	question *join.Question
+	// away is nil, or why the write has had to take them as they were last known.
+	away error
+}
+
+func (w *Writable) beginJoins(ctx context.Context, question *join.Question, current bool) (*writeJoins, error) {
+	if w.engine == nil {
+		return nil, nil
+	}
+	write, err := w.engine.NewWrite()
+	if err != nil {
+		return nil, err
+	}
+	j := &writeJoins{Write: write, question: question}
+	if !current && j.Ask(ctx, question) == nil {
+		return j, nil
+	}
+	return j, j.sync(ctx)
+}
+
+// sync has the write see every change from before the call, and decides the user's access on that.
+func (j *writeJoins) sync(ctx context.Context) error {
+	if err := j.Sync(ctx); err != nil {
+		return err
+	}
+	err := j.Ask(ctx, j.question)
+	if join.IsJoinAway(err) {
+		j.away, j.Unsure = err, true
+		return j.Ask(ctx, j.question)
+	}
+	return err
+}
+
+func (j *writeJoins) failure() error {
+	if j == nil {
+		return nil
+	}
+	return j.away
+}
+
+// revisionOf is zero for the result of a create's dry run.
+func revisionOf(obj metav1.Object) int64 {
+	revision, _ := strconv.ParseInt(obj.GetResourceVersion(), 10, 64)
+	return revision
+}
+
+// look calls the conversion of a source object, on current joined objects if it can.
+func (t target) look(ctx context.Context, original *unstructured.Unstructured, convert func(*apiMapper)) {
+	if t.joins == nil {
+		convert(t.apiMapper(nil))
+		return
+	}
+	withLookup := func(lookup *join.Lookup) { convert(t.apiMapper(lookup)) }
+	t.joins.Saw(revisionOf(original))
+	if err := t.joins.Look(ctx, withLookup); err != nil {
+		t.joins.away, t.joins.Unsure = err, true
+		_ = t.joins.Look(ctx, withLookup) // It asks no one now.
+	}
+}
+
+// stamp gives the conversion of a source object the resource version that reads give it.
+func (t target) stamp(original *unstructured.Unstructured, item storage.Item) {
+	obj := source.Shown(item)
+	if t.joins == nil || obj == nil || item.Revision == 0 {
+		return
+	}
+	if item.Key = source.Key(memstore.Prefix, t.id); item.Object != nil {
+		item.Object = obj.DeepCopyObject()
+	}
+	source.MetadataOf(obj).SetResourceVersion(strconv.FormatInt(t.joins.Version(source.IDOf(original), item), 10))
+}
+
+// adopt gives the current object a client's resource version, if that has seen the source object as it is.
+// A change of a joined object is no conflict, as no write can undo one.
+func (t target) adopt(ctx context.Context, resourceVersion string, current *existing) error {
+	version, err := strconv.ParseInt(resourceVersion, 10, 64)
+	if t.joins == nil || err != nil || version == revisionOf(source.MetadataOf(current.served)) {
+		return nil //nolint:nilerr // Such a version is a conflict.
+	}
+	covers, err := t.joins.Covers(ctx, t.id, version, revisionOf(current.original))
+	if covers {
+		source.MetadataOf(current.served).SetResourceVersion(resourceVersion)
+	}
+	return err
+}
+
+// adoptFrom is adopt for preconditions, which may be nil.
+func (t target) adoptFrom(ctx context.Context, wanted *metav1.Preconditions, current *existing) error {
+	if wanted == nil || wanted.ResourceVersion == nil {
+		return nil
+	}
+	return t.adopt(ctx, *wanted.ResourceVersion, current)
+}
