@@ -64,17 +64,20 @@ func (v *View) prepareOwn(ctx context.Context, r *read, asked verb) (err error) 
 		return err
 	}
 	age, startsCurrent, err := memstore.Parse(&r.Query, asked == verbWatch)
+	if err != nil {
+		return err
+	}
+	scope, err := request.ParseRange(memstore.Prefix, r.Key, r.Recursive)
 	switch {
 	case err != nil:
 		return err
 	case !startsCurrent && age.Revision > 0 && !r.grant.HeldAt(age.Revision):
 		return join.ErrAccessChanged()
+	case age == request.Age{} && startsCurrent:
+		v.engine.AwaitArrivals(ctx, scope)
+		return nil
 	case !age.Latest:
 		return nil
-	}
-	scope, err := request.ParseRange(memstore.Prefix, r.Key, r.Recursive)
-	if err != nil {
-		return err
 	}
 	at, err := v.engine.Sync(ctx, scope, r.firstOnly)
 	if err == nil && at.State != nil && (startsCurrent || asked != verbWatch) {

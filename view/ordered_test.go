@@ -4,8 +4,11 @@ package view_test
 
 import (
 	"fmt"
+	"math/rand/v2"
+	"slices"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	apistorage "k8s.io/apiserver/pkg/storage"
@@ -16,13 +19,13 @@ import (
 )
 
 // cachedPods has the pods of an etcd under a prefix.
-func cachedPods(t *testing.T, etcd, prefix string) *cacher.Cacher {
+func cachedPods(t testing.TB, etcd, prefix string) *cacher.Cacher {
 	config := fixture.Config(etcd)
 	config.Prefix = prefix
 	return fixture.Cache(t, fixture.CacheConfig(fixture.Store(t, config)))
 }
 
-func joinStores(t *testing.T, first, second *cacher.Cacher, revisions view.Revisions) client {
+func joinStores(t testing.TB, first, second *cacher.Cacher, revisions view.Revisions) client {
 	return openAdjusted(t, view.FromStore[pod](first), func(c *view.Config[pod]) {
 		joinBy(share(t, view.FromStore[pod](second)), new(atomic.Int64))(c)
 		c.Revisions = revisions
@@ -99,4 +102,23 @@ func TestAVersionOfMoreThan64BitsGets410(t *testing.T) {
 	fixture.Expect(t, c.watch(options{ResourceVersion: "17987896824313021419999999999999999999"}), "ERROR 410")
 	_, err := c.List(t.Context(), &options{ResourceVersion: "17987896824313021"})
 	require.True(t, apistorage.IsTooLargeResourceVersion(err), "%v", err)
+}
+
+// BenchmarkJoinOfStores gives the median time from a write to its event, while the other store is quiet.
+func BenchmarkJoinOfStores(b *testing.B) {
+	etcd := fixture.Etcd(b, 0)
+	first, second := cachedPods(b, etcd, "/first"), cachedPods(b, etcd, "/second")
+	fixture.Put(b, first, "ns/a", "uses=x")
+	w := joinStores(b, first, second, view.HostRevisions).watch(options{})
+	fixture.Expect(b, w, "ADDED ns/a")
+	var took []time.Duration
+	for b.Loop() {
+		time.Sleep(rand.N(50 * time.Millisecond))
+		began := time.Now()
+		fixture.Put(b, second, "ns/x", fmt.Sprint("in=", len(took)))
+		fixture.Expect(b, w, "MODIFIED ns/a")
+		took = append(took, time.Since(began))
+	}
+	slices.Sort(took)
+	b.ReportMetric(took[len(took)/2].Seconds()*1000, "event-median-ms")
 }

@@ -83,11 +83,17 @@ func (r *runner) run(ctx context.Context, pattern string, versions []string) err
 	selected := slices.DeleteFunc(slices.Concat(edgeJobs(), jobs, harmJobs()), func(j job) bool {
 		return !wanted.MatchString(j.String()) || j.needsDump() && r.dump == ""
 	})
-	if len(selected) == 0 || r.count < 1 {
+	withJoins := wanted.MatchString(joinsJob) && slices.Contains(r.layers, freshet)
+	if len(selected) == 0 && !withJoins || r.count < 1 {
 		return errors.New("-run and -count leave nothing to run")
 	}
 	if i := slices.IndexFunc(r.layers, func(l string) bool { return !slices.Contains(everyLayer, l) }); i >= 0 {
 		return fmt.Errorf("-storage: %q is not one of %v", r.layers[i], everyLayer)
+	}
+	if withJoins {
+		if err := runJoins(ctx); err != nil || len(selected) == 0 {
+			return err
+		}
 	}
 	r.dir, err = os.MkdirTemp("", "freshet-bench")
 	if err != nil {

@@ -203,6 +203,24 @@ func TestAWatchShowsOnlyStatesThatTheHostHad(t *testing.T) {
 	}
 }
 
+// kubectl wait lists so, and fails if the object is missing.
+func TestAReadAtVersionZeroHasAChangeThatHasArrived(t *testing.T) {
+	t.Parallel()
+	for name, adjust := range inHostOrder {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := newService(startStockHost(t))
+			s.adjust = adjust
+			s.start(0)
+			s.replicas[0].awaitRest(t)
+			s.put(widget, "v-a", "")
+			fixture.Eventually(t, "a proof shows that the event has arrived", func() bool { return len(s.replicas[0].takeCalls()) > 0 })
+			_, err := s.apps(0).Get(t.Context(), "a", metav1.GetOptions{ResourceVersion: "0"})
+			require.NoError(t, err)
+		})
+	}
+}
+
 // isProof tells the two calls of a proof, and a read of the revision, from all others.
 func isProof(call *url.URL) bool {
 	return call.Query().Has("watch") || call.Query().Get("fieldSelector") == "metadata.name=freshet-revision"

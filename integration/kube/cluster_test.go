@@ -47,7 +47,7 @@ type cluster struct {
 	proxy transport.TLSInfo
 }
 
-func startCluster(t *testing.T) *cluster {
+func startCluster(t testing.TB) *cluster {
 	binary, err := rig.KubeBinary(rig.KubeStock)
 	require.NoError(t, err)
 	c := &cluster{proxy: rig.Identity(t, "aggregator")}
@@ -66,7 +66,7 @@ func startCluster(t *testing.T) *cluster {
 
 // startControllers runs the collector and the namespace controller, each under its own service account.
 // They find new resources only twice a minute, so all should be there by now.
-func (c *cluster) startControllers(t *testing.T) {
+func (c *cluster) startControllers(t testing.TB) {
 	binary, err := rig.ControllerManagerBinary()
 	require.NoError(t, err)
 	manager := c.kubeconfig(t, &api.AuthInfo{Token: c.Config.BearerToken, Impersonate: user.KubeControllerManager})
@@ -76,7 +76,7 @@ func (c *cluster) startControllers(t *testing.T) {
 	c.awaitCollector(t, "default")
 }
 
-func (c *cluster) kubeconfig(t *testing.T, who *api.AuthInfo) string {
+func (c *cluster) kubeconfig(t testing.TB, who *api.AuthInfo) string {
 	path := filepath.Join(t.TempDir(), "kubeconfig")
 	require.NoError(t, clientcmd.WriteToFile(api.Config{
 		Clusters:  map[string]*api.Cluster{"kube": {Server: c.Config.Host, CertificateAuthority: c.Config.CAFile}},
@@ -92,7 +92,7 @@ func (c *cluster) as(name string) *rest.Config {
 	return config
 }
 
-func (c *cluster) apply(t *testing.T, manifest string) {
+func (c *cluster) apply(t testing.TB, manifest string) {
 	path := filepath.Join(t.TempDir(), "manifest.yaml")
 	require.NoError(t, os.WriteFile(path, []byte(manifest), 0o600))
 	c.RunKubectl(t, "apply", "-f", path)
@@ -105,7 +105,7 @@ type service struct {
 }
 
 // expose points a group's APIService at a new service on loopback.
-func (c *cluster) expose(t *testing.T, group, namespace, name string, trusted *x509.CertPool, backends ...string) *service {
+func (c *cluster) expose(t testing.TB, group, namespace, name string, trusted *x509.CertPool, backends ...string) *service {
 	s := &service{}
 	s.backends.Store(&backends)
 	identity, err := tls.LoadX509KeyPair(c.proxy.CertFile, c.proxy.KeyFile)
@@ -143,7 +143,7 @@ spec: {group: %[1]s, version: v1, groupPriorityMinimum: 1000, versionPriority: 1
 	return s
 }
 
-func (c *cluster) awaitGroup(t *testing.T, group string) {
+func (c *cluster) awaitGroup(t testing.TB, group string) {
 	fixture.Eventually(t, group+" is in discovery", func() bool {
 		_, found, _, err := c.core.GroupsAndMaybeResources()
 		return err == nil && found[schema.GroupVersion{Group: group, Version: "v1"}] != nil && c.Raw().Get().AbsPath("/apis", group, "v1").Do(t.Context()).Error() == nil
@@ -151,7 +151,7 @@ func (c *cluster) awaitGroup(t *testing.T, group string) {
 }
 
 // deployApplications applies the example's manifests, and does for its Deployment what a kubelet would.
-func (c *cluster) deployApplications(t *testing.T) {
+func (c *cluster) deployApplications(t testing.TB) {
 	example := func(file string) string { return rig.Path("examples", "applications", file) }
 	c.RunKubectl(t, "apply", "-f", example("helmreleases.yaml"))
 	c.RunKubectl(t, "wait", "--for=condition=Established", "-f", example("helmreleases.yaml"))
@@ -177,7 +177,7 @@ func (c *cluster) deployApplications(t *testing.T) {
 }
 
 // inspectPod follows docs/commands.md. The pod's address stands in for the forwarded port.
-func (c *cluster) inspectPod(t *testing.T, address, authority string) {
+func (c *cluster) inspectPod(t testing.TB, address, authority string) {
 	c.RunKubectl(t, "create", "serviceaccount", "inspector")
 	c.RunKubectl(t, "create", "clusterrole", "inspector", "--verb=get", "--non-resource-url=/debug/freshet")
 	c.RunKubectl(t, "create", "clusterrolebinding", "inspector", "--clusterrole=inspector", "--serviceaccount=default:inspector")
@@ -187,7 +187,7 @@ func (c *cluster) inspectPod(t *testing.T, address, authority string) {
 	require.Contains(t, inspect.Stdout.String(), "applications.apps.example.com (view)")
 }
 
-func (c *cluster) runPod(t *testing.T, deployment *appsv1.Deployment, serving transport.TLSInfo) (address string) {
+func (c *cluster) runPod(t testing.TB, deployment *appsv1.Deployment, serving transport.TLSInfo) (address string) {
 	pod := deployment.Spec.Template.Spec
 	token, err := c.core.CoreV1().ServiceAccounts(deployment.Namespace).CreateToken(t.Context(), pod.ServiceAccountName, &authenticationv1.TokenRequest{}, metav1.CreateOptions{})
 	require.NoError(t, err)

@@ -8,7 +8,6 @@ import (
 	"context"
 
 	"github.com/stretchr/testify/require"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/dynamic"
@@ -34,8 +33,9 @@ func (tr trial) joinAStatus() {
 	before, _ := tr.create(metav1.ObjectMeta{Name: "blog"})
 	tr.addDependents("served", 5, referenceTo(before), nobody)
 	tr.example("create", "workload.yaml")
-	_, err := tr.objects.Update(ctx, before, metav1.UpdateOptions{})
-	require.True(t, apierrors.IsConflict(err), "%v", err)
+	updated, err := tr.objects.Update(ctx, before, metav1.UpdateOptions{})
+	require.NoError(t, err, "a change of a joined object is no conflict")
+	require.EqualValues(t, 2, readyReplicas(updated))
 	for range 3 {
 		current, err := tr.objects.Get(ctx, "blog", metav1.GetOptions{})
 		require.NoError(t, err)

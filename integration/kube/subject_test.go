@@ -47,7 +47,7 @@ type trial struct {
 	maps            corev1client.ConfigMapInterface
 }
 
-func (c *cluster) newNamespace(t *testing.T, name string) {
+func (c *cluster) newNamespace(t testing.TB, name string) {
 	_, err := c.core.CoreV1().Namespaces().Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.CreateOptions{})
 	require.NoError(t, err)
 }
@@ -150,7 +150,7 @@ func (tr trial) awaitGone(served *object) {
 }
 
 // awaitCollector returns once the collector has seen every config map that was there before the call.
-func (c *cluster) awaitCollector(t *testing.T, namespace string) {
+func (c *cluster) awaitCollector(t testing.TB, namespace string) {
 	t.Helper()
 	maps := c.core.CoreV1().ConfigMaps(namespace)
 	garbage := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{GenerateName: "garbage-", OwnerReferences: []metav1.OwnerReference{nobody}}}

@@ -51,6 +51,7 @@ func (e *Engine) supervise(ctx context.Context) {
 				e.published.Store(nil)
 			}
 			e.order, e.hasGap = byArrival, false
+			e.firstWaits.Store(false)
 		})
 		return true
 	})

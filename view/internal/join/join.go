@@ -92,11 +92,13 @@ type Engine struct {
 	stampReads   coalesce.Keyed[stampQuery, serve.Part]
 	stampReaders atomic.Int64
 
-	// These three spare a read that may be stale the wait for a long conversion.
+	// These four spare a read that may be stale the wait for a long conversion.
 	// published is nil while the engine is not ready. failures has those of failed, and only grows in place.
 	published         atomic.Pointer[publication]
 	failures          atomic.Pointer[[]failure]
 	crossesNamespaces atomic.Bool
+	// firstWaits says that a step of the first source waits for the frontier.
+	firstWaits atomic.Bool
 
 	mu sync.Mutex
 	// closed says that the sources may be gone.

@@ -42,6 +42,7 @@ func (e *Engine) advance() {
 		e.applyByArrival()
 	default:
 		e.applyByRevision()
+		e.firstWaits.Store(e.first.applied != e.first.head)
 	}
 }
 

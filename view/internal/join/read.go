@@ -41,6 +41,16 @@ type Read struct {
 //	any state will do, or the frontier has the revision    the cache
 //	the host's current revision, or one past the frontier  a Reading
 func (e *Engine) Read(ctx context.Context, q Read) (*serve.Point, *Grant, error) {
+	if q.Age == (request.Age{}) && !q.Resumes {
+		newer := q
+		if newer.Revision = e.lastArrival(q.Range); newer.Revision > 0 {
+			patient, cancel := context.WithTimeout(ctx, arrivalWait)
+			defer cancel()
+			if at, grant, err := e.Read(patient, newer); err == nil {
+				return at, grant, nil
+			}
+		}
+	}
 	now, err := e.current()
 	switch {
 	case err != nil:

@@ -1,0 +1,44 @@
+package join
+
+// A read at resourceVersion=0 may be stale, but clients count on its being only a moment behind: kubectl wait
+// takes an object that such a list lacks for deleted. So a small read has the first source's changes that have arrived.
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/freshet-io/freshet/storage"
+)
+
+// arrivalWait bounds what that costs. The read then takes the frontier.
+const arrivalWait = 3 * time.Second
+
+// lastArrival returns the revision of the last step that concerns a small range and waits for the frontier, or zero.
+func (e *Engine) lastArrival(r storage.Range) (revision int64) {
+	id, inView := e.partOf(r)
+	if !e.firstWaits.Load() || !inView {
+		return 0
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	part := e.first.scope(id)
+	isAway := func(in *input) bool { return !in.isLive() || in.cache().Lag() > arrivalWait }
+	if e.hasGap || slices.ContainsFunc(e.inputs, isAway) || part.exceeds(e.first.head, smallScope) {
+		return 0
+	}
+	for s := e.first.applied.next; s != nil; s = s.next {
+		if slices.ContainsFunc(s.keys, part.Contains) {
+			revision = s.revision
+		}
+	}
+	return revision
+}
+
+// AwaitArrivals is for a view with revisions of its own, which cannot answer ahead of its frontier.
+func (e *Engine) AwaitArrivals(ctx context.Context, r storage.Range) {
+	if revision := e.lastArrival(r); revision > 0 {
+		e.waitFor(ctx, arrivalWait, func() bool { return e.first.appliedThrough() >= revision })
+		_, _ = e.pointAt(ctx, e.Store.Revision())
+	}
+}
