@@ -27,10 +27,15 @@ const (
 	//
 	// The view applies their changes in the host's order. So it shows only states that the host had, under versions that
 	// hold on every replica. An event waits until each source has proved that it has no earlier one: for an API that takes
-	// a second or two, and two small calls. While a source is away, watches get no events.
+	// a second or two, and at most two small calls a second. A store gets up to 100 progress requests a second.
 	//
-	// A watch that resumes at a revision with several events gets all but the first again. An object that has
-	// not changed since a replica's start may have a higher version there than on an older replica.
+	// While a source is away, watches get no events, and consistent reads that have looked into it fail. A get of
+	// an object that is being deleted still works, with a warning. If the history cannot hold what has piled up by
+	// the source's return, watches get 410.
+	//
+	// A watch that resumes at a revision with several events gets all but the first again. A watch or a page from
+	// before a replica's start gets 410 there. An object that has not changed since that start may have a higher
+	// version there than on an older replica.
 	//
 	// The view compares its sources' counters. If they differ, or a source does not report its progress, the view logs that,
 	// counts an error of its source, and has OwnRevisions until it is restarted.
@@ -38,7 +43,8 @@ const (
 	// OwnRevisions has each change applied as it arrives. Events come at once, but may show a state that never
 	// existed, also to a user whose access has just ended. The revisions hold for one run of one server:
 	// a watch that goes to another gets 410, and a list ignores its limit. Writes work through any replica,
-	// as long as the first source's revisions fit in 32 bits.
+	// as long as the first source's revisions fit in 32 bits. A consistent get makes a GET of each object that it has
+	// looked up, and lists the metadata of each namespace in which it has used an index.
 	OwnRevisions
 )
 

@@ -29,7 +29,7 @@ import (
 // Source is where a view's objects of type S come from: FromAPI, FromStore,
 // FromRegistry, FromListerWatcher, FromPoll or Shared.Source.
 //
-// What each says of revisions and of costs holds for a view without joins: see Config.Joins.
+// What each says of revisions and of costs holds for a view without joins: see Config.Revisions.
 type Source[S any] struct {
 	open func(*source.Mapper[S], *group.Group) (source.Opened, error)
 	// keepsRevisions is false for a source whose view makes revisions up.
@@ -156,7 +156,7 @@ func listWatchOf(stored *registry.Store) cache.ListerWatcher {
 //
 // A consistent read has every event that has arrived, so it may be behind the
 // source. Once that has been away for Config.MaxAge, it gets 503. Revisions hold
-// for one run of one server; any other gets 410.
+// for one run of one server: a watch from any other gets 410, and a list ignores its limit.
 func FromListerWatcher[S runtime.Object](listWatch cache.ListerWatcher) Source[S] {
 	maxLag := func(served *source.Served) time.Duration { return served.AgeLimit(0) }
 	return Source[S]{maxLag: maxLag, open: func(m *source.Mapper[S], running *group.Group) (source.Opened, error) {
@@ -196,7 +196,7 @@ type Poll[S any] struct {
 //
 // A consistent read has the last poll that succeeded, and every look-up since. Once
 // that poll is older than Config.MaxAge, it gets 503, unless a look-up answers it.
-// Revisions hold for one run of one server; any other gets 410.
+// Revisions hold for one run of one server: a watch from any other gets 410, and a list ignores its limit.
 func FromPoll[S any](config Poll[S]) Source[S] {
 	own := poll.Config[S](config)
 	return Source[S]{maxLag: own.MaxLag, looksUp: config.LookUp != nil, open: func(m *source.Mapper[S], running *group.Group) (source.Opened, error) {

@@ -54,7 +54,7 @@ type setup struct {
 	MakesUIDs, CopiesOwners bool
 	// DeclaresUIDs sets Config.UID, and DeclaresCollectors sets Writes.Collectors.
 	DeclaresUIDs, DeclaresCollectors bool
-	// Joined gives the view revisions of its own. Restricted hides every object from all but admin.
+	// Joined has the view look into a quiet source, so its events wait for that. Restricted hides every object from all but admin.
 	Joined, Restricted, SkipsBad bool
 	// HidesDeleting filters out the objects that are being deleted.
 	HidesDeleting bool
@@ -107,7 +107,14 @@ func (s setup) configure(api view.API, c *gadgets.Config, w *view.Writes) {
 		c.Rename.Namespace = view.Prefix(behind)
 	}
 	if s.Joined {
-		c.Convert, c.ConvertJoined = nil, func(_ *view.Lookup, widget *object) (runtime.Object, error) { return s.convert(widget) }
+		quiet := api
+		quiet.LabelSelector = "part-of"
+		parts := view.Share(schema.GroupResource{Resource: "parts"}, view.FromAPI(quiet)).IndexByLabel("part-of")
+		c.Convert, c.Joins = nil, []view.Join{parts}
+		c.ConvertJoined = func(lookup *view.Lookup, widget *object) (runtime.Object, error) {
+			parts.Names(lookup, widget.GetNamespace(), widget.GetName())
+			return s.convert(widget)
+		}
 	}
 	if s.Restricted {
 		c.Access = onlyAdmin

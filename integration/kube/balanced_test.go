@@ -86,11 +86,16 @@ func (c *cluster) renewLeases(t testing.TB, every time.Duration) {
 	c.RunKubectl(t, "create", "configmap", "lease")
 	ctx := t.Context()
 	go func() {
-		for i := 0; ctx.Err() == nil; i++ {
-			_, _ = c.core.CoreV1().ConfigMaps("default").Patch(ctx, "lease", types.MergePatchType, fmt.Appendf(nil, `{"data":{"n":"%d"}}`, i), metav1.PatchOptions{})
+		for ctx.Err() == nil {
+			c.renewLease(ctx)
 			time.Sleep(every)
 		}
 	}()
+}
+
+func (c *cluster) renewLease(ctx context.Context) {
+	patch := fmt.Appendf(nil, `{"data":{"renewed":"%d"}}`, time.Now().UnixNano())
+	_, _ = c.core.CoreV1().ConfigMaps("default").Patch(ctx, "lease", types.MergePatchType, patch, metav1.PatchOptions{})
 }
 
 // session is the tenant red's work on one resource. Its transcript has what the clients have shown.

@@ -149,7 +149,9 @@ func (j *joinBench) readAfterWrite(b *testing.B) {
 		read            func() *object
 	}{{"get", "many", get}, {"patch", "many", patch}, {"list5", "few", first(j.few, 0)}, {"list600", "many", first(j.apps, 0)}, {"limit1", "many", first(j.apps, 1)}} {
 		reportTimes(b, r.name, func() time.Duration {
-			want, began := j.scale(b, r.namespace), time.Now()
+			want := j.scale(b, r.namespace)
+			j.renewLease(b.Context()) // Otherwise the write's own event would show that its source is complete.
+			began := time.Now()
 			require.Equal(b, want, readyReplicas(r.read()))
 			return time.Since(began)
 		})
