@@ -18,12 +18,11 @@ import (
 // writeJoins is what one write knows of the joined sources. It is nil for a view without an engine.
 type writeJoins struct {
 	*join.Write
-	// question is nil if access reads no source.
-	question *join.Question
 	// away is nil, or why the write has had to take them as they were last known.
 	away error
 }
 
+// beginJoins decides the access, which never rests on what was last known. current says whether the joined objects must be up to date.
 func (w *Writable) beginJoins(ctx context.Context, question *join.Question, current bool) (*writeJoins, error) {
 	if w.engine == nil {
 		return nil, nil
@@ -32,24 +31,14 @@ func (w *Writable) beginJoins(ctx context.Context, question *join.Question, curr
 	if err != nil {
 		return nil, err
 	}
-	j := &writeJoins{Write: write, question: question}
-	if !current && j.Ask(ctx, question) == nil {
+	j := &writeJoins{Write: write}
+	if !current && question == nil {
 		return j, nil
 	}
-	return j, j.sync(ctx)
-}
-
-// sync has the write see every change from before the call, and decides the user's access on that.
-func (j *writeJoins) sync(ctx context.Context) error {
 	if err := j.Sync(ctx); err != nil {
-		return err
+		return nil, err
 	}
-	err := j.Ask(ctx, j.question)
-	if join.IsJoinAway(err) {
-		j.away, j.Unsure = err, true
-		return j.Ask(ctx, j.question)
-	}
-	return err
+	return j, j.Ask(ctx, question)
 }
 
 func (j *writeJoins) failure() error {

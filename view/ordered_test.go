@@ -14,6 +14,7 @@ import (
 	apistorage "k8s.io/apiserver/pkg/storage"
 
 	"github.com/freshet-io/freshet/cacher"
+	"github.com/freshet-io/freshet/freshettest"
 	"github.com/freshet-io/freshet/internal/testkit/fixture"
 	"github.com/freshet-io/freshet/view"
 )
@@ -93,6 +94,19 @@ func TestAFalseDeclarationOfOneCounterIsFoundOut(t *testing.T) {
 			require.EqualValues(t, 1, c.sourceErrors())
 		})
 	}
+}
+
+func TestAJoinOfStoresWithoutProgressReportsHasRevisionsOfItsOwn(t *testing.T) {
+	t.Parallel()
+	etcd := freshettest.StartEtcd(t, freshettest.WithoutWatchList()).URL()
+	first, second := cachedPods(t, etcd, "/first"), cachedPods(t, etcd, "/second")
+	fixture.Put(t, first, "ns/a", "uses=x")
+	c := joinStores(t, first, second, 0)
+	w := c.watch(options{})
+	fixture.Expect(t, w, "ADDED ns/a")
+	fixture.Put(t, second, "ns/x", "in=1")
+	require.Equal(t, "1", c.shown("ns/a"))
+	fixture.Expect(t, w, "MODIFIED ns/a")
 }
 
 func TestAVersionOfMoreThan64BitsGets410(t *testing.T) {

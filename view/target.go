@@ -75,8 +75,10 @@ func (w *Writable) target(ctx context.Context, name string, showsJoins bool) (ta
 
 // result returns what the source has answered to a write, as the user sees that. current is nil for a create.
 func (t target) result(ctx context.Context, written *unstructured.Unstructured, current *existing, dryRun []string) (runtime.Object, error) {
-	if t.joins != nil && len(dryRun) == 0 {
+	if t.joins != nil {
 		t.joins.Unsure = t.joins.away != nil
+	}
+	if t.joins != nil && len(dryRun) == 0 {
 		t.joins.AwaitEvent(ctx, revisionOf(written))
 	}
 	served, err := t.serve(ctx, written)
@@ -134,7 +136,7 @@ func (t target) read(ctx context.Context) (*existing, error) {
 	if t.joins.away != nil {
 		return nil, t.joins.away
 	}
-	if err := t.joins.sync(ctx); err != nil {
+	if err := t.joins.Sync(ctx); err != nil {
 		return nil, err
 	}
 	return t.read(ctx)

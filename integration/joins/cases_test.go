@@ -176,12 +176,36 @@ func TestAUserWhoseBindingHasGoneNeverGetsALaterSecret(t *testing.T) {
 				w := s.watchNow(red)
 				s.remove(binding, "b")
 				s.put(setting, "secret", fmt.Sprint("value=", round))
+				if adjust == nil {
+					err := s.via(0, red).Delete(t.Context(), "a", metav1.DeleteOptions{DryRun: []string{metav1.DryRunAll}})
+					require.True(t, apierrors.IsNotFound(err), "%v", err)
+				}
 				_, err := s.via(0, red).Get(t.Context(), "a", metav1.GetOptions{})
 				require.True(t, apierrors.IsNotFound(err), "%v", err)
 				fixture.Expect(t, w, "ERROR 410")
 			}
 		})
 	}
+}
+
+func TestAccessIsNotTakenFromASourceThatIsAway(t *testing.T) {
+	t.Parallel()
+	s := newService(startStockHost(t))
+	s.put(binding, "b", "user=red,team=x")
+	s.put(widget, "v-a", "team=x,uses=secret")
+	s.start(0)
+	_, err := s.patch(0, "a", `{"finalizers":["example.com/hold"]}`)
+	require.NoError(t, err)
+	s.replicas[0].away.Store(binding.resource().Resource, true)
+	s.remove(binding, "b")
+	s.put(setting, "secret", "value=new")
+	require.NoError(t, s.apps(0).Delete(t.Context(), "a", metav1.DeleteOptions{}))
+
+	red := s.via(0, reader{"red", apps})
+	_, err = red.Get(t.Context(), "a", metav1.GetOptions{})
+	require.True(t, apierrors.IsServiceUnavailable(err), "%v", err)
+	_, err = red.Patch(t.Context(), "a", types.MergePatchType, []byte("{}"), metav1.PatchOptions{})
+	require.True(t, apierrors.IsServiceUnavailable(err), "%v", err)
 }
 
 func TestAWatchShowsOnlyStatesThatTheHostHad(t *testing.T) {

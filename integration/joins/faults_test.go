@@ -82,11 +82,10 @@ func TestAViewGoesOnWithoutASourceThatSendsNoBookmarks(t *testing.T) {
 	}
 	s.start(0)
 	s.put(widget, "v-a", "")
-	fixture.Eventually(t, "the cache has the write", func() bool {
-		_, err := s.apps(0).Get(t.Context(), "a", metav1.GetOptions{ResourceVersion: "0"})
-		return err == nil
-	})
-	require.Greater(t, revisionOf(t, s.get(0, "a")), s.revision())
+	fixture.Eventually(t, "the view has revisions of its own", func() bool { return revisionOf(t, s.get(0, "a")) > s.revision() })
+	w := s.watchNow(reader{admin, apps})
+	s.put(widget, "v-a", "n=1")
+	fixture.Expect(t, w, "MODIFIED ns/a")
 }
 
 func TestAViewBeginsAgainWhenItsStepsOutgrowTheHistory(t *testing.T) {

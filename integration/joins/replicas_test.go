@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -101,7 +102,10 @@ func (s *service) start(i int) {
 		return ""
 	}
 	access := func(ctx context.Context, lookup *view.Lookup) (view.Visible, error) {
-		who, _ := apirequest.UserFrom(ctx)
+		who, known := apirequest.UserFrom(ctx)
+		if !known {
+			return nil, apierrors.NewUnauthorized("the request has no user")
+		}
 		if who.GetName() == admin {
 			return nil, nil
 		}

@@ -179,7 +179,7 @@ func (w *watcher) sendRecord(record *eventlog.Record) error {
 	hasFirst := record.Revision == w.from
 	switch err := w.filter.check(record); {
 	case err != nil && hasFirst:
-		return nil //nolint:nilerr // No watch has been sent a part of this record.
+		return nil // No watch has been sent a part of this record.
 	case err != nil:
 		return err
 	}

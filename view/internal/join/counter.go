@@ -115,6 +115,7 @@ func (e *Engine) checkCounter(ctx context.Context) error {
 		return err
 	}
 	for _, in := range e.inputs {
+		in.cache().AwaitCapability(ctx)
 		if !in.ReportsProgress() {
 			return fmt.Errorf("%s does not report its progress, so %w", in.source.Name, errNoOrder)
 		}

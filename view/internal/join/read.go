@@ -30,7 +30,7 @@ type Read struct {
 	Limit int64
 	// Resumes is for a watch without initial events.
 	IsGet, IsWatch, Resumes bool
-	// FirstOnly takes the joined sources as they were last known.
+	// FirstOnly has conversions take the joined sources as they were last known. Access never does.
 	FirstOnly bool
 	// Access is nil if that cannot change.
 	Access *Question
@@ -169,9 +169,6 @@ func (r *Reading) goTo(ctx context.Context, age request.Age, part *scope) error 
 
 // checksOfAccess spares a get the wait for a large source's proof: the access need only be as new as the object.
 func (r *Reading) checksOfAccess(q Read, p preview, read []dependency) []check {
-	if q.FirstOnly {
-		return nil
-	}
 	checks := checksOf(r.engine.scopesRead(r.sourcesAt(r.revision), read), r.revision)
 	for i, c := range checks {
 		if q.IsGet && !r.isSmall(c) {

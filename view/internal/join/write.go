@@ -61,7 +61,7 @@ func (w *Write) Look(ctx context.Context, convert func(*Lookup)) error {
 	})
 }
 
-// Ask is Look for access.
+// Ask is Look for access. Call it after Sync.
 func (w *Write) Ask(ctx context.Context, q *Question) error {
 	if w.reading == nil {
 		_, err := w.engine.Grant(q)
@@ -139,7 +139,7 @@ func (w *Write) Version(origin types.NamespacedName, item storage.Item) int64 {
 	case r != nil:
 		return r.revision
 	}
-	return memstore.FirstAt(item.Revision)
+	return memstore.Unissued(item.Revision)
 }
 
 // Covers reports whether a version from any replica has seen a revision of a served object's source.

@@ -33,10 +33,18 @@ const (
 	noPosition = 1 << 62
 )
 
-// FirstAt returns the lowest revision that ByPosition has for a position.
-func FirstAt(position int64) int64 { return min(position, noPosition>>countBits) << countBits }
+// floorOf is just below the revisions that ByPosition issues at a position.
+func floorOf(position int64) int64 { return min(position, noPosition>>countBits) << countBits }
 
-// PositionOf undoes FirstAt, if it can.
+// Unissued returns a revision for an object that a store has yet to get. It tells the position or, where none fits, matches no other.
+func Unissued(position int64) int64 {
+	if floor := floorOf(position); floor < noPosition {
+		return floor
+	}
+	return noPosition + noPosition/2 + rand.Int64N(noPosition/2)
+}
+
+// PositionOf returns that of a revision from ByPosition, if it has one.
 func PositionOf(revision int64) (position int64, ok bool) {
 	return revision >> countBits, revision < noPosition
 }
@@ -66,8 +74,8 @@ func (r *revisions) after(last, position int64) int64 {
 		return position
 	case r.numbering == ByClock:
 		return max(last+1, time.Now().Add(-rand.N(jitter)).UnixNano())
-	case last < FirstAt(position):
-		return FirstAt(position) + 1 + rand.Int64N(1<<(countBits-1))
+	case last < floorOf(position):
+		return floorOf(position) + 1 + rand.Int64N(1<<(countBits-1))
 	}
 	return last + 1
 }
