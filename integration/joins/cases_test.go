@@ -188,6 +188,37 @@ func TestAUserWhoseBindingHasGoneNeverGetsALaterSecret(t *testing.T) {
 	}
 }
 
+func TestAReplicaThatWasNeverAskedKnowsThatAccessHasChanged(t *testing.T) {
+	t.Parallel()
+	s := startService(startStockHost(t))
+	s.put(binding, "b", "user=red,team=x")
+	red := reader{"red", apps}
+	list, err := s.via(0, red).List(t.Context(), metav1.ListOptions{})
+	require.NoError(t, err)
+	w, err := s.apps(1).Watch(t.Context(), metav1.ListOptions{ResourceVersion: list.GetResourceVersion()})
+	require.NoError(t, err)
+	s.remove(binding, "b")
+	s.put(widget, "v-later", "")
+	fixture.Expect(t, w, "ADDED ns/later")
+
+	w, err = s.via(1, red).Watch(t.Context(), metav1.ListOptions{ResourceVersion: list.GetResourceVersion()})
+	require.NoError(t, err)
+	fixture.Expect(t, w, "ERROR 410")
+}
+
+// Only the events of the part show that it was there, and those are late.
+func TestAnObjectHasNoVersionAtWhichItWasDifferent(t *testing.T) {
+	t.Parallel()
+	s := newService(startStockHost(t))
+	s.put(part, "other", "")
+	s.start(0)
+	s.delayAll(part, time.Second)
+	s.put(part, "p", "of=v-a,value=1")
+	s.put(widget, "v-a", "")
+	s.remove(part, "p")
+	require.Equal(t, s.latest.Load(), revisionOf(t, s.get(0, "a")))
+}
+
 func TestAccessIsNotTakenFromASourceThatIsAway(t *testing.T) {
 	t.Parallel()
 	s := newService(startStockHost(t))
