@@ -39,7 +39,9 @@ func (w *Writable) DeleteCollection(ctx context.Context, admit rest.ValidateObje
 		return nil, err
 	}
 	list, err := w.list(ctx, selected, verbDeleteCollection, false)
+	var away error
 	if join.IsJoinAway(err) {
+		away = err
 		warnOfJoins(ctx)
 		list, err = w.list(ctx, selected, verbDeleteCollection, true)
 	}
@@ -65,6 +67,9 @@ func (w *Writable) DeleteCollection(ctx context.Context, admit rest.ValidateObje
 				t, err := w.target(apirequest.WithNamespace(ctx, id.Namespace), id.Name, false)
 				if err != nil {
 					return nil, err
+				}
+				if away != nil {
+					t.joins.away, t.joins.Unsure = away, true // Otherwise each deletion would wait for it.
 				}
 				result, _, err := t.delete(ctx, admitMatches, *cmp.Or(options, &metav1.DeleteOptions{}))
 				return result, err

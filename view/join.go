@@ -33,6 +33,9 @@ const (
 	// an object that is being deleted still works, with a warning. If the history cannot hold what has piled up by
 	// the source's return, watches get 410.
 	//
+	// A read of one name at resourceVersion=0 has the changes of its source object that have arrived, at the cost of
+	// a consistent read. Any other such read costs the host nothing, and is as late as the events are.
+	//
 	// A watch that resumes at a revision with several events gets all but the first again. A watch or a page from
 	// before a replica's start gets 410 there. An object that has not changed since that start may have a higher
 	// version there than on an older replica.

@@ -34,7 +34,7 @@ func (v *View) prepareJoined(ctx context.Context, r *read, asked verb) error {
 }
 
 func (v *View) prepareOnHost(ctx context.Context, r *read, asked verb) (err error) {
-	q := join.Read{Limit: r.Predicate.Limit, IsGet: asked == verbGet, IsWatch: asked == verbWatch, FirstOnly: r.firstOnly, Access: r.question}
+	q := join.Read{Limit: r.Predicate.Limit, IsWatch: asked == verbWatch, FirstOnly: r.firstOnly, Access: r.question}
 	var startsCurrent bool
 	if q.Age, startsCurrent, err = memstore.Parse(&r.Query, q.IsWatch); err != nil {
 		return err

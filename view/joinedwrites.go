@@ -8,6 +8,9 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/freshet-io/freshet/storage"
 	"github.com/freshet-io/freshet/view/internal/join"
@@ -55,21 +58,56 @@ func revisionOf(obj metav1.Object) int64 {
 }
 
 // look calls the conversion of a source object, on current joined objects if it can.
-func (t target) look(ctx context.Context, original *unstructured.Unstructured, convert func(*apiMapper)) {
+func (t target) look(ctx context.Context, convert func(*apiMapper)) {
 	if t.joins == nil {
 		convert(t.apiMapper(nil))
 		return
 	}
 	withLookup := func(lookup *join.Lookup) { convert(t.apiMapper(lookup)) }
-	t.joins.Saw(revisionOf(original))
 	if err := t.joins.Look(ctx, withLookup); err != nil {
 		t.joins.away, t.joins.Unsure = err, true
 		_ = t.joins.Look(ctx, withLookup) // It asks no one now.
 	}
+	if err := t.joins.AskAgain(ctx); err != nil {
+		t.joins.away, t.joins.Unsure = err, true
+		*t.visible = func(labels.Labels, fields.Fields) bool { return false }
+	}
+}
+
+// get reads the source object, which may be missing.
+func (t target) get(ctx context.Context) (*unstructured.Unstructured, error) {
+	original, err := t.api.Get(ctx, t.id)
+	if original != nil && t.joins != nil {
+		t.joins.Read(revisionOf(original))
+	}
+	return original, err
+}
+
+// serveWritten is serve for the source's answer to a write. If another's change has hidden the object
+// since the write was checked, the user gets the object as it would have been without that change.
+func (t target) serveWritten(ctx context.Context, written *unstructured.Unstructured, dryRun []string) (runtime.Object, error) {
+	if t.joins == nil {
+		return t.serve(ctx, written)
+	}
+	earlier, visible := t.joins.Earlier(), *t.visible
+	t.joins.Unsure = t.joins.away != nil
+	if len(dryRun) == 0 {
+		t.joins.Wrote(ctx, revisionOf(written))
+	}
+	served, err := t.serve(ctx, written)
+	if served == nil && err == nil {
+		*t.visible = visible
+		item, ok := t.api.Convert(t.apiMapper(earlier()), written.DeepCopy())
+		served, err = t.shown(ctx, written, item, ok)
+	}
+	if t.joins.away != nil {
+		warnOfJoins(ctx)
+	}
+	return served, err
 }
 
 // stamp gives the conversion of a source object the resource version that reads give it.
-func (t target) stamp(original *unstructured.Unstructured, item storage.Item) {
+func (t target) stamp(ctx context.Context, original *unstructured.Unstructured, item storage.Item) {
 	obj := source.Shown(item)
 	if t.joins == nil || obj == nil || item.Revision == 0 {
 		return
@@ -77,7 +115,7 @@ func (t target) stamp(original *unstructured.Unstructured, item storage.Item) {
 	if item.Key = source.Key(memstore.Prefix, t.id); item.Object != nil {
 		item.Object = obj.DeepCopyObject()
 	}
-	source.MetadataOf(obj).SetResourceVersion(strconv.FormatInt(t.joins.Version(source.IDOf(original), item), 10))
+	source.MetadataOf(obj).SetResourceVersion(strconv.FormatInt(t.joins.Version(ctx, source.IDOf(original), item), 10))
 }
 
 // adopt gives the current object a client's resource version, if that has seen the source object as it is.

@@ -53,12 +53,12 @@ func (t target) repair(ctx context.Context) error {
 	if t.joins, err = t.beginJoins(ctx, nil, true); err != nil {
 		return err
 	}
-	original, err := t.api.Get(ctx, t.id)
+	original, err := t.get(ctx)
 	if original == nil {
 		return err
 	}
 	var repaired *unstructured.Unstructured
-	t.look(ctx, original, func(m *apiMapper) { repaired = t.api.Repaired(m, original) })
+	t.look(ctx, func(m *apiMapper) { repaired = t.api.Repaired(m, original) })
 	if away := t.joins.failure(); away != nil && original.GetDeletionTimestamp() != nil {
 		return away
 	}

@@ -75,18 +75,9 @@ func (w *Writable) target(ctx context.Context, name string, showsJoins bool) (ta
 
 // result returns what the source has answered to a write, as the user sees that. current is nil for a create.
 func (t target) result(ctx context.Context, written *unstructured.Unstructured, current *existing, dryRun []string) (runtime.Object, error) {
-	if t.joins != nil {
-		t.joins.Unsure = t.joins.away != nil
-	}
-	if t.joins != nil && len(dryRun) == 0 {
-		t.joins.AwaitEvent(ctx, revisionOf(written))
-	}
-	served, err := t.serve(ctx, written)
+	served, err := t.serveWritten(ctx, written, dryRun)
 	if served != nil && current != nil && len(dryRun) > 0 {
 		source.MetadataOf(served).SetResourceVersion(source.MetadataOf(current.served).GetResourceVersion())
-	}
-	if t.joins.failure() != nil {
-		warnOfJoins(ctx)
 	}
 	return served, err
 }
@@ -124,7 +115,7 @@ func (t target) retry(ctx context.Context, attempt func(*existing) error) error 
 
 // read returns nil if the user sees no such object.
 func (t target) read(ctx context.Context) (*existing, error) {
-	original, err := t.api.Get(ctx, t.id)
+	original, err := t.get(ctx)
 	if original == nil {
 		return nil, err
 	}
@@ -183,8 +174,13 @@ func (t target) unconvertible(ctx context.Context, fault error) error {
 func (t target) serve(ctx context.Context, original *unstructured.Unstructured) (runtime.Object, error) {
 	var item storage.Item
 	var ok bool
-	t.look(ctx, original, func(m *apiMapper) { item, ok = t.api.Convert(m, original.DeepCopy()) })
-	t.stamp(original, item)
+	t.look(ctx, func(m *apiMapper) { item, ok = t.api.Convert(m, original.DeepCopy()) })
+	return t.shown(ctx, original, item, ok)
+}
+
+// shown takes the conversion of a source object, and whether that has a name in the view.
+func (t target) shown(ctx context.Context, original *unstructured.Unstructured, item storage.Item, ok bool) (runtime.Object, error) {
+	t.stamp(ctx, original, item)
 	if t.stubbed {
 		item.Object = source.Shown(item)
 	}

@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	// A reading that needs more conversions, or more checks of single objects, waits for the frontier.
+	// A reading that needs more conversions, or more checks of single objects, waits for the frontier if that can move.
 	maxConversions  = 256
 	maxObjectChecks = 8
 )
@@ -60,15 +60,15 @@ func (r *Reading) pendingSince(base int64) pending {
 // survey is what the engine knows of some origins.
 type survey struct {
 	base int64
-	// tooLarge says that the rest is missing.
-	tooLarge bool
-	pending  pending
+	// mayWait says that waiting for the frontier is an option. tooLarge says that it is the only one, so the rest is missing.
+	mayWait, tooLarge bool
+	pending           pending
 	// dirty has the origins that a pending step concerns. read has what the others have read.
 	dirty sets.Set[string]
 	read  []dependency
 }
 
-func (r *Reading) survey(part scope, anySize bool) (s survey, _ error) {
+func (r *Reading) survey(part scope, mayWait bool) (s survey, _ error) {
 	e := r.engine
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -79,7 +79,9 @@ func (r *Reading) survey(part scope, anySize bool) (s survey, _ error) {
 		s.base = min(e.revision, r.revision)
 	}
 	first := &r.timelines[e.first.number]
-	if s.tooLarge = !anySize && part.exceeds(first.at(r.revision), r.budget); s.tooLarge || s.base == r.revision {
+	s.mayWait = mayWait && !e.isStopped()
+	s.tooLarge = s.mayWait && part.exceeds(first.at(r.revision), r.budget)
+	if s.tooLarge || s.base == r.revision {
 		return s, nil
 	}
 	s.pending, s.dirty = r.pendingSince(s.base), sets.New[string]()
@@ -104,7 +106,7 @@ func (r *Reading) survey(part scope, anySize bool) (s survey, _ error) {
 // preview takes a part of the first source. With firstOnly, it takes the joined sources as they were last known.
 func (r *Reading) preview(part scope, firstOnly bool) (preview, error) {
 	e := r.engine
-	s, err := r.survey(part, firstOnly)
+	s, err := r.survey(part, !firstOnly)
 	p := preview{base: s.base, changed: map[string]*memstore.Record{}}
 	if err != nil || s.base == r.revision {
 		return p, err
@@ -117,10 +119,12 @@ func (r *Reading) preview(part scope, firstOnly bool) (preview, error) {
 		now := r.convert(key, r.revision)
 		s.read = append(s.read, now.read...)
 		since := r.revision
-		if s.base > 0 {
-			since = r.lastChange(key, now, s.pending, &conversions)
+		if s.base > 0 && now.Exists() {
+			var converted int
+			since, converted = r.lastChange(key, now, s.pending)
+			conversions += converted
 		}
-		if conversions++; conversions > maxConversions && !firstOnly {
+		if conversions > maxConversions && s.mayWait {
 			return r.afterFrontier(s)
 		}
 		if since == 0 || now.Key == "" {
@@ -130,15 +134,16 @@ func (r *Reading) preview(part scope, firstOnly bool) (preview, error) {
 		p.changed[now.Key] = now.Record
 		// An object may have come and gone since that revision, and both its events may be late.
 		if since < r.revision && now.sawAbsence && now.Exists() {
-			p.checks = append(p.checks, checksOf(e.scopesRead(r.sourcesAt(since), now.read), since)...)
+			p.checks = append(p.checks, r.checksOf(now.read, since)...)
 		}
 	}
 	p.checks = slices.DeleteFunc(p.checks, func(c check) bool { return firstOnly || r.timelines[c.in.number].through >= c.revision })
-	if len(p.checks) > maxObjectChecks {
+	if len(p.checks) > maxObjectChecks && s.mayWait {
 		return r.afterFrontier(s)
 	}
+	p.checks = p.checks[:min(len(p.checks), maxObjectChecks)]
 	if !firstOnly {
-		p.checks = append(p.checks, checksOf(e.scopesRead(r.sourcesAt(r.revision), s.read), r.revision)...)
+		p.checks = append(p.checks, r.checksOf(s.read, r.revision)...)
 	}
 	p.checks = append(p.checks, check{scope: part, revision: r.revision})
 	return p, nil
@@ -178,15 +183,17 @@ func (r *Reading) convert(key string, revision int64) conversion {
 }
 
 // lastChange returns the revision that the engine will give an origin's object, or zero if that stays as it is at the frontier.
-func (r *Reading) lastChange(key string, now conversion, changes pending, conversions *int) int64 {
-	for upTo, read := r.revision, now.read; ; *conversions++ {
+// Past maxConversions it gives up, with a revision at which the object is the same.
+func (r *Reading) lastChange(key string, now conversion, changes pending) (revision int64, conversions int) {
+	for upTo, read := r.revision, now.read; ; {
+		conversions++
 		last := changes.last(append(slices.Clip(read), r.engine.first.objectAt(key)), upTo)
-		if last == 0 || *conversions > maxConversions {
-			return last
+		if last == 0 || conversions > maxConversions {
+			return last, conversions
 		}
 		before := r.convert(key, last-1)
 		if before.Digest != now.Digest {
-			return last
+			return last, conversions
 		}
 		upTo, read = last-1, before.read
 	}

@@ -1,7 +1,7 @@
 package join
 
 // A read at resourceVersion=0 may be stale, but clients count on its being only a moment behind: kubectl wait
-// takes an object that such a list lacks for deleted. So a small read has the first source's changes that have arrived.
+// takes an object that such a list lacks for deleted. So a read of one name has the first source's changes that have arrived.
 
 import (
 	"context"
@@ -14,17 +14,16 @@ import (
 // arrivalWait bounds what that costs. The read then takes the frontier.
 const arrivalWait = 3 * time.Second
 
-// lastArrival returns the revision of the last step that concerns a small range and waits for the frontier, or zero.
+// lastArrival returns the revision of the last step that concerns a single key and waits for the frontier, or zero.
 func (e *Engine) lastArrival(r storage.Range) (revision int64) {
 	id, inView := e.partOf(r)
-	if !e.firstWaits.Load() || !inView {
+	if !e.firstWaits.Load() || r.Recursive || !inView {
 		return 0
 	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	part := e.first.scope(id)
-	isAway := func(in *input) bool { return !in.isLive() || in.cache().Lag() > arrivalWait }
-	if e.hasGap || slices.ContainsFunc(e.inputs, isAway) || part.exceeds(e.first.head, smallScope) {
+	if e.isStopped() || part.exceeds(e.first.head, smallScope) {
 		return 0
 	}
 	for s := e.first.applied.next; s != nil; s = s.next {

@@ -137,6 +137,9 @@ func (e *Engine) readInTurn(ctx context.Context) error {
 		}
 		last, lastRevision = in, revision
 	}
+	if earlier := e.agreedAt.Swap(lastRevision); earlier != 0 && earlier != lastRevision {
+		e.movedTogether.Store(true)
+	}
 	return nil
 }
 

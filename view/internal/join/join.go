@@ -91,6 +91,9 @@ type Engine struct {
 	// stampReads lets readings share their calls to the host, and stampReaders counts those who wait for one.
 	stampReads   coalesce.Keyed[stampQuery, serve.Part]
 	stampReaders atomic.Int64
+	// agreedAt is the revision at which the counters were last found in order. movedTogether says that they were at another too.
+	agreedAt      atomic.Int64
+	movedTogether atomic.Bool
 
 	// These four spare a read that may be stale the wait for a long conversion.
 	// published is nil while the engine is not ready. failures has those of failed, and only grows in place.

@@ -96,6 +96,12 @@ func (e *Engine) complete() int64 {
 	return least
 }
 
+// isStopped reports whether the frontier is unlikely to move soon.
+func (e *Engine) isStopped() bool {
+	isAway := func(in *input) bool { return !in.isLive() || in.cache().Lag() > stallTime }
+	return e.hasGap || slices.ContainsFunc(e.inputs, isAway)
+}
+
 func (e *Engine) applyByRevision() {
 	frontier := e.complete()
 	for {

@@ -29,7 +29,7 @@ type Read struct {
 	// Limit is zero for none.
 	Limit int64
 	// Resumes is for a watch without initial events.
-	IsGet, IsWatch, Resumes bool
+	IsWatch, Resumes bool
 	// FirstOnly has conversions take the joined sources as they were last known. Access never does.
 	FirstOnly bool
 	// Access is nil if that cannot change.
@@ -131,7 +131,7 @@ func (r *Reading) read(ctx context.Context, q Read) (*serve.Point, *Grant, error
 		}
 		var read []dependency
 		grant, read, err = e.ask(q.Access, r.sourcesAt(r.revision), r.revision)
-		return append(p.checks, r.checksOfAccess(q, p, read)...), err
+		return append(p.checks, r.checksOf(read, r.revision)...), err
 	})
 	if err != nil {
 		return nil, nil, err
@@ -165,20 +165,6 @@ func (r *Reading) goTo(ctx context.Context, age request.Age, part *scope) error 
 		return nil
 	}
 	return r.engine.blame(r.engine.first, r.engine.first.cache().CheckRevision(ctx, r.revision, cache.ReadTimeout))
-}
-
-// checksOfAccess spares a get the wait for a large source's proof: the access need only be as new as the object.
-func (r *Reading) checksOfAccess(q Read, p preview, read []dependency) []check {
-	checks := checksOf(r.engine.scopesRead(r.sourcesAt(r.revision), read), r.revision)
-	for i, c := range checks {
-		if q.IsGet && !r.isSmall(c) {
-			checks[i].revision = p.base
-			if record := p.changed[q.Key]; record != nil {
-				checks[i].revision = record.Revision
-			}
-		}
-	}
-	return checks
 }
 
 // changesAccess reports whether the reading's very revision has changed what a grant has read.

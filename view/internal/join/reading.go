@@ -65,8 +65,9 @@ type check struct {
 	byProof bool
 }
 
-func checksOf(scopes []scope, revision int64) (checks []check) {
-	for _, s := range scopes {
+// checksOf covers the look-ups that were made at a revision.
+func (r *Reading) checksOf(read []dependency, revision int64) (checks []check) {
+	for _, s := range r.engine.scopesRead(r.sourcesAt(revision), read) {
 		checks = append(checks, check{scope: s, revision: revision})
 	}
 	return checks
@@ -137,6 +138,10 @@ func (r *Reading) goToCurrent(ctx context.Context, part *scope) (err error) {
 		return e.doubt()
 	}
 	before.SawSourceAt(r.revision)
+	// Two counters may be equal by chance, until one moves.
+	if len(e.inputs) > 1 && !e.movedTogether.Load() && errors.Is(e.readInTurn(ctx), errNoOrder) {
+		return e.doubt()
+	}
 	return nil
 }
 
@@ -225,12 +230,8 @@ func (r *Reading) holds(c check) bool {
 	return !c.exceeds(at, found)
 }
 
-func (r *Reading) isSmall(c check) bool {
-	return !c.exceeds(r.timelines[c.in.number].at(c.revision), r.budget)
-}
-
 func (r *Reading) mayList(c check) bool {
-	return !c.byProof && c.in.Metadata != nil && r.engine.stampReaders.Load() < maxStampReaders && r.isSmall(c)
+	return !c.byProof && c.in.Metadata != nil && r.engine.stampReaders.Load() < maxStampReaders && !c.exceeds(r.timelines[c.in.number].at(c.revision), r.budget)
 }
 
 // listAll asks the host about each of the checks that it has not been asked about.

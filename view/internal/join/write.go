@@ -21,6 +21,13 @@ type Write struct {
 	current []scope
 	// Unsure has look-ups take the joined sources as they were last known, and ask no one.
 	Unsure bool
+
+	// question was last asked at revision askedAt. newest is that of the newest object that the write has read.
+	question        *Question
+	askedAt, newest int64
+	// last is what the last look-up has read. awaited is a revision of the first source that has been waited for.
+	last    sources
+	awaited int64
 }
 
 // NewWrite returns one that is unsure until Sync.
@@ -31,7 +38,7 @@ func (e *Engine) NewWrite() (*Write, error) {
 		return w, err
 	}
 	if w.reading, err = e.newReading(); err == nil {
-		w.Saw(w.reading.from)
+		w.reading.revision = w.reading.from
 	}
 	return w, err
 }
@@ -45,45 +52,72 @@ func (w *Write) Sync(ctx context.Context) error {
 	return w.reading.goToCurrent(ctx, nil)
 }
 
-// Saw takes the revision of a source object that has been read or written. Later look-ups are no older.
-func (w *Write) Saw(revision int64) {
+// Read takes the revision of a source object that has been read. Later look-ups are no older.
+func (w *Write) Read(revision int64) {
+	w.newest = max(w.newest, revision)
 	if w.reading != nil {
 		w.reading.revision = max(w.reading.revision, revision)
 	}
 }
 
+// Wrote is Read for the request's own write. A view with revisions of its own gets a moment, so that the result has the version of its event.
+func (w *Write) Wrote(ctx context.Context, revision int64) {
+	if w.reading != nil {
+		w.reading.revision = max(w.reading.revision, revision)
+		return
+	}
+	e := w.engine
+	e.waitFor(ctx, 2*eventWait, func() bool { return e.first.appliedThrough() >= revision || !e.first.isLive() })
+}
+
 // Look calls a conversion until all that it has looked up is current.
 func (w *Write) Look(ctx context.Context, convert func(*Lookup)) error {
-	return w.settle(ctx, func(at sources) ([]dependency, error) {
+	return w.settle(ctx, func(at sources) []dependency {
 		lookup := w.engine.newLookup(at)
 		convert(lookup)
-		return lookup.end(), nil
+		w.last, w.newest = at, max(w.newest, lookup.newest)
+		return lookup.end()
 	})
 }
 
-// Ask is Look for access. Call it after Sync.
+// Earlier returns what makes look-ups as the last one was made.
+func (w *Write) Earlier() func() *Lookup {
+	at := w.last
+	return func() *Lookup { return w.engine.newLookup(at) }
+}
+
+// Ask decides the user's access. Call it after Sync.
 func (w *Write) Ask(ctx context.Context, q *Question) error {
-	if w.reading == nil {
+	r := w.reading
+	if r == nil {
 		_, err := w.engine.Grant(q)
 		return err
 	}
-	return w.settle(ctx, func(at sources) ([]dependency, error) {
-		_, read, err := w.engine.ask(q, at, 0)
-		return read, err
+	w.question, w.askedAt = q, r.revision
+	return r.settle(ctx, func() ([]check, error) {
+		_, read, err := w.engine.ask(q, r.sourcesAt(r.revision), 0)
+		return r.checksOf(read, r.revision), err
 	})
 }
 
-func (w *Write) settle(ctx context.Context, work func(sources) ([]dependency, error)) error {
+// AskAgain does so if the write has read something that is newer than its user's access.
+func (w *Write) AskAgain(ctx context.Context) error {
+	if w.question == nil || w.newest <= w.askedAt {
+		return nil
+	}
+	w.reading.revision = max(w.reading.revision, w.newest)
+	return w.Ask(ctx, w.question)
+}
+
+func (w *Write) settle(ctx context.Context, work func(sources) []dependency) error {
 	e, r := w.engine, w.reading
 	switch {
 	case w.Unsure:
-		_, err := work(e.lastKnown())
-		return err
+		work(e.lastKnown())
+		return nil
 	case r != nil:
 		return r.settle(ctx, func() ([]check, error) {
-			at := r.sourcesAt(r.revision)
-			read, err := work(at)
-			return checksOf(e.scopesRead(at, read), r.revision), err
+			return r.checksOf(work(r.sourcesAt(r.revision)), r.revision), nil
 		})
 	}
 	for {
@@ -91,10 +125,9 @@ func (w *Write) settle(ctx context.Context, work func(sources) ([]dependency, er
 		if err != nil {
 			return err
 		}
-		read, result := work(now.sources)
-		missing := without(e.scopesRead(now.sources, read), w.current)
+		missing := without(e.scopesRead(now.sources, work(now.sources)), w.current)
 		if len(missing) == 0 {
-			return result
+			return nil
 		}
 		if _, err := e.await(ctx, func() []scope { return slices.Clone(missing) }); err != nil {
 			return err
@@ -113,21 +146,15 @@ func (e *Engine) lastKnown() sources {
 	return all
 }
 
-// AwaitEvent gives a view with revisions of its own a moment to get a write, so that the result has the version of its event.
-func (w *Write) AwaitEvent(ctx context.Context, revision int64) {
-	if e := w.engine; w.reading == nil {
-		e.waitFor(ctx, 2*eventWait, func() bool { return e.first.appliedThrough() >= revision || !e.first.isLive() })
-	}
-}
-
 // Version returns the one that reads give to an item. The item has the revision of its source object, and is taken over.
-func (w *Write) Version(origin types.NamespacedName, item storage.Item) int64 {
+func (w *Write) Version(ctx context.Context, origin types.NamespacedName, item storage.Item) int64 {
 	e, r := w.engine, w.reading
 	if r != nil && r.revision == item.Revision {
 		return item.Revision
 	}
 	digest, known := memstore.Propose(nil, item).To.Digest, e.Store.Get(item.Key)
 	if r != nil {
+		w.awaitFirst(ctx, item.Revision)
 		p, _ := r.preview(e.first.scope(origin), true) // After an error it has no changes.
 		if record := p.changed[item.Key]; record != nil {
 			known = record
@@ -142,21 +169,34 @@ func (w *Write) Version(origin types.NamespacedName, item storage.Item) int64 {
 	return memstore.Unissued(item.Revision)
 }
 
-// Covers reports whether a version from any replica has seen a revision of a served object's source.
+// awaitFirst gives the event of a source object one chance to arrive.
+func (w *Write) awaitFirst(ctx context.Context, revision int64) {
+	if e := w.engine; revision > w.awaited {
+		w.awaited = revision
+		e.waitFor(ctx, arrivalWait, func() bool { return e.first.through() >= revision || !e.first.isLive() })
+	}
+}
+
+// Covers reports whether a version has seen a revision of a served object's source.
+// The version may be from any replica, whether that has the host's revisions or its own.
 func (w *Write) Covers(ctx context.Context, id types.NamespacedName, version, revision int64) (bool, error) {
-	e, seen, known := w.engine, version, revision
-	if w.reading != nil {
-		known = max(w.reading.revision, w.reading.seen)
-	} else if position, ok := memstore.PositionOf(version); ok {
-		seen, known = position, max(known, e.first.cache().Current().Revision)
-	} else {
-		record := e.Store.Get(source.Key(memstore.Prefix, id))
-		return record != nil && record.Revision == version && record.Proposed == revision, nil
-	}
-	if seen < revision || seen <= known {
-		return seen >= revision, nil
-	}
+	e := w.engine
+	position, hasPosition := memstore.PositionOf(version)
 	// A version that the host has not reached is not from this history.
+	coversAt := func(host int64) bool {
+		return revision <= version && version <= host || hasPosition && revision <= position && position <= host
+	}
+	known := max(revision, e.first.cache().Current().Revision)
+	if w.reading != nil {
+		known = max(known, w.reading.revision)
+	}
+	record := e.Store.Get(source.Key(memstore.Prefix, id))
+	if coversAt(known) || record != nil && record.Revision == version && record.Proposed == revision {
+		return true, nil
+	}
+	if version < revision {
+		return false, nil
+	}
 	current, err := e.currentRevision(ctx)
-	return seen <= current, err
+	return coversAt(current), err
 }
