@@ -3,9 +3,13 @@ package joins
 // This file has the hosts and the faults with which a view cannot keep its host's order, or must begin it again.
 
 import (
+	"cmp"
 	"fmt"
 	"math"
+	"net/http"
+	"slices"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -159,4 +163,89 @@ func TestAJoinedViewCanBeTheSourceOfAnother(t *testing.T) {
 
 func clientOf(config *rest.Config, group string) dynamic.ResourceInterface {
 	return dynamic.NewForConfigOrDie(config).Resource(schema.GroupVersionResource{Group: group, Version: "v1", Resource: "gadgets"}).Namespace("ns")
+}
+
+// without has a source's calls lose some parameters, as on a server that does not know them.
+func without(parameters ...string) func(*view.API) {
+	return func(api *view.API) {
+		api.Config = new(*api.Config)
+		api.Config.Wrap(func(next http.RoundTripper) http.RoundTripper {
+			return fixture.RoundTripper(func(req *http.Request) (*http.Response, error) {
+				req = req.Clone(req.Context())
+				if query := req.URL.Query(); query.Has("watch") {
+					for _, name := range parameters {
+						query.Del(name)
+					}
+					req.URL.RawQuery = query.Encode()
+				}
+				return next.RoundTrip(req)
+			})
+		})
+	}
+}
+
+func TestAServerThatTakesAWatchListForAWatchIsListed(t *testing.T) {
+	t.Parallel()
+	for name, busy := range map[string]bool{"quiet": false, "busy": true} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			h := startStockHost(t)
+			h.put(widget, "v-a", "")
+			api := view.API{Config: h.config, Resource: widget.resource()}
+			without("sendInitialEvents", "resourceVersionMatch", "allowWatchBookmarks")(&api)
+			v, err := view.New(gadgets.Config{
+				Source: view.FromAPI(api), Resource: apps.GroupResource(), Namespaced: true, Rename: view.Rename{Name: view.Prefix(gadgets.Prefix)},
+				New: func() runtime.Object { return &gadgets.Gadget{} }, NewList: func() runtime.Object { return &gadgets.List{} }, Convert: gadgets.Convert,
+			})
+			require.NoError(t, err)
+			defer v.Destroy()
+			for round := 0; v.ReadinessCheck() != nil; round++ {
+				require.Less(t, round, 30, "it is never ready")
+				if busy {
+					h.put(widget, fmt.Sprint("v-", round), "")
+				}
+				time.Sleep(time.Second)
+			}
+		})
+	}
+}
+
+func TestReplicasWithAndWithoutTheHostsRevisionsTakeEachOthersVersions(t *testing.T) {
+	t.Parallel()
+	s := newService(startStockHost(t))
+	s.put(widget, "v-a", "")
+	s.start(0)
+	s.adjust = func(c *gadgets.Config) { c.Revisions = view.OwnRevisions }
+	s.start(1)
+	for from := range 2 {
+		read := s.get(from, "a")
+		read.SetAnnotations(map[string]string{"from": fmt.Sprint(from)})
+		_, err := s.apps(1-from).Update(t.Context(), read, metav1.UpdateOptions{})
+		require.NoError(t, err)
+		_, err = s.apps(1-from).Update(t.Context(), read, metav1.UpdateOptions{})
+		require.True(t, apierrors.IsConflict(err), "%v", err)
+	}
+}
+
+func TestTwoCountersThatAreEqualByChanceGiveNoStaleRead(t *testing.T) {
+	t.Parallel()
+	s, other := newService(startStockHost(t)), startStockHost(t)
+	s.adjust = func(c *gadgets.Config) { c.Revisions = view.HostRevisions }
+	s.adjustAPI = func(k kind, api *view.API) {
+		if k == setting {
+			api.Config = new(*other.config)
+			api.Config.Wrap(s.replicas[0].towardsHost)
+		}
+	}
+	s.put(widget, "v-a", "uses=s")
+	other.put(setting, "s", "value=old")
+	for s.revision() != other.revision() {
+		behind := slices.MinFunc([]*host{s.host, other}, func(a, b *host) int { return cmp.Compare(a.revision(), b.revision()) })
+		behind.put(inventory, "filler", fmt.Sprint("n=", behind.revision()))
+	}
+	s.start(0)
+	require.LessOrEqual(t, revisionOf(t, s.get(0, "a")), s.revision())
+	s.delayAll(setting, 500*time.Millisecond)
+	other.put(setting, "s", "value=new")
+	require.Equal(t, description("", "", "new"), describe(s.get(0, "a")))
 }

@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 
@@ -149,6 +150,22 @@ func (h *host) remove(k kind, name string) {
 		err := h.of(k).Delete(h.t.Context(), name, metav1.DeleteOptions{})
 		require.True(h.t, err == nil || apierrors.IsNotFound(err), "%v", err)
 	})
+}
+
+// load stores so many objects straight in a stock host's etcd, past the history.
+func (h *host) load(k kind, count int, numbered func(i int) (name, withLabels string)) {
+	for i := range count {
+		name, withLabels := numbered(i)
+		obj := rig.Widget(name)
+		obj.SetKind(string(k))
+		obj.SetNamespace("ns")
+		obj.SetUID(types.UID(name))
+		obj.SetLabels(parseLabels(withLabels))
+		text, err := obj.MarshalJSON()
+		require.NoError(h.t, err)
+		_, err = h.etcd.Put(h.t.Context(), "/registry/example.com/"+k.resource().Resource+"/ns/"+name, string(text))
+		require.NoError(h.t, err)
+	}
 }
 
 // touch writes to no source, as the renewal of a lease does.

@@ -48,6 +48,8 @@ type replica struct {
 	server atomic.Pointer[backend]
 	// delays has how late the watches of each resource are. away has the resources for which the host answers 503.
 	delays, away sync.Map
+	// before, unless nil, sees each call to the host.
+	before atomic.Pointer[func(*http.Request)]
 	// elsewhere is nil, or where new calls to the host go.
 	elsewhere atomic.Pointer[backend]
 
@@ -161,6 +163,9 @@ func (r *replica) towardsHost(next http.RoundTripper) http.RoundTripper {
 		r.mu.Lock()
 		r.calls = append(r.calls, req.URL)
 		r.mu.Unlock()
+		if before := r.before.Load(); before != nil {
+			(*before)(req)
+		}
 		resource := resourceOf(req.URL)
 		if _, away := r.away.Load(resource); away {
 			return &http.Response{StatusCode: http.StatusServiceUnavailable, Body: http.NoBody}, nil

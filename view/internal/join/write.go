@@ -3,6 +3,7 @@ package join
 // This file gives a write the joined objects that it shows, and the versions of its object.
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -152,16 +153,14 @@ func (w *Write) Version(ctx context.Context, origin types.NamespacedName, item s
 	if r != nil && r.revision == item.Revision {
 		return item.Revision
 	}
-	digest, known := memstore.Propose(nil, item).To.Digest, e.Store.Get(item.Key)
+	var known *memstore.Record
 	if r != nil {
 		w.awaitFirst(ctx, item.Revision)
 		p, _ := r.preview(e.first.scope(origin), true) // After an error it has no changes.
-		if record := p.changed[item.Key]; record != nil {
-			known = record
-		}
+		known = p.changed[item.Key]
 	}
-	switch {
-	case known != nil && known.Digest == digest:
+	switch known = cmp.Or(known, e.Store.Get(item.Key)); {
+	case known != nil && known.Digest == memstore.Propose(nil, item).To.Digest:
 		return known.Revision
 	case r != nil:
 		return r.revision
