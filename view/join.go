@@ -27,7 +27,8 @@ const (
 	//
 	// The view applies their changes in the host's order. So it shows only states that the host had, under versions that
 	// hold on every replica. An event waits until each source has proved that it has no earlier one: for an API that takes
-	// a second or two, and at most two small calls a second. A store gets up to 100 progress requests a second.
+	// a second or two, and at most two small calls a second. On a host without any other write, it can take
+	// 3 s and a list of metadata. A store gets up to 100 progress requests a second.
 	//
 	// While a source is away, watches get no events, and consistent reads that have looked into it fail. A get of
 	// an object that is being deleted still works, with a warning. If the history cannot hold what has piled up by

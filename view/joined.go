@@ -57,7 +57,7 @@ func (v *View) prepareOnHost(ctx context.Context, r *read, asked verb) (err erro
 
 // prepareOwn refuses a revision from before a change of access, and has a consistent read wait for the sources.
 func (v *View) prepareOwn(ctx context.Context, r *read, asked verb) (err error) {
-	if r.grant, err = v.engine.Grant(r.question); err != nil {
+	if r.grant, err = v.engine.Grant(ctx, r.question); err != nil {
 		return err
 	}
 	if err := v.prepareSource(ctx, r, asked); err != nil {

@@ -4,6 +4,7 @@ package view
 
 import (
 	"context"
+	"slices"
 	"strconv"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -104,6 +105,18 @@ func (t target) serveWritten(ctx context.Context, written *unstructured.Unstruct
 		warnOfJoins(ctx)
 	}
 	return served, err
+}
+
+// awaitNewOwners holds a write's answer back until its event is out, if the write adds an owner that the source object lacks.
+// Only that event tells the collector of the dependent, and an orphan deletion of the owner would otherwise miss it.
+func (t target) awaitNewOwners(ctx context.Context, old, served metav1.Object, written *unstructured.Unstructured) {
+	known := slices.Concat(old.GetOwnerReferences(), written.GetOwnerReferences())
+	isNew := func(owner metav1.OwnerReference) bool {
+		return !slices.ContainsFunc(known, func(other metav1.OwnerReference) bool { return other.UID == owner.UID })
+	}
+	if t.joins != nil && t.writes.Collectors != NoneAtView && slices.ContainsFunc(served.GetOwnerReferences(), isNew) {
+		t.joins.AwaitEvent(ctx, revisionOf(written))
+	}
 }
 
 // stamp gives the conversion of a source object the resource version that reads give it.

@@ -232,6 +232,9 @@ func (t target) write(ctx context.Context, served runtime.Object, current *exist
 	if err != nil {
 		return nil, t.unconvertible(ctx, err)
 	}
+	if result != nil && len(dryRun) == 0 {
+		t.awaitNewOwners(ctx, d.old, source.MetadataOf(result), next)
+	}
 	if result == nil && next.GetDeletionTimestamp() != nil {
 		return served, nil
 	}

@@ -74,6 +74,7 @@ type Config[S any] struct {
 	// that involves the object waits until that is mended or gone. It must depend on its argument alone.
 	UID func(S) types.UID
 	// Joins has what ConvertJoined, ConvertMany and AccessJoined may look up. The view is not ready until it has read them all.
+	// Its served objects stay decoded, beside the packed objects of each source.
 	Joins []Join
 	// Revisions says whose revisions a view with any of those functions has. By default it has the
 	// host's if all its sources are APIs at one address, or stores on one etcd, and otherwise its own.

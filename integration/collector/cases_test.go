@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -37,6 +38,7 @@ func TestCases(t *testing.T) {
 		"the source as an owner":                         f.deleteObjectOwnedBySource,
 		"a controller from Back and one from the client": f.updateWithTwoControllers,
 		"a second view of the source":                    f.writeThroughSecondView,
+		"an orphaning that a joined view's event trails": f.orphanNewJoinedDependent,
 		"a view of a view":                               f.keepOwnersBelowTwoViews,
 	})
 }
@@ -68,6 +70,25 @@ func (f fleet) keepObjectWithRemoteOwner(t *testing.T) {
 	w.await(state{"t-owner": {}, "g": {Owners: []string{"t-owner"}}})
 	w.delete("t-owner", source, background)
 	w.await(state{})
+}
+
+func (f fleet) orphanNewJoinedDependent(t *testing.T) {
+	for _, where := range []place{sameCluster, otherCluster} {
+		w := f.startView(t, setup{Source: where, Joined: true})
+		w.create("t-owner", served, nil)
+		w.awaitCollectors()
+		w.create("g", served, nil, link{Owner: "t-owner"})
+		// A stored dependent, too, must have reached the collector. That takes a moment, and no proof.
+		if where == sameCluster {
+			w.awaitSeen("g", source)
+		} else {
+			time.Sleep(300 * time.Millisecond)
+		}
+		w.delete("t-owner", served, orphan)
+		w.awaitGone("t-owner", served)
+		w.awaitCollectors()
+		w.await(state{"g": {}})
+	}
 }
 
 func (f fleet) keepDependentsOfBadObject(t *testing.T) {

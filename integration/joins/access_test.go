@@ -37,11 +37,10 @@ func TestAUserWhoseBindingHasGoneNeverGetsALaterSecret(t *testing.T) {
 				w := s.watchNow(red)
 				s.remove(binding, "b")
 				s.put(setting, "secret", fmt.Sprint("value=", round))
-				if adjust == nil {
-					err := s.via(0, red).Delete(t.Context(), "a", metav1.DeleteOptions{DryRun: []string{metav1.DryRunAll}})
-					require.True(t, apierrors.IsNotFound(err), "%v", err)
-				}
-				_, err := s.via(0, red).Get(t.Context(), "a", metav1.GetOptions{})
+				s.put(widget, "v-a", fmt.Sprint("team=x,uses=secret,n=", round))
+				err := s.via(0, red).Delete(t.Context(), "a", metav1.DeleteOptions{DryRun: []string{metav1.DryRunAll}})
+				require.True(t, apierrors.IsNotFound(err), "%v", err)
+				_, err = s.via(0, red).Get(t.Context(), "a", metav1.GetOptions{})
 				require.True(t, apierrors.IsNotFound(err), "%v", err)
 				fixture.Expect(t, w, "ERROR 410")
 			}

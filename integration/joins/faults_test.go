@@ -86,10 +86,32 @@ func TestAViewGoesOnWithoutASourceThatSendsNoBookmarks(t *testing.T) {
 	}
 	s.start(0)
 	s.put(widget, "v-a", "")
-	fixture.Eventually(t, "the view has revisions of its own", func() bool { return revisionOf(t, s.get(0, "a")) > s.revision() })
+	fixture.Eventually(t, "the view has revisions of its own", func() bool {
+		s.touch()
+		time.Sleep(200 * time.Millisecond)
+		return revisionOf(t, s.get(0, "a")) > s.revision()
+	})
 	w := s.watchNow(reader{admin, apps})
 	s.put(widget, "v-a", "n=1")
 	fixture.Expect(t, w, "MODIFIED ns/a")
+}
+
+// The host sends no bookmark at the revision of an event that the source's selector has left out.
+func TestAnEventComesThoughTheHostsLastWriteWasSelectedAway(t *testing.T) {
+	t.Parallel()
+	s := newService(startStockHost(t))
+	s.adjustAPI = func(k kind, api *view.API) {
+		if k == part {
+			api.Resource, api.LabelSelector = widget.resource(), "of"
+		}
+	}
+	s.start(0)
+	w := s.watchNow(reader{admin, apps})
+	for _, name := range []string{"a", "b"} {
+		s.put(widget, gadgets.Prefix+name, "")
+		added := fixture.Expect(t, w, "ADDED ns/"+name)
+		require.Equal(t, s.latest.Load(), revisionOf(t, added.Object.(*object)))
+	}
 }
 
 func TestAViewBeginsAgainWhenItsStepsOutgrowTheHistory(t *testing.T) {

@@ -62,6 +62,8 @@ type Source struct {
 	sharesRevisions atomic.Bool
 	// proofsLeft is how many more proofs may fail, before the source counts as one that sends no bookmarks.
 	proofsLeft atomic.Int64
+	// provingAt is the revision that the last proof has read, and silentAt is source.Opened's.
+	provingAt, silentAt atomic.Int64
 }
 
 // Open does not call the API. The result's Source is a *Source.
@@ -87,7 +89,7 @@ func Open(api Config, m *source.Mapper[*unstructured.Unstructured]) (source.Open
 	features.SetRequestWatchProgress(feature.Status{State: feature.Unsupported, Reason: "a Kubernetes API takes no progress request"})
 	return source.Opened{
 		Source: s, Prefix: Prefix, Features: features, LastSync: s.lastSync, Metadata: s,
-		Counter: source.Counter{Host: api.Config.Host}, ReportsProgress: func() bool { return s.proofsLeft.Load() > 0 },
+		Counter: source.Counter{Host: api.Config.Host}, ReportsProgress: func() bool { return s.proofsLeft.Load() > 0 }, SilentAt: s.silentAt.Load,
 	}, nil
 }
 

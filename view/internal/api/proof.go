@@ -4,6 +4,9 @@ package api
 //
 // A consistent list brings the server's own cache up to date, and a short watch then ends in a bookmark at that revision.
 // A list of metadata would be quicker, but cannot show an object that has come and gone.
+//
+// Upstream sends no bookmark at the revision of the last event that it has replayed, even if the watch's
+// selector has left that event out. So a watch can stay silent until the host's next write.
 
 import (
 	"context"
@@ -17,7 +20,7 @@ const (
 	// proofEvery bounds the cost: a proof makes two small calls.
 	proofEvery = time.Second
 	// So many proofs may fail in a row: at first, and once one has succeeded.
-	firstProofs, laterProofs = 3, 30
+	firstProofs, laterProofs = 5, 30
 )
 
 // answerProgressRequests drops a request that comes too soon after another. Whoever waits asks again.
@@ -48,6 +51,7 @@ func (f *feed) prove(ctx context.Context) {
 	if err != nil || current <= position {
 		return
 	}
+	f.source.provingAt.Store(current)
 	began := time.Now()
 	w, err := f.source.watch(ctx, position, shortWatch)
 	if err != nil {
@@ -60,6 +64,8 @@ func (f *feed) prove(ctx context.Context) {
 	switch {
 	case w.position >= current:
 		f.source.proofsLeft.Store(laterProofs)
+	case ranItsCourse && f.source.provingAt.Load() == current:
+		f.source.silentAt.Store(current)
 	case ranItsCourse:
 		f.source.proofsLeft.Add(-1)
 	}

@@ -3,6 +3,7 @@ package join
 // This file ends the watches of users whose access has changed, and refuses their older revisions.
 
 import (
+	"context"
 	"math"
 	"slices"
 	"sync"
@@ -140,8 +141,11 @@ type Question struct {
 	Decide func(*Lookup) error
 }
 
-// Grant asks on the applied steps. It is for a view with revisions of its own.
-func (e *Engine) Grant(q *Question) (*Grant, error) {
+// Grant asks on the steps that have arrived. It is for a view with revisions of its own.
+func (e *Engine) Grant(ctx context.Context, q *Question) (*Grant, error) {
+	if q != nil {
+		e.awaitAccess(ctx)
+	}
 	since := e.Store.Revision()
 	now, err := e.current()
 	if err != nil {

@@ -41,3 +41,21 @@ func (e *Engine) AwaitArrivals(ctx context.Context, r storage.Range) {
 		_, _ = e.pointAt(ctx, e.Store.Revision())
 	}
 }
+
+// awaitAccess has such a view apply the changes of access that have arrived.
+func (e *Engine) awaitAccess(ctx context.Context) {
+	if now := e.published.Load(); now == nil || now.order != byRevision {
+		return
+	}
+	e.mu.Lock()
+	arrived := map[*input]int64{}
+	for _, in := range e.inputs {
+		if in.readByAccess.Load() || !in.readByConvert && in != e.first {
+			arrived[in] = in.head.revision
+		}
+	}
+	e.mu.Unlock()
+	e.waitFor(ctx, readTimeout, func() bool {
+		return !slices.ContainsFunc(e.inputs, func(in *input) bool { return in.appliedThrough() < arrived[in] })
+	})
+}

@@ -9,9 +9,12 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"github.com/freshet-io/freshet/internal/base/group"
 	"github.com/freshet-io/freshet/internal/base/request"
 	"github.com/freshet-io/freshet/internal/cache"
+	"github.com/freshet-io/freshet/internal/serve"
 	"github.com/freshet-io/freshet/view/internal/source"
 )
 
@@ -159,6 +162,7 @@ func (e *Engine) lacking(in *input) int64 {
 
 // prove asks a source for its progress, and only while a step or a reader waits for that.
 func (e *Engine) prove(ctx context.Context, in *input) {
+	var compared time.Time
 	for ctx.Err() == nil {
 		var revision int64
 		lacks := e.waitFor(ctx, time.Hour, func() bool {
@@ -169,6 +173,10 @@ func (e *Engine) prove(ctx context.Context, in *input) {
 		case !lacks:
 		case in.Metadata != nil:
 			in.cache().Current().RequestProgress()
+			if in.SilentAt() >= revision && time.Since(compared) > stallTime {
+				compared = time.Now()
+				e.compare(ctx, in, in.SilentAt())
+			}
 			group.Sleep(ctx, apiPause)
 		default:
 			next := time.Now().Add(storePause)
@@ -179,6 +187,19 @@ func (e *Engine) prove(ctx context.Context, in *input) {
 			group.Sleep(ctx, time.Until(next))
 		}
 	}
+}
+
+// compare finds an API complete up to a revision at which it was silent, if the API then had the versions that have arrived.
+func (e *Engine) compare(ctx context.Context, in *input, revision int64) {
+	listed, err := in.Metadata.Read(ctx, serve.SourceQuery{Range: in.root()}, false)
+	if err != nil || listed.Revision != revision {
+		return
+	}
+	e.update(func() {
+		if e.pull(in); in.isLive() && in.scope(types.NamespacedName{}).matches(in.head, in.through(), listed.Items) {
+			in.verified = revision
+		}
+	})
 }
 
 // noteVerified takes a snapshot that a comparison has found current, where the feed has stayed silent.

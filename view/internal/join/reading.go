@@ -217,17 +217,7 @@ func (r *Reading) holds(c check) bool {
 	if !t.live || t.through >= c.revision || listed == nil {
 		return t.live && t.through >= c.revision
 	}
-	at, found := t.at(c.revision), 0
-	for _, stamp := range listed.Items {
-		switch entry := at.state.Get(stamp.Key); {
-		case entry == nil && stamp.Optional && stamp.Revision <= t.through: // The filter has left it out.
-		case entry == nil || entry.Revision != stamp.Revision:
-			return false
-		default:
-			found++
-		}
-	}
-	return !c.exceeds(at, found)
+	return c.matches(t.at(c.revision), t.through, listed.Items)
 }
 
 func (r *Reading) mayList(c check) bool {

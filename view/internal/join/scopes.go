@@ -61,6 +61,21 @@ func (s scope) exceeds(at *step, count int) bool {
 	return false
 }
 
+// matches reports whether a step has the versions that the host has listed for the scope. The source has been read through a revision.
+func (s scope) matches(at *step, through int64, listed []storage.Item) bool {
+	found := 0
+	for _, stamp := range listed {
+		switch entry := at.state.Get(stamp.Key); {
+		case entry == nil && stamp.Optional && stamp.Revision <= through: // The filter has left it out.
+		case entry == nil || entry.Revision != stamp.Revision:
+			return false
+		default:
+			found++
+		}
+	}
+	return !s.exceeds(at, found)
+}
+
 // partOf returns the part of the first source that a range of the view comes from. It reports false if there is none.
 func (e *Engine) partOf(r storage.Range) (types.NamespacedName, bool) {
 	if e.Many {

@@ -23,9 +23,9 @@ type Write struct {
 	// Unsure has look-ups take the joined sources as they were last known, and ask no one.
 	Unsure bool
 
-	// question was last asked at revision askedAt. newest is that of the newest object that the write has read.
-	question        *Question
-	askedAt, newest int64
+	// question was last asked at revision askedAt. Of the objects that the write has read, newest is the highest revision, and source is the source object's.
+	question                *Question
+	askedAt, newest, source int64
 	// last is what the last look-up has read. awaited is a revision of the first source that has been waited for.
 	last    sources
 	awaited int64
@@ -55,20 +55,29 @@ func (w *Write) Sync(ctx context.Context) error {
 
 // Read takes the revision of a source object that has been read. Later look-ups are no older.
 func (w *Write) Read(revision int64) {
-	w.newest = max(w.newest, revision)
+	w.source, w.newest = revision, max(w.newest, revision)
 	if w.reading != nil {
 		w.reading.revision = max(w.reading.revision, revision)
 	}
 }
 
-// Wrote is Read for the request's own write. A view with revisions of its own gets a moment, so that the result has the version of its event.
+// Wrote is Read for the request's own write. A view with revisions of its own waits for the event, so that the result has that event's version.
 func (w *Write) Wrote(ctx context.Context, revision int64) {
-	if w.reading != nil {
-		w.reading.revision = max(w.reading.revision, revision)
+	if w.reading == nil {
+		w.AwaitEvent(ctx, revision)
 		return
 	}
-	e := w.engine
-	e.waitFor(ctx, 2*eventWait, func() bool { return e.first.appliedThrough() >= revision || !e.first.isLive() })
+	w.reading.revision = max(w.reading.revision, revision)
+}
+
+// AwaitEvent gives the view a moment to apply a revision of its first source. It reports whether the view has.
+func (w *Write) AwaitEvent(ctx context.Context, revision int64) (applied bool) {
+	first := w.engine.first
+	w.engine.waitFor(ctx, readTimeout, func() bool {
+		applied = first.appliedThrough() >= revision
+		return applied || !first.isLive() || w.engine.order == onHost && w.engine.isStopped()
+	})
+	return applied
 }
 
 // Look calls a conversion until all that it has looked up is current.
@@ -90,11 +99,13 @@ func (w *Write) Earlier() func() *Lookup {
 // Ask decides the user's access. Call it after Sync.
 func (w *Write) Ask(ctx context.Context, q *Question) error {
 	r := w.reading
+	w.question = q
 	if r == nil {
-		_, err := w.engine.Grant(q)
+		w.askedAt = w.newest
+		_, err := w.engine.Grant(ctx, q)
 		return err
 	}
-	w.question, w.askedAt = q, r.revision
+	w.askedAt = r.revision
 	return r.settle(ctx, func() ([]check, error) {
 		_, read, err := w.engine.ask(q, r.sourcesAt(r.revision), 0)
 		return r.checksOf(read, r.revision), err
@@ -103,10 +114,17 @@ func (w *Write) Ask(ctx context.Context, q *Question) error {
 
 // AskAgain does so if the write has read something that is newer than its user's access.
 func (w *Write) AskAgain(ctx context.Context) error {
-	if w.question == nil || w.newest <= w.askedAt {
+	now, err := w.engine.current()
+	switch {
+	case w.question == nil || w.newest <= w.askedAt:
 		return nil
+	case w.reading != nil:
+		w.reading.revision = max(w.reading.revision, w.newest)
+	case err != nil || now.order != byRevision:
+		return err // Without a common order, nothing is newer.
+	case !w.AwaitEvent(ctx, w.source):
+		return w.engine.errBehind(w.engine.first)
 	}
-	w.reading.revision = max(w.reading.revision, w.newest)
 	return w.Ask(ctx, w.question)
 }
 

@@ -25,6 +25,9 @@ type Opened struct {
 	Counter Counter
 	// ReportsProgress is set with Counter. It tells whether the source, while quiet, can prove that its feed is complete.
 	ReportsProgress func() bool
+	// SilentAt is set with Metadata. It returns zero, or the last revision at which the host stood still while a
+	// whole watch brought neither a change nor a bookmark. Only a comparison can then tell that the feed is complete.
+	SilentAt func() int64
 
 	// LastSync is nil if the cache's own lag tells the view's age.
 	LastSync *LastSync
