@@ -3,6 +3,7 @@ package view
 import (
 	"cmp"
 	"context"
+	"fmt"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -27,11 +28,20 @@ import (
 
 // Get implements rest.Getter. Unless it goes to an API, it is a list pinned to the name, so the two agree.
 func (v *View) Get(ctx context.Context, name string, options *metav1.GetOptions) (runtime.Object, error) {
-	obj, err := v.get(ctx, name, options)
-	if v.absences == nil || !v.isControlPlane(ctx) {
-		return obj, err
+	if !v.isControlPlane(ctx) {
+		return v.get(ctx, name, options)
 	}
 	id := types.NamespacedName{Namespace: apirequest.NamespaceValue(ctx), Name: name}
+	// At a NotFound the collector deletes the dependents. The events that it lacks may say that those are to be orphaned.
+	holdsEvents := func() bool { return v.engine != nil && v.engine.HoldsEventsOf(id) }
+	held := holdsEvents()
+	obj, err := v.get(ctx, name, options)
+	if apierrors.IsNotFound(err) && (held || holdsEvents()) {
+		return nil, apierrors.NewServiceUnavailable(fmt.Sprintf("the view of %s has not sent the last events of %s yet", v.served.Resource, id))
+	}
+	if v.absences == nil {
+		return obj, err
+	}
 	if apierrors.IsNotFound(err) {
 		return nil, cmp.Or(v.doubtAbsence(id), err)
 	}

@@ -23,23 +23,24 @@ import (
 func TestCases(t *testing.T) {
 	f := startFleet(t)
 	runAll(t, map[string]func(*testing.T){
-		"an owner in another cluster":                    f.keepObjectWithRemoteOwner,
-		"a bad object with a made-up UID":                f.keepDependentsOfBadObject,
-		"an object that needs its dependent":             f.deleteObjectThatNeedsItsDependent,
-		"a dependent with a second owner abroad":         f.deleteOwnerOfSharedDependent,
-		"a view in no cluster":                           f.deleteWithoutCollector,
-		"a view that declares so":                        f.orphanWithoutCollector,
-		"what the last release has written":              f.collectReleased,
-		"a client's own reference to its object":         f.keepOwnSelfReference,
-		"a restored source":                              f.restoreSource,
-		"an abandoned deletion":                          f.abandonDeletion,
-		"an owner that Convert makes up":                 f.orphanMadeUpOwner,
-		"one that Back then copies":                      f.copyMadeUpOwnerBack,
-		"the source as an owner":                         f.deleteObjectOwnedBySource,
-		"a controller from Back and one from the client": f.updateWithTwoControllers,
-		"a second view of the source":                    f.writeThroughSecondView,
-		"an orphaning that a joined view's event trails": f.orphanNewJoinedDependent,
-		"a view of a view":                               f.keepOwnersBelowTwoViews,
+		"an owner in another cluster":                     f.keepObjectWithRemoteOwner,
+		"a bad object with a made-up UID":                 f.keepDependentsOfBadObject,
+		"an object that needs its dependent":              f.deleteObjectThatNeedsItsDependent,
+		"a dependent with a second owner abroad":          f.deleteOwnerOfSharedDependent,
+		"a view in no cluster":                            f.deleteWithoutCollector,
+		"a view that declares so":                         f.orphanWithoutCollector,
+		"what the last release has written":               f.collectReleased,
+		"a client's own reference to its object":          f.keepOwnSelfReference,
+		"a restored source":                               f.restoreSource,
+		"an abandoned deletion":                           f.abandonDeletion,
+		"an owner that Convert makes up":                  f.orphanMadeUpOwner,
+		"one that Back then copies":                       f.copyMadeUpOwnerBack,
+		"the source as an owner":                          f.deleteObjectOwnedBySource,
+		"a controller from Back and one from the client":  f.updateWithTwoControllers,
+		"a second view of the source":                     f.writeThroughSecondView,
+		"an orphaning that a joined view's event trails":  f.orphanNewJoinedDependent,
+		"an orphaning before a joined view's first event": f.orphanNewJoinedOwner,
+		"a view of a view":                                f.keepOwnersBelowTwoViews,
 	})
 }
 
@@ -89,6 +90,18 @@ func (f fleet) orphanNewJoinedDependent(t *testing.T) {
 		w.awaitCollectors()
 		w.await(state{"g": {}})
 	}
+}
+
+func (f fleet) orphanNewJoinedOwner(t *testing.T) {
+	w := f.startView(t, setup{Source: sameCluster, Joined: true})
+	w.create("g", served, nil)
+	w.create("t", served, nil, link{Owner: "g"})
+	w.awaitSeen("t", served)
+	w.delete("g", source, orphan)
+	w.awaitGone("g", source)
+	w.await(state{"t": {}})
+	w.awaitCollectors()
+	w.await(state{"t": {}})
 }
 
 func (f fleet) keepDependentsOfBadObject(t *testing.T) {

@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/freshet-io/freshet/internal/testkit/fixture"
+	"github.com/freshet-io/freshet/view"
 )
 
 func TestAUserWhoseBindingHasGoneNeverGetsALaterSecret(t *testing.T) {
@@ -113,6 +114,31 @@ func TestAccessThatEndsDuringAWriteShowsNothingLater(t *testing.T) {
 			require.Equal(t, description("x", "1", "old"), describe(written))
 		}
 	}
+}
+
+// A collector that has yet to learn of an orphan deletion would delete the dependents.
+func TestTheControlPlaneGetsNoNotFoundAheadOfTheEvents(t *testing.T) {
+	t.Parallel()
+	s := newService(startStockHost(t))
+	s.start(0)
+	collector := s.via(0, reader{view.DefaultControlPlane()[0], apps})
+	w := s.watchNow(reader{admin, apps})
+	s.replicas[0].away.Store(part.resource().Resource, true)
+	s.put(widget, "v-a", "")
+	_, err := s.apps(0).Get(t.Context(), "a", metav1.GetOptions{})
+	require.True(t, apierrors.IsServiceUnavailable(err), "it has arrived, and needs the parts: %v", err)
+	s.remove(widget, "v-a")
+	fixture.Eventually(t, "the object is gone", func() bool {
+		_, err := s.apps(0).Get(t.Context(), "a", metav1.GetOptions{})
+		return apierrors.IsNotFound(err)
+	})
+	_, err = collector.Get(t.Context(), "a", metav1.GetOptions{})
+	require.ErrorContains(t, err, "has not sent the last events")
+
+	s.replicas[0].away.Clear()
+	fixture.Expect(t, w, "ADDED ns/a", "DELETED ns/a")
+	_, err = collector.Get(t.Context(), "a", metav1.GetOptions{})
+	require.True(t, apierrors.IsNotFound(err), "%v", err)
 }
 
 func TestAGetHasALateBindingAmongMany(t *testing.T) {

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"github.com/freshet-io/freshet/storage"
 )
 
@@ -26,12 +28,28 @@ func (e *Engine) lastArrival(r storage.Range) (revision int64) {
 	if e.isStopped() || part.exceeds(e.first.head, smallScope) {
 		return 0
 	}
-	for s := e.first.applied.next; s != nil; s = s.next {
-		if slices.ContainsFunc(s.keys, part.Contains) {
-			revision = s.revision
+	return part.lastWaiting()
+}
+
+// lastWaiting returns the revision of the scope's last step that has not been applied, or zero. The caller has the lock.
+func (s scope) lastWaiting() (revision int64) {
+	for waiting := s.in.applied.next; waiting != nil; waiting = waiting.next {
+		if slices.ContainsFunc(waiting.keys, s.Contains) {
+			revision = waiting.revision
 		}
 	}
 	return revision
+}
+
+// HoldsEventsOf reports whether watches have yet to be told of a change to a served object's own source object.
+func (e *Engine) HoldsEventsOf(id types.NamespacedName) bool {
+	origin, inView := e.Served.Rename.ToSource(id)
+	if e.first == nil || e.Many || !inView {
+		return false
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.hasGap || e.order != byArrival && e.first.scope(origin).lastWaiting() > 0
 }
 
 // AwaitArrivals is for a view with revisions of its own, which cannot answer ahead of its frontier.
