@@ -41,6 +41,8 @@ const (
 	smallBound = 8 << 20
 	// edgeRest is longer than anything is held for watchers that run together.
 	edgeRest = 7 * time.Second
+	// afterList is when the heap is read again after one whole list.
+	afterList = 5 * time.Second
 )
 
 // edge is a data set under a setting, and the server that now serves it.
@@ -103,6 +105,10 @@ func (d *edge) readAll() {
 				report(d.name+"/Rest/Heap", d.measure("", func() {}), "B/op")
 			}
 			d.measure("ColdList"+f.name, func() { d.listAll(f) })
+			if f == jsonFormat && d.cores == 2 {
+				time.Sleep(afterList)
+				report(d.name+"/AfterList/Heap", d.measure("", func() {}), "B/op")
+			}
 			d.measure("RepeatedList"+f.name, func() {
 				for range 3 {
 					d.listAll(f)

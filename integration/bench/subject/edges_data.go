@@ -7,23 +7,20 @@ package main
 import (
 	"cmp"
 	"encoding/pem"
-	"errors"
 	"flag"
 	"fmt"
-	"io"
 	"math/rand/v2"
-	"os"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/apimachinery/pkg/util/yaml"
 
+	"github.com/freshet-io/freshet/integration/dump"
 	"github.com/freshet-io/freshet/internal/testkit/api"
 )
 
@@ -121,20 +118,12 @@ func labelledNode(i, size int) runtime.Object {
 	return node
 }
 
-// readDump reads a stream of objects in JSON or YAML. The pods come first.
+// readDump puts the pods first.
 func readDump() []collection {
-	file := must(os.Open(*dumpFile))
-	defer func() { check(file.Close()) }()
 	all := []collection{{Resource: api.Resource{Kind: coreKind("Pod")}}}
 	places := map[schema.GroupVersionKind]int{coreKind("Pod"): 0}
-	for decoder := yaml.NewYAMLOrJSONDecoder(file, 4096); ; {
-		content := &unstructured.Unstructured{}
-		err := decoder.Decode(content)
-		if errors.Is(err, io.EOF) {
-			expect("the dump has pods", len(all[0].objects) > 0, true)
-			return all
-		}
-		check(err)
+	for _, content := range must(dump.Read(*dumpFile)) {
+		check(dump.AddManagedFields(content))
 		content.SetNamespace(cmp.Or(content.GetNamespace(), metav1.NamespaceDefault))
 		content.SetResourceVersion("")
 		kind := content.GroupVersionKind()
@@ -147,4 +136,6 @@ func readDump() []collection {
 		check(yaml.Unmarshal(must(content.MarshalJSON()), obj))
 		c.objects = append(c.objects, obj)
 	}
+	expect("the dump has pods", len(all[0].objects) > 0, true)
+	return all
 }
