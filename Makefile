@@ -29,6 +29,7 @@ lint: $(LINTER)
 	$(LINTER) run
 	cd integration && go vet -tags e2e,kine,kube ./... && $(LINTER) run
 	cd integration/collector && go vet ./... && $(LINTER) run
+	cd integration/controllers && go vet ./... && $(LINTER) run
 	cd examples/reconciler && go vet ./... && $(LINTER) run
 	cd examples/kube-apiserver && go vet ./... && $(LINTER) run
 	cd kube138 && $(GO127) go vet ./... && $(GO127) $(LINTER) run
@@ -65,6 +66,7 @@ kube138:
 # Needs kubectl and curl. The first run builds kube-apiserver and kube-controller-manager.
 kube:
 	cd integration && $(GO_TEST) -count=1 -tags kube ./kube
+	cd integration/controllers && $(GO_TEST) -count=1 .
 
 # Needs a C compiler, and PostgreSQL on PATH or in the directory that POSTGRES_BIN names. The first run builds kine.
 kine:

@@ -15,14 +15,24 @@ import (
 
 // handle stands for an object inside client-go's informer.
 type handle struct {
-	object.Shared
-	// These are all that client-go reads: for the key, and to tell a resync from a change.
-	namespace, name, resourceVersion string
+	object.Value
+	// metadata has all that client-go reads: the key, and what tells a resync from a change.
+	// As one string, the namespace, name and resource version are less work for the garbage collector.
+	metadata          string
+	nameAt, versionAt uint32
 }
+
+func newHandle(of metav1.Object) *handle {
+	namespace, name := of.GetNamespace(), of.GetName()
+	return &handle{metadata: namespace + name + of.GetResourceVersion(), nameAt: uint32(len(namespace)), versionAt: uint32(len(namespace) + len(name))}
+}
+
+func (h *handle) namespace() string { return h.metadata[:h.nameAt] }
+func (h *handle) name() string      { return h.metadata[h.nameAt:h.versionAt] }
 
 // GetObjectMeta implements metav1.ObjectMetaAccessor.
 func (h *handle) GetObjectMeta() metav1.Object {
-	return &metav1.ObjectMeta{Namespace: h.namespace, Name: h.name, ResourceVersion: h.resourceVersion}
+	return &metav1.ObjectMeta{Namespace: h.namespace(), Name: h.name(), ResourceVersion: h.metadata[h.versionAt:]}
 }
 
 var detectsMutations, _ = strconv.ParseBool(os.Getenv("KUBE_CACHE_MUTATION_DETECTOR"))
@@ -42,17 +52,18 @@ func (p *packed) toHandle(obj any) any {
 	if !isObject || err != nil {
 		return obj
 	}
-	h := &handle{namespace: metadata.GetNamespace(), name: metadata.GetName(), resourceVersion: metadata.GetResourceVersion()}
-	if !p.store.pool.Share(&h.Shared, whole) {
+	h := newHandle(metadata)
+	p.store.pool.Hold(&h.Value, object.Item{Object: whole})
+	if !h.IsPacked() {
 		return obj
 	}
 	return h
 }
 
 // toObject undoes toHandle.
-func toObject(held any) any {
+func (s *store) toObject(held any) any {
 	if h, ok := held.(*handle); ok {
-		return h.Object()
+		return s.pool.Object(&h.Value)
 	}
 	return held
 }

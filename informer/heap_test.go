@@ -7,16 +7,31 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+	"weak"
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	listers "k8s.io/client-go/listers/core/v1"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/freshet-io/freshet/informer"
 	"github.com/freshet-io/freshet/internal/testkit/fixture"
 )
 
-const manyPods = 500
+const (
+	manyPods    = 3000
+	podsPerTeam = 10
+	teams       = manyPods / podsPerTeam
+	spaces      = 10
+)
+
+func team(number int) string  { return fmt.Sprint("team-", number) }
+func space(number int) string { return fmt.Sprint("space-", number%spaces) }
+
+func podNumber(i int) *corev1.Pod {
+	return pod(space(i/podsPerTeam), fmt.Sprint("pod-", i), team(i/podsPerTeam))
+}
 
 // gauge tells the live heap as a share of what client-go's informer takes for the same pods.
 type gauge struct{ before, clientGo int64 }
@@ -31,45 +46,142 @@ func withMany(t *testing.T, test func(*testing.T, cache.SharedIndexInformer, gau
 	synctest.Test(t, func(t *testing.T) {
 		api := newSource("typed", true)
 		for i := range manyPods {
-			api.put(pod("space", fmt.Sprint("pod-", i), fmt.Sprint("team-", i/10)))
+			api.put(podNumber(i))
 		}
 		empty := fixture.LiveHeap()
 		run(t, cache.NewSharedIndexInformer(api, api.example(), 0, nil))
 		synctest.Wait()
 		g := gauge{before: fixture.LiveHeap()}
 		g.clientGo = g.before - empty
-		test(t, informer.New(api, api.example(), resync, cache.Indexers{"team": byTeam}), g)
+		test(t, informer.New(api, api.example(), resync, cache.Indexers{"team": byTeam, cache.NamespaceIndex: cache.MetaNamespaceIndexFunc}), g)
 	})
 }
 
 // packedShare allows for the fixed cost of an informer and of the source's watch.
 const packedShare = 0.2
 
-func getAll(t *testing.T, store cache.Store) {
-	for _, key := range store.ListKeys() {
-		_, exists, err := store.GetByKey(key)
-		require.True(t, exists, err)
-	}
+// A reader makes one of so many reads, and keeps nothing.
+type reader struct {
+	reads int
+	read  func(t *testing.T, from cache.Indexer, number int)
 }
 
-func TestOnlyWhatIsReadOftenStaysDecoded(t *testing.T) {
-	withMany(t, func(t *testing.T, packed cache.SharedIndexInformer, heap gauge) {
-		run(t, packed)
-		store := packed.GetStore()
-		require.Less(t, heap.share(), packedShare)
-		getAll(t, store)
-		require.Less(t, heap.share(), packedShare, "after one get of each")
+func listTeam(t *testing.T, from cache.Indexer, number int) {
+	pods, err := from.ByIndex("team", team(number))
+	require.NoError(t, err)
+	require.Len(t, pods, podsPerTeam)
+}
 
-		for name, read := range map[string]func(){"gets": func() { getAll(t, store) }, "lists": func() { store.List() }} {
-			for range 5 {
-				read()
-				time.Sleep(30 * time.Second)
+func getPod(t *testing.T, from cache.Indexer, number int) {
+	_, exists, err := from.GetByKey(fmt.Sprint(space(number/podsPerTeam), "/pod-", number))
+	require.True(t, exists, err)
+}
+
+func listByLabel(t *testing.T, from cache.Indexer, namespace string, number int) {
+	pods, err := listers.NewPodLister(from).Pods(namespace).List(labels.SelectorFromSet(labels.Set{"team": team(number)}))
+	require.NoError(t, err)
+	require.Len(t, pods, podsPerTeam)
+}
+
+func TestAReadLeavesNothingBehind(t *testing.T) {
+	withMany(t, func(t *testing.T, packed cache.SharedIndexInformer, heap gauge) {
+		handle(t, packed, func(*corev1.Pod) {})
+		run(t, packed)
+		// They follow each other at once, as at a controller's start.
+		readers := []struct {
+			name string
+			reader
+		}{
+			{"each owner's pods through an index", reader{teams, listTeam}},
+			{"a get of each", reader{manyPods, getPod}},
+			{"two gets of each", reader{2 * manyPods, func(t *testing.T, from cache.Indexer, i int) { getPod(t, from, i/2) }}},
+			{"one list by label", reader{1, func(t *testing.T, from cache.Indexer, i int) { listByLabel(t, from, "", i) }}},
+		}
+		for resyncs := range 2 {
+			for _, r := range readers {
+				for i := range r.reads {
+					r.read(t, packed.GetIndexer(), i)
+					if i == r.reads/2 || i == r.reads-1 {
+						require.Less(t, heap.share(), packedShare, "%s, after %d resyncs", r.name, resyncs)
+					}
+				}
 			}
-			require.InDelta(t, 0.9, heap.share(), 0.35, name)
-			time.Sleep(50 * time.Second)
-			require.Less(t, heap.share(), packedShare, "80 s after the last of the %s", name)
+			time.Sleep(30 * time.Second)
 		}
 	})
+}
+
+func TestARepeatedListKeepsNoMoreThanItsOwnBytes(t *testing.T) {
+	withMany(t, func(t *testing.T, packed cache.SharedIndexInformer, heap gauge) {
+		run(t, packed)
+		atRest := heap.share()
+		for range 3 {
+			for i := range spaces {
+				listByLabel(t, packed.GetIndexer(), space(i), i)
+			}
+			require.Less(t, heap.share()-atRest, 1.2/spaces)
+		}
+		require.Greater(t, heap.share()-atRest, 0.5/spaces)
+
+		for range 2 {
+			packed.GetStore().List()
+		}
+		for range 10 {
+			time.Sleep(9 * time.Second)
+			packed.GetStore().List()
+		}
+		require.InDelta(t, 1, heap.share(), 0.25, "under whole lists")
+		time.Sleep(16 * time.Second)
+		require.InDelta(t, atRest, heap.share(), 0.02, "after them")
+	})
+}
+
+func TestWhatIsUnpackedAgainAndAgainIsKept(t *testing.T) {
+	withMany(t, func(t *testing.T, packed cache.SharedIndexInformer, heap gauge) {
+		run(t, packed)
+		atRest := heap.share()
+		// readEvery unpacks a fifth of the pods, a few at a time.
+		readEvery := func(pause time.Duration) {
+			for range 20 {
+				time.Sleep(pause)
+				runtime.GC()
+				for i := range teams / 5 {
+					listTeam(t, packed.GetIndexer(), i)
+				}
+			}
+		}
+		readEvery(5 * time.Second)
+		require.InDelta(t, atRest, heap.share(), 0.02)
+		readEvery(time.Second)
+		require.InDelta(t, atRest+0.2, heap.share(), 0.06)
+		time.Sleep(16 * time.Second)
+		require.InDelta(t, atRest, heap.share(), 0.02)
+	})
+}
+
+func TestAReplacedVersionIsNotKept(t *testing.T) {
+	for name, replace := range map[string]func(*source, *corev1.Pod){
+		"by an update":  (*source).put,
+		"by a deletion": func(api *source, p *corev1.Pod) { api.remove(cache.MetaObjectToName(p).String()) },
+		"by a relist":   func(api *source, _ *corev1.Pod) { api.expire() },
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				api := newSource("typed", true)
+				api.put(podNumber(0))
+				packed := informer.New(api, api.example(), 0, nil)
+				run(t, packed)
+				packed.GetStore().List()
+				kept := weak.Make(packed.GetStore().List()[0].(*corev1.Pod))
+				runtime.GC()
+				require.NotNil(t, kept.Value())
+				replace(api, podNumber(0))
+				time.Sleep(4 * time.Second)
+				fixture.LiveHeap()
+				require.Nil(t, kept.Value())
+			})
+		})
+	}
 }
 
 func handle(t *testing.T, to cache.SharedIndexInformer, each func(*corev1.Pod)) {

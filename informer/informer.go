@@ -9,18 +9,15 @@ import (
 	"maps"
 	"reflect"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/freshet-io/freshet/internal/kube/generated"
 	"github.com/freshet-io/freshet/internal/object"
 )
-
-// expireEvery is how often the pool is told the time.
-const expireEvery = 5 * time.Second
 
 // New is cache.NewSharedIndexInformer for a packed informer. It suits controller-runtime as it is:
 //
@@ -35,17 +32,23 @@ func New(source cache.ListerWatcher, example runtime.Object, resync time.Duratio
 type packed struct {
 	cache.SharedIndexInformer
 	store *store
+	inner *innerStore
 	// objectType is the one that the API sends.
 	objectType reflect.Type
-	started    atomic.Bool
+
+	// starting guards started, and holds the start back while a handler is added.
+	starting sync.RWMutex
+	started  bool
 }
 
 // pack takes over a new informer, with its map of index functions.
 func pack(inner cache.SharedIndexInformer, example runtime.Object) *packed {
 	p := &packed{SharedIndexInformer: inner, objectType: reflect.TypeOf(example)}
-	p.store = &store{Indexer: inner.GetIndexer(), pool: object.NewPool(object.Config{})}
+	p.store = &store{Indexer: inner.GetIndexer(), pool: object.NewPool(object.Config{Informer: true})}
+	p.inner = &innerStore{Indexer: p.store.Indexer, pool: p.store.pool}
+	generated.ReplaceStore(inner, cache.Indexer(p.inner))
 	indexers := p.store.GetIndexers()
-	maps.Copy(indexers, unpackingIndexers(indexers))
+	maps.Copy(indexers, p.store.unpackingIndexers(indexers))
 	_ = p.SetTransform(nil) // It fails only once the informer runs.
 	return p
 }
@@ -70,48 +73,40 @@ func (p *packed) SetTransform(transform cache.TransformFunc) error {
 func (p *packed) Run(stop <-chan struct{}) { p.RunWithContext(wait.ContextForChannel(stop)) }
 
 func (p *packed) RunWithContext(ctx context.Context) {
-	var expiring sync.WaitGroup
-	defer expiring.Wait()
-	running, stop := context.WithCancel(ctx)
-	defer stop()
-	if !p.started.Swap(true) {
-		expiring.Go(func() { wait.UntilWithContext(running, p.store.expire, expireEvery) })
-	}
+	p.starting.Lock()
+	p.started = true
+	p.starting.Unlock()
 	p.SharedIndexInformer.RunWithContext(ctx)
 }
 
 // HasStarted is in no interface, but client-go's informer has it.
-func (p *packed) HasStarted() bool { return p.started.Load() }
+func (p *packed) HasStarted() bool {
+	p.starting.RLock()
+	defer p.starting.RUnlock()
+	return p.started
+}
 
 func (p *packed) GetStore() cache.Store     { return p.store }
 func (p *packed) GetIndexer() cache.Indexer { return p.store }
 
 func (p *packed) AddIndexers(indexers cache.Indexers) error {
-	return p.SharedIndexInformer.AddIndexers(unpackingIndexers(indexers))
+	return p.SharedIndexInformer.AddIndexers(p.store.unpackingIndexers(indexers))
 }
 
 func (p *packed) AddEventHandler(handler cache.ResourceEventHandler) (cache.ResourceEventHandlerRegistration, error) {
-	return p.SharedIndexInformer.AddEventHandler(unpackingHandler{handler})
+	return p.AddEventHandlerWithOptions(handler, cache.HandlerOptions{})
 }
 
 func (p *packed) AddEventHandlerWithResyncPeriod(handler cache.ResourceEventHandler, resync time.Duration) (cache.ResourceEventHandlerRegistration, error) {
-	return p.SharedIndexInformer.AddEventHandlerWithResyncPeriod(unpackingHandler{handler}, resync)
+	return p.AddEventHandlerWithOptions(handler, cache.HandlerOptions{ResyncPeriod: &resync})
 }
 
 func (p *packed) AddEventHandlerWithOptions(handler cache.ResourceEventHandler, options cache.HandlerOptions) (cache.ResourceEventHandlerRegistration, error) {
-	return p.SharedIndexInformer.AddEventHandlerWithOptions(unpackingHandler{handler}, options)
-}
-
-// unpackingHandler unpacks an event only when its turn has come, so a slow handler's queue stays packed.
-type unpackingHandler struct{ handler cache.ResourceEventHandler }
-
-func (h unpackingHandler) OnAdd(obj any, initial bool) { h.handler.OnAdd(toObject(obj), initial) }
-func (h unpackingHandler) OnUpdate(old, obj any)       { h.handler.OnUpdate(toObject(old), toObject(obj)) }
-
-func (h unpackingHandler) OnDelete(obj any) {
-	if tombstone, ok := obj.(cache.DeletedFinalStateUnknown); ok {
-		tombstone.Obj = toObject(tombstone.Obj)
-		obj = tombstone
+	unpacking := &unpackingHandler{handler: handler, store: p.store}
+	p.starting.RLock()
+	defer p.starting.RUnlock()
+	if !p.started {
+		p.inner.addEarly(unpacking)
 	}
-	h.handler.OnDelete(toObject(obj))
+	return p.SharedIndexInformer.AddEventHandlerWithOptions(unpacking, options)
 }

@@ -3,8 +3,8 @@ package informer
 import (
 	"context"
 	"reflect"
-	"time"
 
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/freshet-io/freshet/internal/object"
@@ -31,7 +31,7 @@ func (s *store) ByIndex(index, value string) ([]any, error) {
 }
 
 func (s *store) AddIndexers(indexers cache.Indexers) error {
-	return s.Indexer.AddIndexers(unpackingIndexers(indexers))
+	return s.Indexer.AddIndexers(s.unpackingIndexers(indexers))
 }
 
 // Transaction implements cache.TransactionStore.
@@ -41,44 +41,28 @@ func (s *store) Transaction(changes ...cache.Transaction) *cache.TransactionErro
 
 func (s *store) one(held any, exists bool, err error) (any, bool, error) {
 	if h, ok := held.(*handle); ok {
-		return s.pool.Get(&h.Shared), exists, err
+		return s.pool.Get(&h.Value), exists, err
 	}
 	return held, exists, err
 }
 
 // all replaces the handles in a slice, which client-go has made for this call.
 func (s *store) all(held []any) []any {
-	listing := s.pool.List(len(held), false)
-	for _, one := range held {
-		if h, ok := one.(*handle); ok {
-			listing.AddShared(&h.Shared)
+	value := func(i int) *object.Value {
+		if h, ok := held[i].(*handle); ok {
+			return &h.Value
 		}
+		return nil
 	}
-	// Without a deadline nothing fails, and without a memory bound nothing is left to finish.
-	objects, _ := listing.Objects(context.Background())
-	for i, one := range held {
-		if _, ok := one.(*handle); ok {
-			held[i], objects = objects[0], objects[1:]
-		}
-	}
+	// Only the context could make it fail.
+	_, _ = s.pool.Read(context.Background(), len(held), value, func(i int, obj runtime.Object) { held[i] = obj })
 	return held
 }
 
-// expire drops the decoded copies that nobody has read for a minute.
-func (s *store) expire(context.Context) {
-	s.pool.Expire(time.Now(), func(yield func(*object.Value) bool) {
-		for _, held := range s.Indexer.List() {
-			if h, ok := held.(*handle); ok && !yield(&h.Value) {
-				return
-			}
-		}
-	})
-}
-
-func unpackingIndexers(indexers cache.Indexers) cache.Indexers {
+func (s *store) unpackingIndexers(indexers cache.Indexers) cache.Indexers {
 	unpacking := cache.Indexers{}
 	for name, index := range indexers {
-		unpacking[name] = func(held any) ([]string, error) { return index(toObject(held)) }
+		unpacking[name] = func(held any) ([]string, error) { return index(s.toObject(held)) }
 		// Nearly every informer has this index, and a handle knows its namespace.
 		if reflect.ValueOf(index).Pointer() == reflect.ValueOf(cache.MetaNamespaceIndexFunc).Pointer() {
 			unpacking[name] = index

@@ -11,6 +11,7 @@ tool (
 require (
 	github.com/freshet-io/freshet v0.0.0
 	github.com/spf13/pflag v1.0.10
+	k8s.io/api v0.37.4
 	k8s.io/apimachinery v0.37.4
 	k8s.io/apiserver v0.37.4
 	k8s.io/client-go v0.37.4
@@ -138,7 +139,6 @@ require (
 	gopkg.in/go-jose/go-jose.v2 v2.6.3 // indirect
 	gopkg.in/inf.v0 v0.9.1 // indirect
 	gopkg.in/natefinch/lumberjack.v2 v2.2.1 // indirect
-	k8s.io/api v0.37.4 // indirect
 	k8s.io/apiextensions-apiserver v0.37.4 // indirect
 	k8s.io/cloud-provider v0.37.4 // indirect
 	k8s.io/cluster-bootstrap v0.0.0 // indirect

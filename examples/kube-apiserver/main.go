@@ -23,7 +23,7 @@ import (
 )
 
 var packedInformers = pflag.Bool("freshet-packed-informers", false,
-	"Hold the pods, secrets, nodes and service accounts of the server's own informers packed. This does not depend on --freshet-mode.")
+	"Hold the objects of the server's own informers packed. This does not depend on --freshet-mode.")
 
 // useFreshet is all that it takes. The aggregator's config is the one whose handler gets the requests.
 func useFreshet(storage *freshet.Options, config *app.Config) error {

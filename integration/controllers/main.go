@@ -64,7 +64,7 @@ func run(ctx context.Context) error {
 		return err
 	}
 	s := &stage{cluster: c, dir: dir, profiles: *profiles, resync: map[string]time.Duration{kubernetesProgram: *resync, reconcilerProgram: reconcilerResync}}
-	if _, err := s.settle(ctx); err != nil {
+	if err := s.settle(ctx); err != nil {
 		return err
 	}
 

@@ -69,17 +69,18 @@ func buildPrograms(ctx context.Context, dir string) error {
 }
 
 // settle lets Kubernetes' controllers write the statuses and endpoint slices of a new cluster.
-func (s *stage) settle(ctx context.Context) (result, error) {
+func (s *stage) settle(ctx context.Context) error {
 	ctx, kill := context.WithCancel(ctx)
 	defer kill()
 	controllers, err := s.start(ctx, kubernetesProgram, false)
 	if err != nil {
-		return result{}, err
+		return err
 	}
 	if err := s.awaitControllers(ctx); err != nil {
-		return result{}, err
+		return err
 	}
-	return controllers.stop()
+	_, err = controllers.stop()
+	return err
 }
 
 // run has both programs follow some churn, and checks that they did their work.

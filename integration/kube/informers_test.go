@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"maps"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -183,4 +184,32 @@ func TestPackedInformersDecideAsStockOnes(t *testing.T) {
 		"the token of Pod b": unknownUser, "the token of Secret a": unknownUser, "the token of Node b": unknownUser,
 	})
 	check()
+}
+
+var openWatch = regexp.MustCompile(`(?m)^apiserver_longrunning_requests\{.*verb="WATCH".* [1-9]\d*$`)
+
+func TestPackedInformersWatchWhatStockOnesDo(t *testing.T) {
+	for name, flags := range map[string][]string{
+		"all": {"--authorization-mode", "Node"},
+		"few": {"--disable-admission-plugins", "LimitRanger,ResourceQuota", "--runtime-config", "resource.k8s.io/v1=false"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			etcd := rig.Etcd(t, rig.New).URL
+			start := func(main string, more ...string) (watches func(*assert.CollectT) []string) {
+				s := must(rig.StartKube(must(rig.KubeBinary(main))(t), t.TempDir(), etcd, append(more, flags...)...))(t)
+				t.Cleanup(s.Kill)
+				return func(c *assert.CollectT) []string {
+					metrics, err := s.Raw().Get().AbsPath("/metrics").DoRaw(t.Context())
+					require.NoError(c, err)
+					return openWatch.FindAllString(string(metrics), -1)
+				}
+			}
+			stock, ours := start(rig.KubeStock), start(rig.KubeOnFreshet, "--freshet-packed-informers")
+			require.EventuallyWithT(t, func(c *assert.CollectT) {
+				want := stock(c)
+				assert.Greater(c, len(want), 20)
+				assert.Equal(c, want, ours(c))
+			}, time.Minute, 200*time.Millisecond)
+		})
+	}
 }

@@ -90,7 +90,7 @@ func (c *Cache) serve(w *writer) {
 
 	err := context.Cause(w.epoch.ctx)
 	if cause := rebuildCause(err); cause != "" {
-		c.Metrics.Rebuilds[cause].Inc()
+		c.Metrics.Rebuilds.Inc(cause)
 		c.lastRebuild.Store(&report.Rebuild{Time: time.Now(), Cause: cause, Detail: report.Clip(err.Error())})
 		klog.ErrorS(err, "Rebuilding the cache", "resource", c.Metrics.Resource, "cause", cause)
 	}

@@ -56,6 +56,9 @@ type collector struct{ metrics.BaseStableCollector }
 
 func (*collector) DescribeWithStability(out chan<- *metrics.Desc) {
 	out <- capability
+	for _, counter := range counterDescs {
+		out <- counter
+	}
 	for _, g := range append(viewGauges, cacheGauges...) {
 		out <- g.desc
 	}
@@ -69,6 +72,9 @@ func (*collector) CollectWithStability(out chan<- metrics.Metric) {
 		if one.View {
 			views[name] = append(views[name], one)
 		}
+	}
+	for name, counters := range countedResources() {
+		counters.collect(out, name)
 	}
 	collect(out, cacheGauges, caches)
 	collect(out, viewGauges, views)

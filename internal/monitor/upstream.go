@@ -12,7 +12,7 @@ import (
 
 // Filled records an attempt to fill the cache.
 func (r *Recorder) Filled(began time.Time, err error) {
-	if r.isShadow() {
+	if r.shadow {
 		return
 	}
 	if err != nil {
@@ -25,7 +25,7 @@ func (r *Recorder) Filled(began time.Time, err error) {
 
 // Holds records the cache's revision, and the length of its history.
 func (r *Recorder) Holds(revision int64, records int) {
-	if r.isShadow() {
+	if r.shadow {
 		return
 	}
 	upstream.RecordResourceVersion(r.Resource, uint64(revision))
@@ -34,7 +34,7 @@ func (r *Recorder) Holds(revision int64, records int) {
 
 // Waited records a reader's wait for freshness.
 func (r *Recorder) Waited(began time.Time) {
-	if r.isShadow() {
+	if r.shadow {
 		return
 	}
 	upstream.WatchCacheReadWait.WithLabelValues(r.Resource.Group, r.Resource.Resource).Observe(time.Since(began).Seconds())
@@ -47,7 +47,7 @@ func (r *Recorder) ConsistentRead(err error, fallback string) {
 
 // Compared records a comparison with the source: "success", "failure" or "error".
 func (r *Recorder) Compared(status string) {
-	if r.isShadow() {
+	if r.shadow {
 		return
 	}
 	upstream.StorageConsistencyCheckTotal.WithLabelValues(r.Resource.Group, r.Resource.Resource, status).Inc()
@@ -69,7 +69,7 @@ func (r *Recorder) Filtered() { upstream.RecordWatchFilteredEvent(r.Resource) }
 
 // Applied records a revision's changes, and how long it took from the source into the cache.
 func (r *Recorder) Applied(changes int, took time.Duration) {
-	if r.isShadow() {
+	if r.shadow {
 		return
 	}
 	r.received.Add(float64(changes))

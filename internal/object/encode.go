@@ -32,6 +32,7 @@ func (o *handle) CacheEncode(id runtime.Identifier, encode encodeFunc, w io.Writ
 		if kept := o.value.kept.Load().find(p.formats.touch(id, p.clock.Load())); kept != nil {
 			return kept.writeTo(w)
 		}
+		defer o.value.flags.Or(sent)
 	}
 	key, shareable := o.encodingKey(id)
 	if !shareable {
@@ -99,7 +100,7 @@ func (o *handle) look() runtime.Object {
 	case o.private != nil:
 		return o.private
 	case !o.value.IsPacked():
-		return o.value.decoded.Load().object
+		return o.value.keptObject()
 	}
 	e := o.pool.recent.find(o.value, &encodingKey{decoded: true})
 	e.once.Do(func() {

@@ -17,9 +17,7 @@ import (
 )
 
 const (
-	// DecodedLifetime is how long an object stays decoded after a list has used it.
-	DecodedLifetime = time.Minute
-	// sweepEvery is how often the values are searched for copies that have had their time.
+	// sweepEvery is how often the formats are searched for those that have had their time.
 	sweepEvery = 10 * time.Second
 	// heapPerStoredByte estimates an object that cannot be measured.
 	heapPerStoredByte = 7
@@ -35,6 +33,9 @@ const (
 type Config struct {
 	// KeepDecoded packs nothing but encodings.
 	KeepDecoded bool
+	// Informer says that the readers are a controller's: they may keep any part of an object, they
+	// read a new one at once, and they select from a list only after they have got it.
+	Informer bool
 	// Memory bounds the copies. It may be nil.
 	Memory *memory.Bound
 	// Unpackable, unless nil, is called for each object that holds what cannot be packed.
@@ -48,15 +49,17 @@ type Config struct {
 type Pool struct {
 	config  Config
 	objects pack.Compressor
+	keeper  keeper
 	recent  recentEncodings
 	formats formats
 	// modes has the mode of most handles, by origin.
 	modes [origins]mode
 
+	// longRead is held by the one read of an informer that is unpacking on all cores.
+	longRead sync.Mutex
+
 	// clock is in Unix nanoseconds. Expire moves it, which spares each use a look at the time.
 	clock atomic.Int64
-	// warm counts the packed values that keep a decoded copy.
-	warm atomic.Int64
 	// initials counts the watchers that are sending initial events.
 	initials atomic.Int64
 	// packedBytes is the sum of all that have been packed.
@@ -72,6 +75,7 @@ func NewPool(config Config) *Pool {
 	for origin := range origins {
 		p.modes[origin] = mode{pool: p, origin: origin}
 	}
+	p.keeper = keeper{memory: config.Memory, created: p.swept}
 	p.recent.init(config.Memory)
 	p.clock.Store(p.swept.UnixNano())
 	return p
@@ -88,7 +92,8 @@ type Item struct {
 
 // Hold makes v, which is new, the value of an item's object.
 func (p *Pool) Hold(v *Value, item Item) {
-	if p.config.KeepDecoded {
+	// Readers find a shared copy by its address.
+	if p.config.KeepDecoded || reflect.TypeOf(item.Object).Kind() != reflect.Pointer {
 		v.holdDecoded(item, pack.Heap(item.Object))
 		return
 	}
@@ -114,6 +119,9 @@ func (p *Pool) Hold(v *Value, item Item) {
 	if v.IsPacked() || obstacle != nil {
 		p.misses.Store(0)
 	}
+	if v.IsPacked() && p.config.Informer {
+		v.setShared(item.Object)
+	}
 }
 
 // reported has the types whose obstacle has been logged.
@@ -133,14 +141,11 @@ func (p *Pool) report(obj runtime.Object, obstacle *pack.Obstacle) {
 func (v *Value) holdDecoded(item Item, heap int) {
 	v.packed = pack.Bytes{}
 	v.heap = clamp(cmp.Or(heap, heapPerStoredByte*item.Size))
-	d := &decoded{}
-	d.get(func() runtime.Object {
-		if item.Shared {
-			return item.Object.DeepCopyObject() // A lister may edit it.
-		}
-		return item.Object
-	})
-	v.decoded.Store(d)
+	obj := item.Object
+	if item.Shared {
+		obj = obj.DeepCopyObject() // A lister may edit it.
+	}
+	v.decoded.Store(&obj)
 }
 
 func clamp(bytes int) uint32 { return uint32(min(max(bytes, 0), math.MaxInt32)) }
@@ -148,11 +153,11 @@ func clamp(bytes int) uint32 { return uint32(min(max(bytes, 0), math.MaxInt32)) 
 // Retire drops the lasting copies of a value that is not the current one of its key.
 func (p *Pool) Retire(v *Value) {
 	v.flags.Or(retired)
-	p.cool(v)
+	p.keeper.release(v)
 	p.dropKept(v, func(*format) bool { return true })
 }
 
-// Expire drops the copies that have had their time. current yields the values
+// Expire drops the encodings that have had their time. current yields the values
 // that are not retired.
 func (p *Pool) Expire(now time.Time, current iter.Seq[*Value]) {
 	p.clock.Store(now.UnixNano())
@@ -161,18 +166,11 @@ func (p *Pool) Expire(now time.Time, current iter.Seq[*Value]) {
 		return
 	}
 	p.swept = now
-	formatsEnded := p.formats.expire(now)
-	if p.warm.Load() == 0 && !formatsEnded {
+	if !p.formats.expire(now) {
 		return
 	}
-	unusedSince := now.Add(-DecodedLifetime).UnixNano()
 	for v := range current {
-		if d := v.decoded.Load(); d != nil && d.used.Load() < unusedSince {
-			p.cool(v)
-		}
-		if formatsEnded {
-			p.dropKept(v, func(f *format) bool { return f.ended.Load() })
-		}
+		p.dropKept(v, func(f *format) bool { return f.ended.Load() })
 	}
 }
 
@@ -203,8 +201,8 @@ func (p *Pool) Usage(current iter.Seq[*Value]) (packed, decoded, encodings int64
 				packed += int64(pack.LargeHeap(text))
 			}
 		}
-		if _, obj := v.peek(); obj != nil {
-			decoded += int64(v.decodedHeap())
+		if v.keptObject() != nil {
+			decoded += int64(v.keptHeap())
 		}
 		encodings += int64(v.kept.Load().total())
 	}

@@ -46,8 +46,11 @@ func (w *world) startUnderLoad() (idle int) {
 		for i, id := range ids {
 			pods = append(pods, fmt.Sprintf("p%05d@%s", i, w.put(fmt.Sprint("round=", round), id)))
 		}
-		require.Equal(w.t, ids, w.list(latest))
-		w.encodings(newFormat("json"), pods...)
+		// Only a second read keeps anything.
+		for range 2 {
+			require.Equal(w.t, ids, w.list(latest))
+			w.encodings(newFormat("json"), pods...)
+		}
 	}
 	copies := memoryLimit/2 - roomForCopies(w.config.Cache.Memory)
 	require.Positive(w.t, copies)

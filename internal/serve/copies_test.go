@@ -50,7 +50,7 @@ func (w *world) trace() (traces []weak.Pointer[metav1.Time]) {
 }
 
 func alive(traces []weak.Pointer[metav1.Time]) (count int) {
-	goruntime.GC()
+	fixture.LiveHeap()
 	for _, trace := range traces {
 		if trace.Value() != nil {
 			count++
@@ -59,21 +59,24 @@ func alive(traces []weak.Pointer[metav1.Time]) (count int) {
 	return count
 }
 
-func TestObjectsStayDecodedForAMinuteAfterAList(t *testing.T) {
+func TestOnlyARepeatedListKeepsItsObjectsDecoded(t *testing.T) {
 	inBubble(t, func(t *testing.T, w *world) {
 		w.putTraceable("ns/a", "ns/b")
 		w.start()
-		first := w.trace()
+		for range 3 {
+			pass(11 * time.Second)
+			require.Zero(t, alive(w.trace()))
+		}
+		kept := w.trace()
 		for range 5 {
-			pass(55 * time.Second)
-			require.Equal(t, 2, alive(first))
-			require.True(t, first[0] == w.trace()[0], "a list must reuse the decoded object")
+			pass(9 * time.Second)
+			require.Equal(t, 2, alive(kept))
+			require.True(t, kept[0] == w.trace()[0], "a list must reuse the decoded object")
 		}
 		w.putTraceable("ns/b")
-		pass(55 * time.Second)
-		require.Equal(t, 1, alive(first), "the history must not hold a replaced object decoded")
-		pass(20 * time.Second)
-		require.Zero(t, alive(first))
+		require.Equal(t, 1, alive(kept), "the history must not hold a replaced object decoded")
+		pass(16 * time.Second)
+		require.Zero(t, alive(kept))
 		require.Equal(t, []string{"ns/a", "ns/b"}, w.list(latest))
 	})
 }
@@ -152,17 +155,19 @@ func (w *world) encodings(f *format, want ...string) int {
 	return f.calls - before
 }
 
-func TestInitialEventsAreEncodedOnceWhileTheirFormatIsInUse(t *testing.T) {
+func TestInitialEventsAreEncodedTwiceWhileTheirFormatIsInUse(t *testing.T) {
 	inBubble(t, func(t *testing.T, w *world) {
 		w.put("", "ns/a", "ns/b")
 		w.start()
 		json := newFormat("json")
+		require.Equal(t, 2, w.encodings(json, "a@2", "b@2"))
 		require.Equal(t, 2, w.encodings(json, "a@2", "b@2"))
 		for range 3 {
 			pass(30 * time.Minute)
 			require.Zero(t, w.encodings(json, "a@2", "b@2"))
 		}
 		w.put("v=new", "ns/b")
+		require.Equal(t, 1, w.encodings(json, "a@2", "b@3"))
 		require.Equal(t, 1, w.encodings(json, "a@2", "b@3"))
 		pass(59 * time.Minute)
 		require.Zero(t, w.encodings(json, "a@2", "b@3"))
@@ -187,9 +192,10 @@ func TestSomeEncodingsAreNotKept(t *testing.T) {
 			inBubble(t, func(t *testing.T, w *world) {
 				w.put("", "ns/a")
 				w.start()
-				require.Equal(t, 1, w.encodings(test.format, "a@2"))
-				pass(test.after)
-				require.Equal(t, 1, w.encodings(test.format, "a@2"))
+				for range 3 {
+					require.Equal(t, 1, w.encodings(test.format, "a@2"))
+					pass(test.after)
+				}
 			})
 		})
 	}
@@ -206,6 +212,7 @@ func TestFormatsPastTheBoundAreEncodedEachTime(t *testing.T) {
 			pass(10 * time.Second)
 			return counts
 		}
+		require.Equal(t, []int{1}, round(1, 1))
 		require.Equal(t, []int{1, 1, 1, 1, 1, 1}, round(1, 6))
 		require.Equal(t, []int{0, 0, 0, 0, 1, 1}, round(1, 6))
 		pass(61 * time.Minute)

@@ -16,6 +16,7 @@ import (
 	"github.com/freshet-io/freshet/internal/cache"
 	"github.com/freshet-io/freshet/internal/cache/index"
 	"github.com/freshet-io/freshet/internal/delivery"
+	"github.com/freshet-io/freshet/internal/object"
 	"github.com/freshet-io/freshet/storage"
 )
 
@@ -134,25 +135,38 @@ func (s *Server) fillList(ctx context.Context, from content, req listRequest, ep
 	if err := s.checkFaults(from.state, req.Range, req.From, &req.selector); err != nil {
 		return err
 	}
-	listing := s.cache.Objects.List(s.expectedItems(from.state, req), s.config.PrivateItems)
-	defer func() { releaseAfter(ctx, list, listing.Finish()) }()
-	query, lastKey, err := selectPage(ctx, from.state, req, func(entry *index.Entry) { listing.Add(&entry.Value) })
+	values := make([]*object.Value, 0, s.expectedItems(from.state, req))
+	query, lastKey, err := selectPage(ctx, from.state, req, func(entry *index.Entry) { values = append(values, &entry.Value) })
 	s.noteScan(ctx, query)
-	s.cache.Metrics.Listed(query.Index, query.Examined, listing.Len())
+	s.cache.Metrics.Listed(query.Index, query.Examined, len(values))
 	if err != nil {
 		return err
 	}
 	request.Mark(ctx, request.EventSelected, attribute.Int("count", query.Examined))
-	page := request.Page{Revision: from.revision, LastKey: lastKey}
-	page.Objects, err = listing.Objects(ctx)
-	request.Mark(ctx, request.EventUnpacked, attribute.Int("count", len(page.Objects)))
+	objects, mustHold, err := s.readObjects(ctx, values)
+	request.Mark(ctx, request.EventUnpacked, attribute.Int("count", len(objects)))
 	if err != nil {
 		return err
 	}
+	if mustHold {
+		defer holdInFlight(ctx, list, objects)
+	}
+	page := request.Page{Objects: objects, Revision: from.revision, LastKey: lastKey}
 	if lastKey != "" && req.selector.Empty() && from.rest == "" {
 		page.Remaining = s.countRemaining(from, req.List, len(page.Objects), lastKey, epoch)
 	}
 	return req.Fill(list, page, req.pred)
+}
+
+// readObjects returns the items of a list. With mustHold, other lists share them only while they are held.
+func (s *Server) readObjects(ctx context.Context, values []*object.Value) (objects []runtime.Object, mustHold bool, err error) {
+	if s.config.PrivateItems {
+		objects, err = object.Copies(ctx, values)
+		return objects, false, err
+	}
+	objects = make([]runtime.Object, len(values))
+	allKept, err := s.cache.Objects.Read(ctx, len(values), func(i int) *object.Value { return values[i] }, func(i int, obj runtime.Object) { objects[i] = obj })
+	return objects, !allKept, err
 }
 
 // selectPage calls add with the matches, up to the limit. lastKey is empty unless another page follows.
@@ -242,22 +256,17 @@ func (s *Server) checkFaults(state *index.State, r storage.Range, from string, s
 	return faults.Err()
 }
 
-// releaseAfter calls release, unless that is nil, once a list is no longer in flight.
-// That is when its request ends, or when the garbage collector finds its items dropped.
-func releaseAfter(ctx context.Context, list runtime.Object, release func()) {
-	if release == nil {
-		return
-	}
-	_, isRequest := apirequest.RequestInfoFrom(ctx)
+// holdInFlight holds the objects of which a list has shallow copies, so that other lists share their insides.
+// It lets go when the request ends, or when the garbage collector finds the list's items dropped.
+func holdInFlight(ctx context.Context, list runtime.Object, objects []runtime.Object) {
 	items := request.FirstItem(list)
 	if items == nil {
-		release()
 		return
 	}
-	if !isRequest {
+	if _, isRequest := apirequest.RequestInfoFrom(ctx); !isRequest {
 		ctx = context.Background() // Another caller may use the items after its context has ended.
 	}
-	release = sync.OnceFunc(release) // That also lets go of the copies.
+	release := sync.OnceFunc(func() { clear(objects) })
 	stop := context.AfterFunc(ctx, release)
 	goruntime.AddCleanup(items, func(release func()) {
 		stop()

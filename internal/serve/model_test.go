@@ -191,23 +191,20 @@ func (m *machine) list(t *rapid.T) {
 	}
 	require.False(t, m.covers(scope, at, m.unreadable))
 	for req := (request.List{Range: scope, From: scope.Key}); ; {
-		listing := m.server.cache.Objects.List(0, false)
-		_, lastKey, err := selectPage(t.Context(), state, listRequest{req, pred, selector}, func(entry *index.Entry) { listing.Add(&entry.Value) })
+		var page []string
+		_, lastKey, err := selectPage(t.Context(), state, listRequest{req, pred, selector}, func(entry *index.Entry) {
+			page = append(page, show(m.server.cache.Objects.Get(&entry.Value)))
+		})
 		require.NoError(t, err)
-		page := request.Page{LastKey: lastKey}
-		page.Objects, err = listing.Objects(t.Context())
-		require.NoError(t, err)
-		for _, obj := range page.Objects {
-			got = append(got, show(obj))
-		}
-		if page.LastKey == "" {
+		got = append(got, page...)
+		if lastKey == "" {
 			break
 		}
-		require.Len(t, page.Objects, int(pred.Limit))
+		require.Len(t, page, int(pred.Limit))
 		if pred.Empty() {
-			require.EqualValues(t, len(want)-len(got), m.server.countRemaining(content{state: state, revision: at}, req, len(page.Objects), lastKey, m.epoch))
+			require.EqualValues(t, len(want)-len(got), m.server.countRemaining(content{state: state, revision: at}, req, len(page), lastKey, m.epoch))
 		}
-		req.From, req.Continued = page.LastKey+"\x00", true
+		req.From, req.Continued = lastKey+"\x00", true
 	}
 	require.Equal(t, want, got)
 }

@@ -30,11 +30,16 @@ type listID struct {
 	magnitude                      int
 }
 
-// noteList remembers a list for as long as Freshet would keep its items decoded.
+// noteList remembers a list for as long as Freshet would keep the items of a repeated one decoded.
 func (s *Shadow) noteList(key string, list runtime.Object, length int) {
 	_ = meta.EachListItem(list, func(item runtime.Object) error {
 		first := versionOf(item)
-		s.listed.Add(listID{key, first.namespace, first.name, bits.Len(uint(length))}, length, object.DecodedLifetime)
+		id := listID{key, first.namespace, first.name, bits.Len(uint(length))}
+		kept := 0
+		if _, repeated := s.listed.Get(id); repeated {
+			kept = length
+		}
+		s.listed.Add(id, kept, object.KeptLifetime)
 		return errFirstOnly
 	})
 }

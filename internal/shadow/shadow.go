@@ -90,7 +90,7 @@ func (s *Shadow) Close() { s.server.Close() }
 // notePanic leaves out any cause but the runtime's, as that might quote an object.
 func (s *Shadow) notePanic(metrics *monitor.Recorder, cause any) {
 	s.panicked.Store(true)
-	metrics.Differences["panic"].Inc()
+	metrics.Differences.Inc("panic")
 	err := fmt.Errorf("a panic with a %T", cause)
 	if fault, isRuntime := cause.(goruntime.Error); isRuntime {
 		err = fault

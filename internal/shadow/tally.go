@@ -37,7 +37,7 @@ func (t *tally) afford(bytes int64) bool {
 // skip counts a comparison that could not be made.
 func (t *tally) skip() {
 	t.skipped.Add(1)
-	t.metrics.Skipped[t.kind].Inc()
+	t.metrics.Skipped.Inc(t.kind)
 }
 
 func (t *tally) counts() report.Comparisons {
@@ -47,7 +47,7 @@ func (t *tally) counts() report.Comparisons {
 // record counts a comparison. found is nil if the two sides agree.
 func (s *Shadow) record(t *tally, found *report.Difference) {
 	t.compared.Add(1)
-	t.metrics.Comparisons[t.kind].Inc()
+	t.metrics.Comparisons.Inc(t.kind)
 	if found == nil {
 		return
 	}
@@ -55,7 +55,7 @@ func (s *Shadow) record(t *tally, found *report.Difference) {
 	found.Key, found.Field = report.Clip(found.Key), report.Clip(found.Field)
 	s.last.Store(found)
 	t.different.Add(1)
-	t.metrics.Differences[t.kind].Inc()
+	t.metrics.Differences.Inc(t.kind)
 	if s.logs.Allow() {
 		klog.ErrorS(nil, "The shadow differs from upstream", "resource", t.metrics.Resource, "kind", t.kind,
 			"key", found.Key, "revision", found.Revision, "difference", found.What, "field", found.Field)

@@ -99,16 +99,20 @@ func (d *edge) readAll() {
 	densest := formats[len(formats)-1]
 	for _, f := range formats {
 		d.withServer("Lists"+f.name, func() {
+			heapAfter := func(name string, pause time.Duration) {
+				if f == jsonFormat && d.cores == 2 {
+					time.Sleep(pause)
+					report(d.name+"/"+name+"/Heap", d.usage().Heap, "B/op")
+				}
+			}
 			d.measure("WatchList"+f.name, func() { d.watchListAll(f) })
-			if f == jsonFormat && d.cores == 2 {
-				time.Sleep(edgeRest)
-				report(d.name+"/Rest/Heap", d.measure("", func() {}), "B/op")
-			}
+			heapAfter("Rest", edgeRest)
+			d.measure("SecondWatchList"+f.name, func() { d.watchListAll(f) })
+			heapAfter("RestWithEncodings", edgeRest)
 			d.measure("ColdList"+f.name, func() { d.listAll(f) })
-			if f == jsonFormat && d.cores == 2 {
-				time.Sleep(afterList)
-				report(d.name+"/AfterList/Heap", d.measure("", func() {}), "B/op")
-			}
+			heapAfter("AfterList", afterList)
+			// The second list unpacks too, and keeps its objects.
+			d.measure("SecondList"+f.name, func() { d.listAll(f) })
 			d.measure("RepeatedList"+f.name, func() {
 				for range 3 {
 					d.listAll(f)
@@ -170,8 +174,8 @@ func (d *edge) awaitWatchLists() {
 	}
 }
 
-// measure reports what a read costs the server, unless it has no name. It returns the live heap before it.
-func (d *edge) measure(read string, run func()) (live int64) {
+// measure reports what a read costs the server.
+func (d *edge) measure(read string, run func()) {
 	var start order
 	if *edgeProfiles != "" {
 		start.Profile = filepath.Join(*edgeProfiles, fmt.Sprintf("%s-%d-%d-%s-%s", d.data[0].Kind.Kind, d.bound, d.cores, read, d.layer))
@@ -182,11 +186,8 @@ func (d *edge) measure(read string, run func()) (live int64) {
 	run()
 	check(d.orders.Encode(order{}))
 	check(d.answers.Decode(&after))
-	if read != "" {
-		report(d.name+"/"+read+"/CPU", int64(after.CPU), "cpu-ns/op")
-		report(d.name+"/"+read+"/Heap", after.Heap, "B/op")
-	}
-	return before.Heap
+	report(d.name+"/"+read+"/CPU", int64(after.CPU), "cpu-ns/op")
+	report(d.name+"/"+read+"/Heap", after.Heap, "B/op")
 }
 
 // usage returns what the server holds now.

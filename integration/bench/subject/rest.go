@@ -24,6 +24,8 @@ func rest(e *env) {
 	heapSince("ListedHeap", before, e.size)
 	e.reportOwnFigure("ListedReported")
 	all := query{version: e.expectAll()}
+	// The second watch-list keeps its encodings.
+	e.sync(all, e.size)
 	e.sync(all, e.size)
 
 	// Many subjects rest at once, so each hands back what it does not use.

@@ -110,9 +110,7 @@ func (r *Reader) explain(s *segment, position int64) error {
 }
 
 func (r *Reader) refuse(position int64, bound, why string) error {
-	if counter, known := r.Metrics.CatchUpsRefused[bound]; known {
-		counter.Inc()
-	}
+	r.Metrics.CatchUpsRefused.Inc(bound)
 	return r.unavailable(position, why)
 }
 

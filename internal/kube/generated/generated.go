@@ -1,4 +1,4 @@
-// Package generated depends on the insides of the code that informer-gen writes.
+// Package generated depends on the insides of the code that informer-gen writes, and of the informer that it makes.
 // The tests of package informer fail when that changes.
 package generated
 
@@ -21,13 +21,17 @@ func WithFactory[Resource, Own, Other any](resource Resource, own Own, other Oth
 	if !field.IsValid() || !reflect.TypeOf(other).AssignableTo(field.Type()) {
 		return none, notGenerated(resource)
 	}
-	// Reflection does not set an unexported field, but does set the memory at its address.
-	factory := reflect.NewAt(field.Type(), field.Addr().UnsafePointer()).Elem()
+	factory := settable(field)
 	if !factory.Equal(reflect.ValueOf(own)) {
 		return none, fmt.Errorf("the %T is of another factory", resource)
 	}
 	factory.Set(reflect.ValueOf(other))
 	return clone.Interface().(Resource), nil
+}
+
+// settable returns the memory of an unexported field, which reflection sets though it does not set the field.
+func settable(field reflect.Value) reflect.Value {
+	return reflect.NewAt(field.Type(), field.Addr().UnsafePointer()).Elem()
 }
 
 func notGenerated[Resource any](resource Resource) error {

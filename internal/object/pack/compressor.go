@@ -19,7 +19,7 @@ const (
 	// Each trial in a row that fails doubles that, up to so many times. Random data fails them all.
 	maxDoublings = 4
 	// A candidate is tried on trialInputs inputs. It must save a tenth.
-	trialInputs = 16
+	trialInputs = 8
 	// maxSample is how much of one input goes into a dictionary.
 	maxSample = 32 << 10
 	// maxDictionaries bounds those that are alive, as one old object can keep one so.
@@ -28,7 +28,11 @@ const (
 
 // Bytes is something compressed. It never changes. The zero value is nothing.
 type Bytes struct {
-	data string
+	// data and length are a string, but leave room for layout.
+	data   *byte
+	length uint32
+	// layout is that of a packed object's type.
+	layout uint32
 	// refs is nil if data stands alone.
 	refs *references
 }
@@ -42,7 +46,7 @@ type references struct {
 }
 
 // Heap is the memory of the bytes, without their dictionary and their large strings.
-func (b Bytes) Heap() int { return allocation(len(b.data)) }
+func (b Bytes) Heap() int { return allocation(int(b.length)) }
 
 // Expand returns the original bytes, in buffer if that is large enough.
 func (b Bytes) Expand(buffer []byte) []byte {
@@ -50,7 +54,7 @@ func (b Bytes) Expand(buffer []byte) []byte {
 	if b.refs != nil && b.refs.dict != nil {
 		decode = b.refs.dict.Decode
 	}
-	data, err := decode(buffer, unsafe.Slice(unsafe.StringData(b.data), len(b.data)))
+	data, err := decode(buffer, unsafe.Slice(b.data, b.length))
 	if err != nil {
 		panic(fmt.Sprintf("freshet: expanding packed bytes: %v", err)) // They never left the process.
 	}
@@ -98,13 +102,14 @@ func (c *Compressor) Compress(input []byte) Bytes {
 	*buffer = slices.Grow((*buffer)[:0], s2.MaxEncodedLen(len(input)))
 
 	d := c.current.Load()
-	result := Bytes{data: string(d.encode(*buffer, input))}
+	data := string(d.encode(*buffer, input))
+	result := Bytes{data: unsafe.StringData(data), length: uint32(len(data))}
 	if d != nil {
 		result.refs = d.refs
 	}
 	if c.reviewing.TryLock() {
 		defer c.reviewing.Unlock()
-		c.review(input, len(result.data), *buffer)
+		c.review(input, len(data), *buffer)
 	}
 	return result
 }

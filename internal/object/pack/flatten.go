@@ -6,7 +6,6 @@ import (
 	"math/bits"
 	"reflect"
 	"slices"
-	"strings"
 	"time"
 	"unique"
 	"unsafe"
@@ -46,7 +45,13 @@ func (f *flattener) object(obj runtime.Object, apart bool) {
 
 func (f *flattener) failed() bool { return f.failure != "" }
 
-func (f *flattener) number(n uint64) { f.out = binary.AppendUvarint(f.out, n) }
+func (f *flattener) number(n uint64) {
+	if n < 0x80 {
+		f.out = append(f.out, byte(n)) // Nearly all are so small.
+		return
+	}
+	f.out = binary.AppendUvarint(f.out, n)
+}
 
 func (f *flattener) text(s string) {
 	if len(s) < largeString {
@@ -92,22 +97,16 @@ func (f *flattener) value(l *layout, p unsafe.Pointer) {
 	if !f.descend() {
 		return
 	}
-	group := 0
-	for i := range l.leaves {
-		if i%8 == 0 {
-			group = len(f.out)
-			f.out = append(f.out, 0)
-		}
-		leaf := &l.leaves[i]
-		at := unsafe.Add(p, leaf.offset)
-		if leaf.isZero(at) {
-			continue
-		}
-		f.out[group] |= 1 << (i % 8)
-		f.leaf(leaf, at)
-		if f.failed() {
-			f.path = append(f.path, leaf.name)
-			break
+	for first := 0; first < len(l.leaves) && !f.failed(); first += 8 {
+		group := l.group(first, p)
+		f.out = append(f.out, group)
+		for ; group != 0; group &= group - 1 {
+			leaf := &l.leaves[first+bits.TrailingZeros8(group)]
+			f.leaf(leaf, unsafe.Add(p, leaf.offset))
+			if f.failed() {
+				f.path = append(f.path, leaf.name)
+				break
+			}
 		}
 	}
 	f.depth--
@@ -180,7 +179,6 @@ func (f *flattener) dynamic(v reflect.Value) {
 	f.value(l, addressable.UnsafePointer())
 }
 
-// writeMap sorts the keys, so that similar objects give similar bytes.
 func writeMap[V string | document](f *flattener, m map[string]V, write func(V)) {
 	f.number(uint64(len(m)))
 	f.heap += mapAllocation(len(m), 32)
@@ -188,11 +186,17 @@ func writeMap[V string | document](f *flattener, m map[string]V, write func(V)) 
 	for key := range m {
 		f.keys = append(f.keys, key)
 	}
+	f.eachKey(first, func(key string) { write(m[key]) })
+}
+
+// eachKey writes the keys from first on, each followed by its value, and takes them off the stack.
+// It sorts them, so that similar objects give similar bytes.
+func (f *flattener) eachKey(first int, writeValue func(key string)) {
 	keys := f.keys[first:]
 	slices.Sort(keys)
 	for _, key := range keys {
 		f.text(key)
-		write(m[key])
+		writeValue(key)
 	}
 	clear(f.keys[first:])
 	f.keys = f.keys[:first]
@@ -201,14 +205,17 @@ func writeMap[V string | document](f *flattener, m map[string]V, write func(V)) 
 func (f *flattener) otherMap(l *leaf, m reflect.Value) {
 	f.number(uint64(m.Len()))
 	f.heap += mapAllocation(m.Len(), int(l.key.size+l.elem.size))
-	keys := m.MapKeys()
-	slices.SortFunc(keys, func(a, b reflect.Value) int { return strings.Compare(a.String(), b.String()) })
-	elem := reflect.New(l.elem.typ)
-	for _, key := range keys {
-		f.text(key.String())
+	key, elem := reflect.New(l.key.typ).Elem(), reflect.New(l.elem.typ)
+	first := len(f.keys)
+	for entries := m.MapRange(); entries.Next(); {
+		key.SetIterKey(entries)
+		f.keys = append(f.keys, key.String())
+	}
+	f.eachKey(first, func(name string) {
+		key.SetString(name)
 		elem.Elem().Set(m.MapIndex(key))
 		f.value(l.elem, elem.UnsafePointer())
-	}
+	})
 }
 
 // boxed is the memory of a string or a number in an interface.

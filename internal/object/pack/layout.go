@@ -36,7 +36,12 @@ type layout struct {
 	typ    reflect.Type
 	size   uintptr
 	leaves []leaf
+	// probes has one for each leaf. Most leaves are zero, and are looked at only through these.
+	probes []probe
 }
+
+// probe is the memory that is zero exactly if its leaf is. Its width is zero for an opaque leaf.
+type probe struct{ offset, width uint32 }
 
 // leaf is a part of a value that is no struct.
 type leaf struct {
@@ -77,23 +82,49 @@ type sliceHeader struct {
 	len, cap int
 }
 
-func (l *leaf) isZero(p unsafe.Pointer) bool {
+const wordBytes = uint32(unsafe.Sizeof(uintptr(0)))
+
+func (l *leaf) probe() probe {
+	offset := uint32(l.offset)
 	switch l.kind {
 	case opaque:
-		return reflect.NewAt(l.typ, p).Elem().IsZero()
-	case bits8:
-		return *(*uint8)(p) == 0
-	case bits16:
-		return *(*uint16)(p) == 0
-	case bits32:
-		return *(*uint32)(p) == 0
-	case bits64:
-		return *(*uint64)(p) == 0
+		return probe{}
+	case bits8, bits16, bits32, bits64:
+		return probe{offset, 1 << (l.kind - bits8)}
 	case text:
-		return *(*string)(p) == ""
+		return probe{offset + wordBytes, wordBytes} // That is its length.
 	}
 	// Each of the rest is nil exactly if its first word is.
-	return *(*unsafe.Pointer)(p) == nil
+	return probe{offset, wordBytes}
+}
+
+// group has a bit for each of eight leaves from first on that is not zero in the value at p.
+func (l *layout) group(first int, p unsafe.Pointer) (set uint8) {
+	for i, probe := range l.probes[first:min(first+8, len(l.probes))] {
+		var content uint64
+		at := unsafe.Add(p, probe.offset)
+		switch {
+		case probe.width == 8:
+			content = *(*uint64)(at)
+		case probe.width == 4:
+			content = uint64(*(*uint32)(at))
+		case probe.width == 2:
+			content = uint64(*(*uint16)(at))
+		case probe.width == 1:
+			content = uint64(*(*uint8)(at))
+		case !l.leaves[first+i].isZero(p):
+			content = 1
+		}
+		if content != 0 {
+			set |= 1 << (i & 7)
+		}
+	}
+	return set
+}
+
+// isZero is for an opaque leaf of the value at p.
+func (l *leaf) isZero(p unsafe.Pointer) bool {
+	return reflect.NewAt(l.typ, unsafe.Add(p, l.offset)).Elem().IsZero()
 }
 
 // registry has the layout of each type that has been packed, so the program's types bound it.
@@ -148,7 +179,11 @@ func (p planner) layout(t reflect.Type) *layout {
 	if p[t] == nil {
 		l := &layout{typ: t, size: t.Size()}
 		p[t] = l
-		l.leaves = p.leaves(nil, leaf{typ: t}, true)
+		l.leaves = slices.Clone(p.leaves(nil, leaf{typ: t}, true)) // That drops the room to spare.
+		l.probes = make([]probe, len(l.leaves))
+		for i := range l.leaves {
+			l.probes[i] = l.leaves[i].probe()
+		}
 	}
 	return p[t]
 }

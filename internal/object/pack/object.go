@@ -3,8 +3,10 @@ package pack
 import (
 	"crypto/sha256"
 	"fmt"
+	"reflect"
 	"slices"
 	"sync"
+	"unsafe"
 
 	"k8s.io/apimachinery/pkg/runtime"
 )
@@ -42,6 +44,7 @@ func (c *Compressor) Object(obj runtime.Object) (packed Bytes, heap int, obstacl
 			f.object(obj, apart)
 		}
 		packed, heap = c.Compress(f.out), f.heap
+		packed.layout = uint32(layoutOf(reflect.TypeOf(obj)).id)
 		if len(f.large) > 0 {
 			packed.refs = packed.refs.with(slices.Clone(f.large))
 		}
@@ -66,6 +69,11 @@ func (b Bytes) Object() runtime.Object { return b.unpack(maxBorrowed) }
 
 // LooseObject is Object for a reader who may keep a string and drop the rest. No part keeps another alive.
 func (b Bytes) LooseObject() runtime.Object { return b.unpack(0) }
+
+// ObjectAt returns the object that begins at an address. That must be one of the packed object's type, which must be a pointer.
+func (b Bytes) ObjectAt(address *byte) runtime.Object {
+	return reflect.NewAt(layoutByID(uint64(b.layout)).typ.Elem(), unsafe.Pointer(address)).Interface().(runtime.Object)
+}
 
 func (b Bytes) unpack(borrowUpTo int) runtime.Object {
 	buffer := buffers.Get().(*[]byte)

@@ -19,13 +19,18 @@ var errMalformed = errors.New("the packed bytes are malformed")
 
 // rebuilder undoes a flattener. It has one owner.
 type rebuilder struct {
-	// in is what is left to read, and interned what is left of the unique handles' texts.
+	// in has the leaves, and interned what is left of the unique handles' texts.
 	in, interned string
-	depth        int
+	// at is the next byte of in. To move a pointer would cost a write barrier during each garbage collection.
+	at    int
+	depth int
 	// failed says that in was malformed. From then on, all that is read is zero.
 	failed bool
 	// borrow makes strings and bytes parts of in, which saves their allocations and keeps all of it alive.
 	borrow bool
+	// Short strings are cut from chunk, of which so many bytes are taken.
+	chunk      []byte
+	chunkTaken int
 	// large has the strings that were held apart, and read is how many of them have been used.
 	large []string
 	read  int
@@ -43,9 +48,10 @@ func rebuild(flat []byte, large []string, borrowUpTo int) (runtime.Object, error
 	if r.borrow {
 		r.in = strings.Clone(r.in)
 	}
-	var obj runtime.Object
-	r.dynamic(reflect.ValueOf(&obj).Elem())
-	if r.failed || r.in != "" || r.interned != "" {
+	var root document
+	r.dynamic(reflect.ValueOf(&root).Elem())
+	obj, isObject := root.(runtime.Object)
+	if !isObject || r.failed || r.left() > 0 || r.interned != "" {
 		return nil, errMalformed
 	}
 	return obj, nil
@@ -53,14 +59,16 @@ func rebuild(flat []byte, large []string, borrowUpTo int) (runtime.Object, error
 
 func (r *rebuilder) fail() {
 	r.failed = true
-	r.in = ""
+	r.at = len(r.in)
 }
 
+func (r *rebuilder) left() int { return len(r.in) - r.at }
+
 func (r *rebuilder) number() (n uint64) {
-	for i := 0; i < len(r.in) && i < binary.MaxVarintLen64; i++ {
-		n |= uint64(r.in[i]&0x7f) << (7 * i)
-		if r.in[i] < 0x80 {
-			r.in = r.in[i+1:]
+	for shift := 0; shift < 64; shift += 7 {
+		next := r.byte()
+		n |= uint64(next&0x7f) << shift
+		if next < 0x80 {
 			return n
 		}
 	}
@@ -71,22 +79,26 @@ func (r *rebuilder) number() (n uint64) {
 // count reads the number of some things, each of which takes at least a byte.
 func (r *rebuilder) count() int {
 	n := r.number()
-	if n > uint64(len(r.in)) {
+	if n > uint64(r.left()) {
 		r.fail()
 		return 0
 	}
 	return int(n)
 }
 
-// take returns the next bytes, which stay part of in.
-func (r *rebuilder) take(n int) string {
-	if n > len(r.in) {
-		r.fail()
-		return strings.Repeat("\x00", n)
+func (r *rebuilder) byte() byte {
+	if r.at >= len(r.in) {
+		r.failed = true
+		return 0
 	}
-	taken := r.in[:n]
-	r.in = r.in[n:]
-	return taken
+	r.at++
+	return r.in[r.at-1]
+}
+
+// take returns the next bytes, which stay part of in. So many must be left.
+func (r *rebuilder) take(n int) string {
+	r.at += n
+	return r.in[r.at-n : r.at]
 }
 
 func (r *rebuilder) text() string {
@@ -95,7 +107,7 @@ func (r *rebuilder) text() string {
 		r.read++
 		return r.large[r.read-1]
 	}
-	if length > uint64(len(r.in)) {
+	if length > uint64(r.left()) {
 		r.fail()
 		return ""
 	}
@@ -103,7 +115,22 @@ func (r *rebuilder) text() string {
 	if r.borrow {
 		return s
 	}
-	return strings.Clone(s)
+	return r.clone(s)
+}
+
+// chunkBytes is what short strings are cut from. That spares most of them an allocation, and bounds what each keeps alive.
+const chunkBytes = 128
+
+func (r *rebuilder) clone(s string) string {
+	if s == "" || len(s) > chunkBytes/2 {
+		return strings.Clone(s)
+	}
+	if r.chunkTaken+len(s) > len(r.chunk) {
+		r.chunk, r.chunkTaken = make([]byte, chunkBytes), 0
+	}
+	room := r.chunk[r.chunkTaken:]
+	r.chunkTaken += copy(room, s)
+	return unsafe.String(&room[0], len(s))
 }
 
 // bytes may borrow too. No string overlaps the result, so its owner may change it.
@@ -132,7 +159,7 @@ func (r *rebuilder) value(l *layout, p unsafe.Pointer) {
 		return
 	}
 	for first := 0; first < len(l.leaves); first += 8 {
-		for group := r.take(1)[0]; group != 0; group &= group - 1 {
+		for group := r.byte(); group != 0; group &= group - 1 {
 			i := first + bits.TrailingZeros8(group)
 			if i >= len(l.leaves) {
 				r.fail()
@@ -159,7 +186,7 @@ func (r *rebuilder) leaf(l *leaf, p unsafe.Pointer) {
 	case byteSlice:
 		*(*[]byte)(p) = r.bytes()
 	case pointer:
-		target := reflect.New(l.elem.typ).UnsafePointer()
+		target := newArray(l.elem.typ, 1)
 		r.value(l.elem, target)
 		*(*unsafe.Pointer)(p) = target
 	case slice:
@@ -185,13 +212,7 @@ func (r *rebuilder) leaf(l *leaf, p unsafe.Pointer) {
 
 func (r *rebuilder) slice(l *leaf, s *sliceHeader) {
 	n := r.count()
-	// Unlike MakeSlice, Grow allocates no header. But it leaves an empty slice nil.
-	target := reflect.NewAt(l.typ, unsafe.Pointer(s)).Elem()
-	if n == 0 {
-		target.Set(reflect.MakeSlice(l.typ, 0, 0))
-	}
-	target.Grow(n)
-	s.len, s.cap = n, n
+	*s = sliceHeader{newArray(l.elem.typ, n), n, n}
 	for i := range uintptr(n) {
 		r.value(l.elem, unsafe.Add(s.data, i*l.elem.size))
 	}

@@ -131,7 +131,10 @@ func (d dataSet) measure(t *testing.T, etcd string, decorator generic.StorageDec
 		store, err := d.Registry(t.Context(), decorator, etcd, "/registry")
 		require.NoError(t, err)
 		defer store.Destroy()
-		d.watchInTwoFormats(t, store)
+		// No encoding is kept of a first watch-list.
+		for range 2 {
+			d.watchInTwoFormats(t, store)
+		}
 		grown.atRest = heapWithin(t, before, limits.atRest, "at rest")
 
 		lists := make([]runtime.Object, 20)

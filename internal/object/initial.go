@@ -124,7 +124,7 @@ func (k *keptEncoding) total() (bytes int) {
 // zero where a try would be in vain.
 func (p *Pool) room(v *Value) int {
 	// What does not pack has no encoding that does.
-	if v.is(retired|full) || !v.IsPacked() && !p.config.KeepDecoded {
+	if !v.is(sent) || v.is(retired|full) || !v.IsPacked() && !p.config.KeepDecoded {
 		return 0
 	}
 	room := v.allowance() - v.packed.Heap() - v.kept.Load().total()

@@ -1,0 +1,116 @@
+package monitor
+
+// This file has Freshet's own counters. Each series exists from the start, so that an alert sees
+// its first increase. As a plain number, it takes a fiftieth of the memory of a Prometheus counter.
+
+import (
+	"sync/atomic"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/component-base/metrics"
+)
+
+// Counter is safe for concurrent use.
+type Counter struct{ count atomic.Int64 }
+
+// Inc adds one.
+func (c *Counter) Inc() { c.count.Add(1) }
+
+// Labelled has a counter for each value of a label.
+type Labelled struct {
+	values   []string
+	counters []Counter
+}
+
+func labelled(values []string) Labelled { return Labelled{values, make([]Counter, len(values))} }
+
+// Inc adds one to a value's counter. It ignores a value that the label does not have.
+func (l Labelled) Inc(value string) {
+	for i := range l.values {
+		if l.values[i] == value {
+			l.counters[i].Inc()
+		}
+	}
+}
+
+var (
+	rebuildCauses   = []string{"restore", "mismatch", "order", "compacted"}
+	catchUpBounds   = []string{"distance", "bytes", "time", "slow"}
+	comparisonKinds = []string{"get", "list", "event"}
+	differenceKinds = []string{"get", "list", "event", "panic"}
+)
+
+// Counters are those of one resource.
+type Counters struct {
+	Refused, CatchUps, Unpackable Counter
+	// Rebuilds is by cause, and CatchUpsRefused by bound.
+	Rebuilds, CatchUpsRefused Labelled
+	// These three are by kind, and are shown only for a shadow.
+	Comparisons, Differences, Skipped Labelled
+	// failures is shown only for a view.
+	failures Counter
+}
+
+func newCounters() *Counters {
+	return &Counters{
+		Rebuilds: labelled(rebuildCauses), CatchUpsRefused: labelled(catchUpBounds),
+		Comparisons: labelled(comparisonKinds), Differences: labelled(differenceKinds), Skipped: labelled(comparisonKinds),
+	}
+}
+
+var (
+	refused    = desc("freshet_watch_lists_refused_total", "Watch-lists refused because the source cannot answer progress requests.")
+	rebuilds   = desc("freshet_cache_rebuilds_total", "Times that a cache was dropped and filled anew, by cause.", "cause")
+	catchUps   = desc("freshet_catch_ups_total", "Reads of the source's history for watches older than the cache's own.")
+	refusals   = desc("freshet_catch_ups_refused_total", "Watches that got 410 because reading the source's history would cost too much.", "bound")
+	failures   = desc("freshet_view_source_errors_total", "Failed calls to a view's source.")
+	unpackable = desc("freshet_unpackable_objects_total", "Objects that stay decoded because of a field that cannot be packed. The log names the field.")
+
+	comparisons = desc("freshet_shadow_comparisons_total", "Gets, lists and events of upstream that the shadow was compared with.", "kind")
+	differences = desc("freshet_shadow_differences_total", "Those in which the shadow differed, and its panics.", "kind")
+	skipped     = desc("freshet_shadow_skipped_total", "Comparisons that were begun, and could not be made.", "kind")
+
+	counterDescs = []*metrics.Desc{refused, rebuilds, catchUps, refusals, failures, unpackable, comparisons, differences, skipped}
+)
+
+// counted is a resource's counters, with the kinds of its recorders.
+type counted struct {
+	*Counters
+	view, shadow bool
+}
+
+func countedResources() map[schema.GroupResource]counted {
+	registry.Lock()
+	defer registry.Unlock()
+	all := map[schema.GroupResource]counted{}
+	for _, r := range registry.open {
+		others := all[r.Resource]
+		all[r.Resource] = counted{r.Counters, others.view || r.sourceAge != nil, others.shadow || r.shadow}
+	}
+	return all
+}
+
+func (c counted) collect(out chan<- metrics.Metric, name schema.GroupResource) {
+	one := func(desc *metrics.Desc, counter *Counter, label ...string) {
+		labels := append([]string{name.Group, name.Resource}, label...)
+		out <- metrics.NewLazyConstMetric(desc, metrics.CounterValue, float64(counter.count.Load()), labels...)
+	}
+	each := func(desc *metrics.Desc, l Labelled) {
+		for i, value := range l.values {
+			one(desc, &l.counters[i], value)
+		}
+	}
+	one(refused, &c.Refused)
+	one(catchUps, &c.CatchUps)
+	one(unpackable, &c.Unpackable)
+	each(rebuilds, c.Rebuilds)
+	each(refusals, c.CatchUpsRefused)
+	if c.view {
+		one(failures, &c.failures)
+	}
+	if c.shadow {
+		each(comparisons, c.Comparisons)
+		each(differences, c.Differences)
+		each(skipped, c.Skipped)
+	}
+}

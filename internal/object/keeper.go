@@ -1,0 +1,152 @@
+package object
+
+// This file decides which decoded copies are kept beyond their readers.
+//
+// A process is sized for its peak, so a read leaves nothing behind, with two exceptions:
+//
+//   - A list that is repeated keeps its objects, within the bytes of that one list.
+//     They have been in memory together already, so they raise no peak.
+//   - An object is kept once it is hot: it has been unpacked so often that its CPU costs more than its memory.
+
+import (
+	"sync"
+	"time"
+
+	"github.com/freshet-io/freshet/internal/object/memory"
+)
+
+const (
+	// KeptLifetime is how long a copy is kept after a read, and how soon a read counts as a repeat.
+	KeptLifetime = 10 * time.Second
+	lifetime     = seconds(KeptLifetime / time.Second)
+
+	// Each unpacking adds to a value's heat, and each second takes one away. So heat grows if a value
+	// is unpacked more than once in four seconds. At the prices of a cloud, with 4 GB to a core, that is about
+	// where unpacking gets dearer than the object's memory.
+	heatPerUnpacking seconds = 4
+	// hot is above what a controller's start gives, which reads each object a few times.
+	hot = 12 * heatPerUnpacking
+)
+
+// seconds is a time on a keeper's clock, or a duration.
+type seconds = uint32
+
+// keeper holds the kept copies of one pool. Any goroutine may use it.
+//
+// Invariant: values has exactly the packed values that have a kept copy. bytes is
+// the sum of those copies, and has been taken from the memory bound.
+type keeper struct {
+	memory  *memory.Bound
+	created time.Time
+
+	mu     sync.Mutex
+	values map[*Value]struct{}
+	bytes  int64
+	// sweeping says that a timer is set, as it is while anything is kept.
+	sweeping bool
+	// largest is the largest read within the lifetime.
+	largest struct {
+		bytes int64
+		at    seconds
+	}
+}
+
+// now starts late enough for zero to be long ago.
+func (k *keeper) now() seconds { return 2*lifetime + seconds(time.Since(k.created)/time.Second) }
+
+// since is zero for a time that another reader has set a moment later.
+func since(then, now seconds) seconds { return now - min(then, now) }
+
+// offer ends a read of so many bytes. It gets the values that had no kept copy, and reports whether all have one now.
+func (k *keeper) offer(values []wanted, bytes int64) (allKept bool) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	now := k.now()
+	if since(k.largest.at, now) > lifetime {
+		k.largest.bytes = 0
+	}
+	// An earlier read must have been as large, or one list after many gets would count as repeated.
+	budget := min(bytes, k.largest.bytes)
+	if bytes >= k.largest.bytes {
+		k.largest.bytes, k.largest.at = bytes, now
+	}
+
+	allKept = true
+	for _, w := range values {
+		v := w.value
+		pause := since(v.readAt.Swap(now), now)
+		v.heat -= min(v.heat, pause)
+		if w.unpacked {
+			v.heat = min(v.heat+heatPerUnpacking, 2*hot)
+		}
+		repeated := pause <= lifetime && k.bytes+int64(v.heap) <= budget
+		if repeated || v.heat >= hot {
+			k.keep(w)
+		}
+		allKept = allKept && v.decoded.Load() != nil
+	}
+	return allKept
+}
+
+func (k *keeper) keep(w wanted) {
+	v := w.value
+	if v.is(retired) || v.decoded.Load() != nil || !k.memory.Take(v.keptHeap()) {
+		return
+	}
+	if k.values == nil {
+		k.values = map[*Value]struct{}{}
+	}
+	k.values[v] = struct{}{}
+	k.bytes += int64(v.heap)
+	v.decoded.Store(new(w.object))
+	// Retire may have looked just before the store.
+	if v.is(retired) {
+		k.drop(v)
+	}
+	k.sweepLater()
+}
+
+func (k *keeper) sweepLater() {
+	if !k.sweeping {
+		k.sweeping = true
+		time.AfterFunc(KeptLifetime/2, k.sweep)
+	}
+}
+
+// sweep drops the copies that have had their time.
+func (k *keeper) sweep() {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.sweeping = false
+	now := k.now()
+	for v := range k.values {
+		if since(v.readAt.Load(), now) >= lifetime {
+			k.drop(v)
+		}
+	}
+	if len(k.values) > 0 {
+		k.sweepLater()
+	}
+}
+
+// release drops a value's copy, if it has a kept one.
+func (k *keeper) release(v *Value) {
+	if !v.IsPacked() || v.decoded.Load() == nil {
+		return
+	}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if v.decoded.Load() != nil {
+		k.drop(v)
+	}
+}
+
+func (k *keeper) drop(v *Value) {
+	v.decoded.Store(nil)
+	k.memory.Release(v.keptHeap())
+	k.bytes -= int64(v.heap)
+	delete(k.values, v)
+	if len(k.values) == 0 {
+		k.values = nil // A map never shrinks.
+	}
+}
