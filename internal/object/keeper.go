@@ -57,6 +57,24 @@ func (k *keeper) now() seconds { return 2*lifetime + seconds(time.Since(k.create
 // since is zero for a time that another reader has set a moment later.
 func since(then, now seconds) seconds { return now - min(then, now) }
 
+// makeRoom begins a read that lacks so many bytes. If those are about as many as
+// are kept, its reader has moved on to another list, and the last one is dropped.
+func (k *keeper) makeRoom(missing int64) {
+	if missing == 0 {
+		return
+	}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if missing < k.bytes/2 {
+		return
+	}
+	for v := range k.values {
+		if v.heat < hot {
+			k.drop(v)
+		}
+	}
+}
+
 // offer ends a read of so many bytes. It gets the values that had no kept copy, and reports whether all have one now.
 func (k *keeper) offer(values []wanted, bytes int64) (allKept bool) {
 	k.mu.Lock()

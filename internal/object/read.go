@@ -47,7 +47,7 @@ type wanted struct {
 // Unless all copies are kept, other readers share them only while the caller holds them.
 func (p *Pool) Read(ctx context.Context, count int, value func(int) *Value, put func(int, runtime.Object)) (allKept bool, _ error) {
 	now := p.keeper.now()
-	var bytes int64
+	var bytes, missingBytes int64
 	var missing []wanted
 	for i := range count {
 		v := value(i)
@@ -66,7 +66,9 @@ func (p *Pool) Read(ctx context.Context, count int, value func(int) *Value, put 
 			missing = make([]wanted, 0, min(count-i, unpackRun*runsPerCore))
 		}
 		missing = append(missing, wanted{index: i, value: v})
+		missingBytes += int64(v.heap)
 	}
+	p.keeper.makeRoom(missingBytes)
 	if err := p.shareAll(ctx, missing); err != nil {
 		return false, err
 	}

@@ -20,6 +20,9 @@ const (
 	maxDoublings = 4
 	// A candidate is tried on trialInputs inputs. It must save a tenth.
 	trialInputs = 8
+	// Neighbours are alike, such as the pods of one owner, so they would let any sample
+	// pass. Once there is a dictionary, only one input in trialStride is tried.
+	trialStride = 8
 	// maxSample is how much of one input goes into a dictionary.
 	maxSample = 32 << 10
 	// maxDictionaries bounds those that are alive, as one old object can keep one so.
@@ -77,7 +80,7 @@ type Compressor struct {
 	candidate        *dictionary
 	// made has the decoders of earlier dictionaries, for as long as Bytes refer to them.
 	made  []madeDictionary
-	trial struct{ inputs, without, with int }
+	trial struct{ inputs, passedOver, without, with int }
 }
 
 type madeDictionary struct {
@@ -145,6 +148,11 @@ func (c *Compressor) review(input []byte, size int, buffer []byte) {
 		c.propose(input, size)
 		return
 	}
+	if c.trial.passedOver < trialStride && c.current.Load() != nil {
+		c.trial.passedOver++
+		return
+	}
+	c.trial.passedOver = 0
 	c.trial.inputs++
 	c.trial.without += size
 	c.trial.with += len(c.candidate.encode(buffer, input))
