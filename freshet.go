@@ -74,9 +74,9 @@ func WithHistoryBytes(bytes int64) Option { return option(wrap.HistoryBytes(byte
 func WithMemoryBytes(bytes int64) Option { return option(wrap.MemoryBytes(bytes)) }
 
 // WithDecodedObjects keeps these resources decoded, outside WithMemoryBytes. By
-// default objects are packed, and stay decoded for a minute after a list.
+// default objects are packed, and stay decoded only while lists repeat within ten seconds.
 //
-// It spares the first list after a pause its unpacking, and takes about as much
+// It spares rarer lists their unpacking, and takes about as much
 // memory as upstream's cache.
 func WithDecodedObjects(resources ...schema.GroupResource) Option {
 	return option(wrap.DecodedObjects(resources...))

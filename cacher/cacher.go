@@ -58,7 +58,7 @@ type Config struct {
 	// come on top of the eight that are indexed on demand.
 	Indexes []string
 	// DecodedObjects keeps every object decoded. By default they are packed, and
-	// stay decoded for a minute after a list.
+	// stay decoded only while lists repeat within ten seconds.
 	DecodedObjects bool
 	// ConsistentGets lets a Get without a resource version come from the cache,
 	// when several are under way. Leave it off if each must pass through the

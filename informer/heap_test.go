@@ -123,6 +123,12 @@ func TestARepeatedListKeepsNoMoreThanItsOwnBytes(t *testing.T) {
 		}
 		require.Greater(t, heap.share()-atRest, 0.5/spaces)
 
+		time.Sleep(16 * time.Second)
+		for _, i := range []int{0, 0, 1} {
+			listByLabel(t, packed.GetIndexer(), space(i), i)
+		}
+		require.InDelta(t, atRest, heap.share(), 0.02, "after the reader has moved on to another list")
+
 		for range 2 {
 			packed.GetStore().List()
 		}

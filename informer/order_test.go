@@ -75,7 +75,7 @@ func TestASyncOfAFilledStoreTellsEachObjectOnce(t *testing.T) {
 			api.put(podNumber(i))
 		}
 		packed := informer.New(api, api.example(), 0, nil)
-		require.NoError(t, packed.GetStore().Add(podNumber(19)))
+		require.NoError(t, packed.GetStore().Add(podNumber(0)))
 		heard := keysHeard(t, packed)
 		run(t, packed)
 		require.ElementsMatch(t, packed.GetStore().ListKeys(), heard())
