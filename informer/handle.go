@@ -60,6 +60,14 @@ func (p *packed) toHandle(obj any) any {
 	return h
 }
 
+// valueOf returns nil for what is no handle.
+func valueOf(held any) *object.Value {
+	if h, ok := held.(*handle); ok {
+		return &h.Value
+	}
+	return nil
+}
+
 // toObject undoes toHandle.
 func (s *store) toObject(held any) any {
 	if h, ok := held.(*handle); ok {

@@ -8,17 +8,19 @@ import (
 type unpackingHandler struct {
 	handler cache.ResourceEventHandler
 	store   *store
-	// initial, unless empty, has the objects of the first sync that are still to come, in the order of their keys.
-	// client-go calls OnAdd once for each of them, before anything else, and each call takes the next.
-	initial []any
+	// first is set for a handler that was added before the start, until it has had the first sync.
+	first *firstSync
+	added int
 }
 
+// OnAdd gives the objects of the first sync in their order. client-go calls it once for each of them, and for no other in between.
 func (h *unpackingHandler) OnAdd(obj any, initial bool) {
-	if initial && len(h.initial) > 0 {
-		obj, h.initial = h.initial[0], h.initial[1:]
-	}
-	if len(h.initial) == 0 {
-		h.initial = nil // An empty rest would keep all of them alive.
+	if initial && h.first != nil && h.added < len(h.first.sorted) {
+		obj = h.first.sorted[h.added]
+		h.added++
+		if h.added == len(h.first.sorted) {
+			h.first = nil
+		}
 	}
 	h.handler.OnAdd(h.store.toObject(obj), initial)
 }

@@ -242,3 +242,27 @@ func TestAKeptStringKeepsNothingElse(t *testing.T) {
 		require.Len(t, images, manyPods)
 	})
 }
+
+func TestAnObjectThatChangesOftenGetsKeptToo(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		api := newSource("typed", true)
+		packed := informer.New(api, api.example(), 0, nil)
+		run(t, packed)
+		// Of two, only one could be kept as a repeated read.
+		var kept [2]weak.Pointer[corev1.Pod]
+		for range 20 {
+			api.put(podNumber(0))
+			api.put(podNumber(1))
+			time.Sleep(time.Second)
+			runtime.GC()
+			for i := range kept {
+				got, _, err := packed.GetStore().Get(podNumber(i))
+				require.NoError(t, err)
+				kept[i] = weak.Make(got.(*corev1.Pod))
+			}
+		}
+		fixture.LiveHeap()
+		require.NotNil(t, kept[0].Value())
+		require.NotNil(t, kept[1].Value())
+	})
+}

@@ -45,7 +45,7 @@ type packed struct {
 func pack(inner cache.SharedIndexInformer, example runtime.Object) *packed {
 	p := &packed{SharedIndexInformer: inner, objectType: reflect.TypeOf(example)}
 	p.store = &store{Indexer: inner.GetIndexer(), pool: object.NewPool(object.Config{Informer: true})}
-	p.inner = &innerStore{Indexer: p.store.Indexer, pool: p.store.pool}
+	p.inner = &innerStore{Indexer: p.store.Indexer, pool: p.store.pool, first: &firstSync{}}
 	generated.ReplaceStore(inner, cache.Indexer(p.inner))
 	indexers := p.store.GetIndexers()
 	maps.Copy(indexers, p.store.unpackingIndexers(indexers))
@@ -106,7 +106,7 @@ func (p *packed) AddEventHandlerWithOptions(handler cache.ResourceEventHandler, 
 	p.starting.RLock()
 	defer p.starting.RUnlock()
 	if !p.started {
-		p.inner.addEarly(unpacking)
+		unpacking.first = p.inner.first
 	}
 	return p.SharedIndexInformer.AddEventHandlerWithOptions(unpacking, options)
 }

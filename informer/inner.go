@@ -4,55 +4,53 @@ package informer
 //
 // client-go hands out a sync or a resync in the order of a map. A controller that lists a namespace for each
 // object then jumps between namespaces, and has to unpack each of them again and again. In the order
-// of their keys, as after a LIST, one namespace is done before the next, and is unpacked once.
+// of namespace and name, one namespace is done before the next, and is unpacked once.
 
 import (
 	"cmp"
 	"slices"
-	"sync"
 
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/freshet-io/freshet/internal/object"
 )
 
-// innerStore is the store as client-go's informer sees it. It has handles, and only that informer calls it.
+// innerStore is the store as client-go's informer sees it. It has handles, and only that informer calls it, from one goroutine at a time.
 type innerStore struct {
 	cache.Indexer
 	pool *object.Pool
 
-	// mu guards early.
-	mu sync.Mutex
-	// early has the handlers that were added before the start. It is emptied at the first sync.
-	early []*unpackingHandler
+	// first is for the handlers that are added before the start. It is nil after the first sync.
+	first *firstSync
+	// hasFound says that a Get has found an object. Before the first sync, that is one which a user has put in.
+	hasFound bool
+}
+
+// firstSync has the objects of the first sync in order, if client-go is to announce each of them as an add.
+type firstSync struct{ sorted []any }
+
+// Get is how client-go tells an add from an update.
+func (s *innerStore) Get(obj any) (any, bool, error) {
+	held, exists, err := s.Indexer.Get(obj)
+	s.hasFound = s.hasFound || exists
+	return held, exists, err
 }
 
 // List is called for a resync, and for a handler that is added late.
-func (s *innerStore) List() []any { return sortByKey(s.Indexer.List()) }
+func (s *innerStore) List() []any { return sortByName(s.Indexer.List()) }
 
 // Replace is called for each sync, before any handler hears of it.
 func (s *innerStore) Replace(objects []any, resourceVersion string) error {
-	replaced := s.Indexer.List()
-	for _, old := range replaced {
-		s.retire(old)
+	if s.first != nil && !s.hasFound {
+		s.first.sorted = sortByName(slices.Clone(objects))
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	// Only then is each object an add.
-	if len(replaced) == 0 && len(s.early) > 0 {
-		sorted := sortByKey(slices.Clone(objects))
-		for _, handler := range s.early {
-			handler.initial = sorted
+	s.first = nil
+	for _, held := range s.Indexer.List() {
+		if old := valueOf(held); old != nil {
+			s.pool.Retire(old)
 		}
 	}
-	s.early = nil
 	return s.Indexer.Replace(objects, resourceVersion)
-}
-
-func (s *innerStore) addEarly(handler *unpackingHandler) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.early = append(s.early, handler)
 }
 
 func (s *innerStore) Update(obj any) error {
@@ -75,20 +73,15 @@ func (s *innerStore) Transaction(changes ...cache.Transaction) *cache.Transactio
 
 // retireOld retires the version that obj replaces. In a resync, that is obj itself, which stays.
 func (s *innerStore) retireOld(obj any) {
-	held, _, _ := s.Get(obj) // Without a key, nothing is replaced.
-	if old, ok := held.(*handle); ok && obj != old {
-		s.retire(old)
+	held, _, _ := s.Indexer.Get(obj) // Without a key, nothing is replaced.
+	if old, successor := valueOf(held), valueOf(obj); old != nil && old != successor {
+		s.pool.Replace(old, successor)
 	}
 }
 
-func (s *innerStore) retire(held any) {
-	if h, ok := held.(*handle); ok {
-		s.pool.Retire(&h.Value)
-	}
-}
-
-func sortByKey(objects []any) []any {
-	slices.SortFunc(objects, func(a, b any) int {
+// sortByName keeps the order of a key's versions, as a list may have several.
+func sortByName(objects []any) []any {
+	slices.SortStableFunc(objects, func(a, b any) int {
 		first, second := nameOf(a), nameOf(b)
 		if first.Namespace != second.Namespace {
 			return cmp.Compare(first.Namespace, second.Namespace)

@@ -8,6 +8,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes/fake"
 	"k8s.io/client-go/tools/cache"
@@ -28,7 +30,7 @@ func keysHeard(t *testing.T, from cache.SharedIndexInformer) func() []string {
 }
 
 // This fails if client-go's informer has changed so that it cannot be given another store.
-func TestSyncsAndResyncsComeInTheOrderOfTheirKeys(t *testing.T) {
+func TestSyncsAndResyncsComeInTheOrderOfTheirNames(t *testing.T) {
 	const pods = 100
 	for name, newInformer := range map[string]func(*testing.T) cache.SharedIndexInformer{
 		"New": func(*testing.T) cache.SharedIndexInformer {
@@ -79,5 +81,33 @@ func TestASyncOfAFilledStoreTellsEachObjectOnce(t *testing.T) {
 		heard := keysHeard(t, packed)
 		run(t, packed)
 		require.ElementsMatch(t, packed.GetStore().ListKeys(), heard())
+	})
+}
+
+// twice lists each object in two versions, as a ListWatch that joins overlapping lists may.
+type twice struct{ *source }
+
+func (twice) List(metav1.ListOptions) (runtime.Object, error) {
+	list := &corev1.PodList{ListMeta: metav1.ListMeta{ResourceVersion: "2"}}
+	for _, version := range []string{"1", "2"} {
+		for i := range 100 {
+			list.Items = append(list.Items, *podNumber(i))
+			list.Items[len(list.Items)-1].ResourceVersion = version
+		}
+	}
+	return list, nil
+}
+
+func TestAKeyThatIsListedTwiceEndsAtItsLaterVersion(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		packed := informer.New(twice{newSource("typed", false)}, &corev1.Pod{}, 0, nil)
+		last := map[string]string{}
+		handle(t, packed, func(p *corev1.Pod) { last[p.Name] = p.ResourceVersion })
+		run(t, packed)
+		synctest.Wait()
+		require.Len(t, last, 100)
+		for name, version := range last {
+			require.Equal(t, "2", version, name)
+		}
 	})
 }

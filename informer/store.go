@@ -48,12 +48,7 @@ func (s *store) one(held any, exists bool, err error) (any, bool, error) {
 
 // all replaces the handles in a slice, which client-go has made for this call.
 func (s *store) all(held []any) []any {
-	value := func(i int) *object.Value {
-		if h, ok := held[i].(*handle); ok {
-			return &h.Value
-		}
-		return nil
-	}
+	value := func(i int) *object.Value { return valueOf(held[i]) }
 	// Only the context could make it fail.
 	_, _ = s.pool.Read(context.Background(), len(held), value, func(i int, obj runtime.Object) { held[i] = obj })
 	return held

@@ -69,6 +69,9 @@ func register(opts options.CompletedOptions, factory informers.SharedInformerFac
 		return slices.ContainsFunc(authorization.AuthorizationConfiguration.Authorizers, func(a apiserver.AuthorizerConfiguration) bool { return string(a.Type) == mode })
 	}
 	admits := func(plugin string) bool {
+		if only := opts.Admission.PluginNames; only != nil {
+			return slices.Contains(only, plugin)
+		}
 		return !slices.Contains(opts.Admission.GenericAdmission.DisablePlugins, plugin)
 	}
 	gate := feature.DefaultFeatureGate.Enabled

@@ -1,7 +1,7 @@
 package monitor
 
 // This file has Freshet's own counters. Each series exists from the start, so that an alert sees
-// its first increase. As a plain number, it takes a fiftieth of the memory of a Prometheus counter.
+// its first increase. They are plain numbers, as a Prometheus counter takes about 500 bytes for each series.
 
 import (
 	"sync/atomic"
@@ -70,7 +70,7 @@ var (
 	differences = desc("freshet_shadow_differences_total", "Those in which the shadow differed, and its panics.", "kind")
 	skipped     = desc("freshet_shadow_skipped_total", "Comparisons that were begun, and could not be made.", "kind")
 
-	counterDescs = []*metrics.Desc{refused, rebuilds, catchUps, refusals, failures, unpackable, comparisons, differences, skipped}
+	counterFamilies = []family{refused, rebuilds, catchUps, refusals, failures, unpackable, comparisons, differences, skipped}
 )
 
 // counted is a resource's counters, with the kinds of its recorders.
@@ -91,13 +91,12 @@ func countedResources() map[schema.GroupResource]counted {
 }
 
 func (c counted) collect(out chan<- metrics.Metric, name schema.GroupResource) {
-	one := func(desc *metrics.Desc, counter *Counter, label ...string) {
-		labels := append([]string{name.Group, name.Resource}, label...)
-		out <- metrics.NewLazyConstMetric(desc, metrics.CounterValue, float64(counter.count.Load()), labels...)
+	one := func(f family, counter *Counter, label ...string) {
+		f.send(out, metrics.CounterValue, float64(counter.count.Load()), name, label...)
 	}
-	each := func(desc *metrics.Desc, l Labelled) {
+	each := func(f family, l Labelled) {
 		for i, value := range l.values {
-			one(desc, &l.counters[i], value)
+			one(f, &l.counters[i], value)
 		}
 	}
 	one(refused, &c.Refused)

@@ -2,6 +2,7 @@ package monitor
 
 import (
 	"math"
+	"sync"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/component-base/metrics"
@@ -12,14 +13,33 @@ import (
 
 // gauge is read from the caches at each scrape.
 type gauge struct {
-	desc *metrics.Desc
+	family
 	// combine joins the values of a resource's caches.
 	combine func(a, b float64) float64
 	value   func(*report.Resource) float64
 }
 
-func desc(name, help string, labels ...string) *metrics.Desc {
-	return metrics.NewDesc(name, help, append([]string{"group", "resource"}, labels...), nil, metrics.ALPHA, "")
+// family is a metric that the collector gives for each resource.
+type family struct {
+	desc *metrics.Desc
+	// disabled says that --disabled-metrics names it.
+	disabled func() bool
+}
+
+func desc(name, help string, labels ...string) family {
+	// component-base applies that flag only to plain metrics, so one of the same name is asked.
+	disabled := sync.OnceValue(func() bool {
+		plain := metrics.NewGauge(&metrics.GaugeOpts{Name: name})
+		metrics.NewKubeRegistry().MustRegister(plain)
+		return plain.IsHidden()
+	})
+	return family{metrics.NewDesc(name, help, append([]string{"group", "resource"}, labels...), nil, metrics.ALPHA, ""), disabled}
+}
+
+func (f family) send(out chan<- metrics.Metric, kind metrics.ValueType, value float64, name schema.GroupResource, labels ...string) {
+	if !f.disabled() {
+		out <- metrics.NewLazyConstMetric(f.desc, kind, value, append([]string{name.Group, name.Resource}, labels...)...)
+	}
 }
 
 func sum(a, b float64) float64 { return a + b }
@@ -55,9 +75,9 @@ var viewGauges = []gauge{
 type collector struct{ metrics.BaseStableCollector }
 
 func (*collector) DescribeWithStability(out chan<- *metrics.Desc) {
-	out <- capability
-	for _, counter := range counterDescs {
-		out <- counter
+	out <- capability.desc
+	for _, counter := range counterFamilies {
+		out <- counter.desc
 	}
 	for _, g := range append(viewGauges, cacheGauges...) {
 		out <- g.desc
@@ -84,7 +104,7 @@ func (*collector) CollectWithStability(out chan<- metrics.Metric) {
 			states[one.Capability]++
 		}
 		for state, count := range states {
-			out <- metrics.NewLazyConstMetric(capability, metrics.GaugeValue, count, name.Group, name.Resource, state)
+			capability.send(out, metrics.GaugeValue, count, name, state)
 		}
 	}
 }
@@ -96,7 +116,7 @@ func collect(out chan<- metrics.Metric, gauges []gauge, caches map[schema.GroupR
 			for _, other := range all[1:] {
 				value = g.combine(value, g.value(&other))
 			}
-			out <- metrics.NewLazyConstMetric(g.desc, metrics.GaugeValue, value, name.Group, name.Resource)
+			g.send(out, metrics.GaugeValue, value, name)
 		}
 	}
 }

@@ -10,6 +10,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/component-base/metrics"
+	"k8s.io/component-base/metrics/legacyregistry"
 
 	"github.com/freshet-io/freshet/internal/base/corrupt"
 )
@@ -55,4 +58,17 @@ func TestCausesHaveNoContent(t *testing.T) {
 		require.Contains(t, bad.Cause, want)
 		require.NotContains(t, bad.Cause, "confidential")
 	}
+}
+
+func TestADisabledMetricIsLeftOut(t *testing.T) {
+	(&metrics.Options{DisabledMetrics: []string{"freshet_cache_rebuilds_total"}}).Apply()
+	defer Open(schema.GroupResource{Resource: "pods"}).Close()
+	families, err := legacyregistry.DefaultGatherer.Gather()
+	require.NoError(t, err)
+	var names []string
+	for _, family := range families {
+		names = append(names, family.GetName())
+	}
+	require.Contains(t, names, "freshet_catch_ups_total")
+	require.NotContains(t, names, "freshet_cache_rebuilds_total")
 }

@@ -17,8 +17,9 @@ import (
 
 const (
 	// KeptLifetime is how long a copy is kept after a read, and how soon a read counts as a repeat.
-	KeptLifetime = 10 * time.Second
-	lifetime     = seconds(KeptLifetime / time.Second)
+	KeptLifetime   = 10 * time.Second
+	lifetime       = seconds(KeptLifetime / time.Second)
+	sweepKeptEvery = 4 * time.Second
 
 	// Each unpacking adds to a value's heat, and each second takes one away. So heat grows if a value
 	// is unpacked more than once in four seconds. At the prices of a cloud, with 4 GB to a core, that is about
@@ -60,9 +61,6 @@ func since(then, now seconds) seconds { return now - min(then, now) }
 // makeRoom begins a read that lacks so many bytes. If those are about as many as
 // are kept, its reader has moved on to another list, and the last one is dropped.
 func (k *keeper) makeRoom(missing int64) {
-	if missing == 0 {
-		return
-	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if missing < k.bytes/2 {
@@ -124,10 +122,22 @@ func (k *keeper) keep(w wanted) {
 	k.sweepLater()
 }
 
+// handOver gives a new version the reads of the one that it replaces. Otherwise an object that changes often would never get hot.
+func (k *keeper) handOver(old, successor *Value) {
+	readAt := old.readAt.Load()
+	if readAt == 0 {
+		return // Most are never read.
+	}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	successor.heat = old.heat
+	successor.readAt.Store(readAt)
+}
+
 func (k *keeper) sweepLater() {
 	if !k.sweeping {
 		k.sweeping = true
-		time.AfterFunc(KeptLifetime/2, k.sweep)
+		time.AfterFunc(sweepKeptEvery, k.sweep)
 	}
 }
 
@@ -138,7 +148,7 @@ func (k *keeper) sweep() {
 	k.sweeping = false
 	now := k.now()
 	for v := range k.values {
-		if since(v.readAt.Load(), now) >= lifetime {
+		if since(v.readAt.Load(), now) > lifetime {
 			k.drop(v)
 		}
 	}

@@ -55,8 +55,8 @@ type Pool struct {
 	// modes has the mode of most handles, by origin.
 	modes [origins]mode
 
-	// longRead is held by the one read of an informer that is unpacking on all cores.
-	longRead sync.Mutex
+	// An informer's long reads take turns with those of about their length, each of which has one lock.
+	longReads [16]sync.Mutex
 
 	// clock is in Unix nanoseconds. Expire moves it, which spares each use a look at the time.
 	clock atomic.Int64
@@ -155,6 +155,14 @@ func (p *Pool) Retire(v *Value) {
 	v.flags.Or(retired)
 	p.keeper.release(v)
 	p.dropKept(v, func(*format) bool { return true })
+}
+
+// Replace is Retire for a value whose key has a new one, or nil. That is likely to be read as often.
+func (p *Pool) Replace(old, successor *Value) {
+	if successor != nil {
+		p.keeper.handOver(old, successor)
+	}
+	p.Retire(old)
 }
 
 // Expire drops the encodings that have had their time. current yields the values

@@ -4,6 +4,7 @@ package object
 
 import (
 	"context"
+	"math/bits"
 	"reflect"
 	goruntime "runtime"
 	"slices"
@@ -68,6 +69,9 @@ func (p *Pool) Read(ctx context.Context, count int, value func(int) *Value, put 
 		missing = append(missing, wanted{index: i, value: v})
 		missingBytes += int64(v.heap)
 	}
+	if len(missing) == 0 {
+		return true, nil
+	}
 	p.keeper.makeRoom(missingBytes)
 	if err := p.shareAll(ctx, missing); err != nil {
 		return false, err
@@ -91,8 +95,9 @@ func (p *Pool) shareAll(ctx context.Context, values []wanted) error {
 	}
 	// A lister drops most of a list at once. So if a controller's workers take turns, their lists are not in memory together.
 	if p.config.Informer && len(values) > unpackRun {
-		p.longRead.Lock()
-		defer p.longRead.Unlock()
+		turn := &p.longReads[bits.Len32(uint32(len(values)))/2%len(p.longReads)]
+		turn.Lock()
+		defer turn.Unlock()
 	}
 	return inParallel(ctx, values, func(w *wanted) { w.object, w.unpacked = p.share(w.value) })
 }

@@ -301,3 +301,19 @@ func TestHalfARevisionInUpstreamsListIsNoDifference(t *testing.T) {
 	fixture.Eventually(t, "both lists are dealt with", func() bool { return tr.found().Lists.Skipped+tr.found().Lists.Compared == 2 })
 	require.Nil(t, tr.found().Last)
 }
+
+func TestOnlyARepeatedListLowersTheEstimatedSaving(t *testing.T) {
+	tr := start(t, "")
+	fixture.Eventually(t, "the shadow has the pods", func() bool { return tr.cache.Current().State.Len() == 3 })
+	estimate := func() int64 {
+		_, freshet := tr.estimate(report.Bytes{})
+		return freshet
+	}
+	atRest := estimate()
+	tr.list("")()
+	require.Equal(t, atRest, estimate())
+	fixture.Eventually(t, "a repeated list counts", func() bool {
+		tr.list("")()
+		return estimate() > atRest
+	})
+}

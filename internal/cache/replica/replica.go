@@ -88,7 +88,9 @@ func (r *Replica) set(key string, item *storage.Item) eventlog.Change {
 		change.New = index.NewEntry(*item, r.attrs, r.objects)
 	}
 	change.Old = r.tree.Set(key, change.New)
-	if change.Old != nil {
+	if change.Old != nil && change.New != nil {
+		r.objects.Replace(&change.Old.Value, &change.New.Value)
+	} else if change.Old != nil {
 		r.objects.Retire(&change.Old.Value)
 	}
 	if r.unindexed != nil {
