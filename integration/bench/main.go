@@ -55,9 +55,9 @@ func main() {
 	layers := flag.String("storage", strings.Join(everyLayer, ","), "storage `layers`, separated by commas")
 	flag.IntVar(&r.count, "count", 6, "runs of each job")
 	flag.StringVar(&r.profiles, "profiles", "", "`directory` for CPU profiles")
-	flag.StringVar(&r.dump, "dump", "", "`file` with a cluster's objects in JSON or YAML, one after another; without it, Controllers and the jobs named */cluster are left out")
+	flag.StringVar(&r.dump, "dump", "", "`file` with a cluster's objects in JSON or YAML, one after another; without it, the jobs named Programs/* and */cluster are left out")
 	flag.StringVar(&r.edges, "edges", "", "`pattern` of the reads to run in the Edges and KubeClients jobs, which are named like default/cores=2/ListsJSON or WatchListJSON")
-	flag.StringVar(&r.plot, "plot", rig.Path("docs", "memory.png"), "`file` for the plot of the job Controllers")
+	flag.StringVar(&r.plot, "plot", rig.Path("docs", "memory.png"), "`file` for the plot of Programs/Controllers")
 	results := flag.String("summarize", "", "run nothing, but print the tables for an output `file`")
 	flag.Parse()
 	grpclog.SetLoggerV2(grpclog.NewLoggerV2(io.Discard, io.Discard, io.Discard))
@@ -86,8 +86,8 @@ func (r *runner) run(ctx context.Context, pattern string, versions []string) err
 		return !wanted.MatchString(j.String()) || j.needsDump() && r.dump == ""
 	})
 	withJoins := wanted.MatchString(joinsJob) && slices.Contains(r.layers, freshet)
-	withControllers := wanted.MatchString(controllersJob) && r.dump != ""
-	if len(selected) == 0 && !withJoins && !withControllers || r.count < 1 {
+	programs := slices.DeleteFunc([]string{controllersJob, serversJob}, func(job string) bool { return !wanted.MatchString(job) || r.dump == "" })
+	if len(selected)+len(programs) == 0 && !withJoins || r.count < 1 {
 		return errors.New("-run and -count leave nothing to run")
 	}
 	if i := slices.IndexFunc(r.layers, func(l string) bool { return !slices.Contains(everyLayer, l) }); i >= 0 {
@@ -98,8 +98,8 @@ func (r *runner) run(ctx context.Context, pattern string, versions []string) err
 			return err
 		}
 	}
-	if withControllers {
-		if err := r.runControllers(ctx); err != nil {
+	for _, job := range programs {
+		if err := r.runPrograms(ctx, job); err != nil {
 			return err
 		}
 	}

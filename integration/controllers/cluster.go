@@ -34,12 +34,12 @@ type cluster struct {
 	server *rig.Server
 	client *kubernetes.Clientset
 	// flapping has the pod of each namespace whose readiness changes.
-	flapping [namespaces]*corev1.Pod
-	changes  int
+	flapping           [namespaces]*corev1.Pod
+	workloads, changes int
 }
 
-// startCluster starts one with its files in dir. The caller must stop it, also after an error.
-func startCluster(ctx context.Context, dir string, models []model) (c *cluster, err error) {
+// startCluster starts one without workloads, with its files in dir. The caller must stop it, also after an error.
+func startCluster(ctx context.Context, dir string) (c *cluster, err error) {
 	c = &cluster{}
 	binary, err := rig.KubeBinary(rig.KubeStock)
 	if err != nil {
@@ -61,7 +61,7 @@ func startCluster(ctx context.Context, dir string, models []model) (c *cluster, 
 	config.ContentType, config.QPS, config.DisableCompression = runtime.ContentTypeProtobuf, -1, true
 	config.WarningHandlerWithContext = rest.NoWarnings{}
 	c.client = kubernetes.NewForConfigOrDie(config)
-	return c, c.load(ctx, models)
+	return c, c.addNamespacesAndNodes(ctx)
 }
 
 func (c *cluster) stop() {
@@ -73,8 +73,7 @@ func (c *cluster) stop() {
 	}
 }
 
-// load writes through the API, so that the objects get their real managed fields.
-func (c *cluster) load(ctx context.Context, models []model) error {
+func (c *cluster) addNamespacesAndNodes(ctx context.Context) error {
 	for i := range namespaces {
 		if _, err := c.client.CoreV1().Namespaces().Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: namespaceOf(i)}}, byUser); err != nil {
 			return err
@@ -85,11 +84,17 @@ func (c *cluster) load(ctx context.Context, models []model) error {
 			return err
 		}
 	}
+	return nil
+}
+
+// grow adds workloads until there are so many. It writes through the API, so that the objects get their real managed fields.
+func (c *cluster) grow(ctx context.Context, models []model, workloads int) error {
 	writers, ctx := errgroup.WithContext(ctx)
 	writers.SetLimit(8)
-	for i := range workloads {
+	for i := c.workloads; i < workloads; i++ {
 		writers.Go(func() error { return c.loadWorkload(ctx, models[i%len(models)], i) })
 	}
+	c.workloads = workloads
 	return writers.Wait()
 }
 
@@ -145,7 +150,7 @@ func (c *cluster) churn(ctx context.Context, duration time.Duration) error {
 // readyPods follows from the changes: they make all flapping pods unready, then all ready, and so on.
 func (c *cluster) readyPods() int {
 	phase := c.changes % (2 * namespaces)
-	return workloads*podsPerWorkload - min(phase, 2*namespaces-phase)
+	return c.workloads*podsPerWorkload - min(phase, 2*namespaces-phase)
 }
 
 // awaitControllers waits until the deployments and the endpoint slices show the pods that are ready.

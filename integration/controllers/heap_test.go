@@ -28,9 +28,10 @@ func generatedModels() (models []model) {
 func TestWholeControllersStayWithinAThirdOfTheHeap(t *testing.T) {
 	ctx, dir := t.Context(), t.TempDir()
 	require.NoError(t, buildPrograms(ctx, dir))
-	c, err := startCluster(ctx, dir, generatedModels())
+	c, err := startCluster(ctx, dir)
 	t.Cleanup(c.stop)
 	require.NoError(t, err)
+	require.NoError(t, c.grow(ctx, generatedModels(), controlledWorkloads))
 	s := &stage{cluster: c, dir: dir, resync: map[string]time.Duration{kubernetesProgram: reconcilerResync, reconcilerProgram: reconcilerResync}}
 	require.NoError(t, s.settle(ctx))
 

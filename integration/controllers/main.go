@@ -1,4 +1,4 @@
-// Command controllers measures two whole programs on client-go's informers and on packed ones, in turns.
+// Command controllers measures whole programs on a real cluster's objects, with Freshet and without, in turns.
 // The output suits benchstat. It needs Linux.
 package main
 
@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"slices"
 	"syscall"
 	"time"
 )
@@ -19,20 +18,14 @@ var (
 	churn    = flag.Duration("churn", 2*churnPeriod, "`time` for which pods change in each run")
 	resync   = flag.Duration("resync", time.Minute, "resync `period` of Kubernetes' controllers")
 	plotFile = flag.String("plot", "", "`file` for a PNG of the last round")
+	servers  = flag.Bool("servers", false, "measure kube-apiserver in place of the controllers")
 	profiles = flag.String("profiles", "", "`directory` for CPU and heap profiles")
 )
 
-const reconcilerResync = 30 * time.Second
-
-// round has the results of each program, on client-go's informers and on packed ones.
-type round struct{ clientGo, packed map[string]result }
-
-func layerName(packed bool) string {
-	if packed {
-		return "freshet"
-	}
-	return "client-go"
-}
+const (
+	controlledWorkloads = 400
+	reconcilerResync    = 30 * time.Second
+)
 
 func main() {
 	flag.Parse()
@@ -58,73 +51,32 @@ func run(ctx context.Context) error {
 	if err := buildPrograms(ctx, dir); err != nil {
 		return err
 	}
-	c, err := startCluster(ctx, dir, models)
+	c, err := startCluster(ctx, dir)
 	defer c.stop()
 	if err != nil {
 		return err
 	}
 	s := &stage{cluster: c, dir: dir, profiles: *profiles, resync: map[string]time.Duration{kubernetesProgram: *resync, reconcilerProgram: reconcilerResync}}
+	if *servers {
+		return s.compareServers(ctx, models)
+	}
+	return s.compareControllers(ctx, models)
+}
+
+func (s *stage) compareControllers(ctx context.Context, models []model) error {
+	if err := s.grow(ctx, models, controlledWorkloads); err != nil {
+		return err
+	}
 	if err := s.settle(ctx); err != nil {
 		return err
 	}
-
-	rounds := make([]round, max(1, *count))
-	for i := range rounds {
-		if rounds[i], err = s.playRound(ctx, i%2 == 1); err != nil {
-			return err
-		}
+	rounds, err := playRounds(controllerFigures, func(packed bool) (map[string]result, error) { return s.run(ctx, packed, *churn) })
+	if err != nil {
+		return err
 	}
-	printTable(rounds)
+	printTable(controllerFigures, rounds)
 	if *plotFile == "" {
 		return nil
 	}
 	return drawPlot(*plotFile, rounds[len(rounds)-1])
-}
-
-func (s *stage) playRound(ctx context.Context, packedFirst bool) (r round, _ error) {
-	for _, packed := range []bool{packedFirst, !packedFirst} {
-		results, err := s.run(ctx, packed, *churn)
-		if err != nil {
-			return r, fmt.Errorf("on %s: %w", layerName(packed), err)
-		}
-		for _, program := range programs {
-			for _, f := range figures {
-				fmt.Printf("BenchmarkControllers/%s/%s/informers=%s 1 %d %s\n", program, f.name, layerName(packed), f.of(results[program]), f.unit)
-			}
-		}
-		if packed {
-			r.packed = results
-		} else {
-			r.clientGo = results
-		}
-	}
-	return r, nil
-}
-
-var figures = []struct {
-	name, unit, inMillions string
-	of                     func(result) int64
-}{
-	{"LargestHeap", "B/op", "MB", func(r result) int64 { return r.largestHeap }},
-	{"EndHeap", "B/op", "MB", func(r result) int64 { return r.endHeap }},
-	{"PeakRSS", "B/op", "MB", func(r result) int64 { return r.peakRSS }},
-	{"CPU", "cpu-ns/op", "ms", func(r result) int64 { return int64(r.cpu) }},
-}
-
-func printTable(rounds []round) {
-	fmt.Print("\n| Program | Figure | Freshet | client-go | Share |\n|---|---|--:|--:|--:|\n")
-	for _, program := range programs {
-		for _, f := range figures {
-			var ours, theirs []int64
-			for _, r := range rounds {
-				ours, theirs = append(ours, f.of(r.packed[program])), append(theirs, f.of(r.clientGo[program]))
-			}
-			fmt.Printf("| %s | %s (%s) | %.1f | %.1f | %.2f |\n", program, f.name, f.inMillions, median(ours)/1e6, median(theirs)/1e6, median(ours)/median(theirs))
-		}
-	}
-}
-
-func median(values []int64) float64 {
-	slices.Sort(values)
-	return float64(values[len(values)/2]+values[(len(values)-1)/2]) / 2
 }

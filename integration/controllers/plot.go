@@ -28,8 +28,7 @@ func drawPlot(path string, r round) error {
 	for _, program := range []string{reconcilerProgram, kubernetesProgram} {
 		p := plot.New()
 		p.Title.Text, p.X.Label.Text, p.Y.Label.Text = titles[program], "Seconds since the start", "MB"
-		p.Add(plotter.NewGrid())
-		err := errors.Join(addLines(p, "client-go", clientGoColor, r.clientGo[program]), addLines(p, "Freshet", freshetColor, r.packed[program]))
+		err := errors.Join(addLines(p, "client-go", clientGoColor, r.stock[program]), addLines(p, "Freshet", freshetColor, r.packed[program]))
 		if err != nil {
 			return err
 		}
@@ -42,7 +41,8 @@ func drawPlot(path string, r round) error {
 	tiles := draw.Tiles{Rows: 1, Cols: len(panels), PadX: 2 * margin, PadTop: margin, PadBottom: margin, PadLeft: margin, PadRight: margin}
 	for i, p := range panels {
 		// The legend stands above the lines.
-		p.X.Min, p.Y.Min, p.Y.Max, p.Legend.Top = 0, 0, 1.35*top, true
+		p.X.Min, p.Y.Min, p.Y.Max, p.Legend.Top = 0, 0, 1.4*top, true
+		p.Legend.Padding = vg.Points(3)
 		p.Draw(tiles.At(draw.New(image), i, 0))
 	}
 	file, err := os.Create(path)

@@ -168,7 +168,7 @@ func (p *process) record(lines <-chan gauge.Line) {
 	for ticks := time.Tick(sampleRSSEvery); ; {
 		select {
 		case <-ticks:
-			if rss := p.status("VmRSS"); rss > 0 {
+			if rss := memoryStatus(p.cmd.Process.Pid, "VmRSS"); rss > 0 {
 				r.rss = append(r.rss, sample{time.Since(p.began), rss})
 			}
 		case line, open := <-lines:
@@ -192,21 +192,21 @@ func (p *process) record(lines <-chan gauge.Line) {
 	}
 }
 
-// status asks Linux for a figure of the process's memory. It is zero once the process has ended.
-func (p *process) status(name string) (bytes int64) {
-	text, _ := os.ReadFile(fmt.Sprint("/proc/", p.cmd.Process.Pid, "/status"))
+// memoryStatus asks Linux for a figure of a process's memory. It is zero once the process has ended.
+func memoryStatus(pid int, name string) (bytes int64) {
+	text, _ := os.ReadFile(fmt.Sprint("/proc/", pid, "/status"))
 	_, figure, _ := strings.Cut(string(text), name+":")
 	_, _ = fmt.Sscan(figure, &bytes)
 	return bytes << 10
 }
 
 func (p *process) stop() (result, error) {
-	peakRSS := p.status("VmHWM")
+	peak := memoryStatus(p.cmd.Process.Pid, "VmHWM")
 	closeErr := p.stdin.Close()
 	<-p.done
 	if err := errors.Join(closeErr, p.cmd.Wait()); err != nil {
 		return result{}, fmt.Errorf("%w\n%s", err, &p.log)
 	}
-	p.result.peakRSS = peakRSS
+	p.result.peakRSS = peak
 	return p.result, nil
 }

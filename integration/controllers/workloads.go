@@ -19,7 +19,6 @@ import (
 
 const (
 	namespaces      = 20
-	workloads       = 400
 	podsPerWorkload = 10
 	nodes           = 40
 )

@@ -61,7 +61,7 @@ func TestCausesHaveNoContent(t *testing.T) {
 }
 
 func TestADisabledMetricIsLeftOut(t *testing.T) {
-	(&metrics.Options{DisabledMetrics: []string{"freshet_cache_rebuilds_total"}}).Apply()
+	metrics.SetDisabledMetrics([]string{"freshet_cache_rebuilds_total"})
 	defer Open(schema.GroupResource{Resource: "pods"}).Close()
 	families, err := legacyregistry.DefaultGatherer.Gather()
 	require.NoError(t, err)
