@@ -97,6 +97,8 @@ func (c *clients) measureCustomResources() {
 	data.put(c.client(), 0, data.size)
 	data.installCRD(c.server)
 	custom := selection{path: "/apis/example.com/v1/kubewidgets", format: runtime.ContentTypeJSON, objects: data.size, least: data.kind.least}
+	// As with the pods, the measured watch-lists are from the third on.
+	c.watchList(custom, io.Discard)
 	c.measureWatchList("WatchListCustom", custom)
 	c.list(custom)
 	c.measure("ListCustom", func() { c.list(custom) })

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"runtime"
 	"runtime/debug"
 	"strconv"
 	"strings"
@@ -21,6 +22,9 @@ func rest(e *env) {
 	e.open()
 	e.expectList(query{version: "0"}, e.size)
 	listed := time.Now()
+	// Outside a request, a list's objects are let go only after a collection has found it dropped.
+	runtime.GC()
+	time.Sleep(time.Second)
 	heapSince("ListedHeap", before, e.size)
 	e.reportOwnFigure("ListedReported")
 	all := query{version: e.expectAll()}

@@ -42,7 +42,7 @@ func estimatedSaving(r debugreport.Report) (bytes int64) {
 	return bytes
 }
 
-// saving gives the heap in each mode: after a watch-list, and after a whole list too.
+// saving gives the heap in each mode: after a watch-list, and after a repeated whole list.
 func saving(e *env, data string) {
 	d := edge{env: e, client: e.client(), data: edgeData[data](), cores: 2}
 	for _, c := range d.data {
@@ -62,6 +62,7 @@ func saving(e *env, data string) {
 			}
 			d.watchListAll(jsonFormat)
 			figures("Rest")
+			d.listAll(jsonFormat)
 			d.listAll(jsonFormat)
 			figures("Listed")
 		})
