@@ -65,7 +65,8 @@ func (o *handle) encodingKey(id runtime.Identifier) (key encodingKey, shareable 
 	case o.private != nil || isTable(id):
 		return key, false
 	}
-	return key, o.origin == Replayed || o.pool.initials.Load() > 1 || o.pool.room(o.value) > 0
+	mayExist := o.value.recent.Load() != nil
+	return key, mayExist || o.origin == Replayed || o.pool.initials.Load() > 1 || o.pool.room(o.value) > 0
 }
 
 // fill encodes the object for all who wait for e.
