@@ -85,6 +85,7 @@ func TestARestoreBehindABalancerIsNoticed(t *testing.T) {
 	end := fixture.Next(t, w)
 	require.Equal(t, watch.Error, end.Type)
 	require.Equal(t, "the cache had to be rebuilt; the server's log has the cause", end.Object.(*metav1.Status).Message)
+	fixture.Eventually(t, "the view is rebuilt", func() bool { return r.ReadinessCheck() == nil })
 	require.Equal(t, []string{"new"}, namesIn(r.list(options{ResourceVersion: "0"})))
 }
 
