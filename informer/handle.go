@@ -29,10 +29,11 @@ func newHandle(of metav1.Object) *handle {
 
 func (h *handle) namespace() string { return h.metadata[:h.nameAt] }
 func (h *handle) name() string      { return h.metadata[h.nameAt:h.versionAt] }
+func (h *handle) version() string   { return h.metadata[h.versionAt:] }
 
 // GetObjectMeta implements metav1.ObjectMetaAccessor.
 func (h *handle) GetObjectMeta() metav1.Object {
-	return &metav1.ObjectMeta{Namespace: h.namespace(), Name: h.name(), ResourceVersion: h.metadata[h.versionAt:]}
+	return &metav1.ObjectMeta{Namespace: h.namespace(), Name: h.name(), ResourceVersion: h.version()}
 }
 
 var detectsMutations, _ = strconv.ParseBool(os.Getenv("KUBE_CACHE_MUTATION_DETECTOR"))

@@ -8,24 +8,32 @@ import (
 type unpackingHandler struct {
 	handler cache.ResourceEventHandler
 	store   *store
-	// first is set for a handler that was added before the start, until it has had the first sync.
-	first *firstSync
-	added int
+	// firstSync has the objects of the first sync that are yet to be handed out, in their order.
+	// It stays empty for a handler that is added later.
+	firstSync []any
 }
 
 // OnAdd gives the objects of the first sync in their order. client-go calls it once for each of them, and for no other in between.
 func (h *unpackingHandler) OnAdd(obj any, initial bool) {
-	if initial && h.first != nil && h.added < len(h.first.sorted) {
-		obj = h.first.sorted[h.added]
-		h.added++
-		if h.added == len(h.first.sorted) {
-			h.first = nil
+	if initial && len(h.firstSync) > 0 {
+		obj, h.firstSync = h.firstSync[0], h.firstSync[1:]
+		if len(h.firstSync) == 0 {
+			h.firstSync = nil // An empty slice still holds its array.
 		}
 	}
 	h.handler.OnAdd(h.store.toObject(obj), initial)
 }
 
 func (h *unpackingHandler) OnUpdate(old, obj any) {
+	if slot, ok := old.(*relistSlot); ok {
+		old, obj = slot.event.old, slot.event.relisted
+	}
+	// A resync counts as a read, so that a frequent one does not unpack every object each time.
+	if resynced := valueOf(obj); resynced != nil && resynced == valueOf(old) {
+		same := h.store.pool.Get(resynced)
+		h.handler.OnUpdate(same, same)
+		return
+	}
 	h.handler.OnUpdate(h.store.toObject(old), h.store.toObject(obj))
 }
 

@@ -33,6 +33,14 @@ func podNumber(i int) *corev1.Pod {
 	return pod(space(i/podsPerTeam), fmt.Sprint("pod-", i), team(i/podsPerTeam))
 }
 
+func sourceOfPods(count int) *source {
+	api := newSource("typed", true)
+	for i := range count {
+		api.put(podNumber(i))
+	}
+	return api
+}
+
 // gauge tells the live heap as a share of what client-go's informer takes for the same pods.
 type gauge struct{ before, clientGo int64 }
 
@@ -44,10 +52,7 @@ func (g gauge) share() float64 {
 // withMany runs a test on a packed informer of many pods, which has yet to be run.
 func withMany(t *testing.T, test func(*testing.T, cache.SharedIndexInformer, gauge)) {
 	synctest.Test(t, func(t *testing.T) {
-		api := newSource("typed", true)
-		for i := range manyPods {
-			api.put(podNumber(i))
-		}
+		api := sourceOfPods(manyPods)
 		empty := fixture.LiveHeap()
 		run(t, cache.NewSharedIndexInformer(api, api.example(), 0, nil))
 		synctest.Wait()
@@ -264,5 +269,62 @@ func TestAnObjectThatChangesOftenGetsKeptToo(t *testing.T) {
 		fixture.LiveHeap()
 		require.NotNil(t, kept[0].Value())
 		require.NotNil(t, kept[1].Value())
+	})
+}
+
+// allocations counts those of the whole process.
+func allocations(during func()) uint64 {
+	var before, after runtime.MemStats
+	synctest.Wait()
+	runtime.GC()
+	runtime.ReadMemStats(&before)
+	during()
+	synctest.Wait()
+	runtime.ReadMemStats(&after)
+	return after.Mallocs - before.Mallocs
+}
+
+func TestWhatAShortResyncUnpacksIsKept(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		api := sourceOfPods(200)
+		packed := informer.New(api, api.example(), time.Second, nil)
+		handle(t, packed, func(*corev1.Pod) {})
+		run(t, packed)
+		var costs []uint64
+		for range 20 {
+			costs = append(costs, allocations(func() { time.Sleep(time.Second) }))
+		}
+		require.Less(t, costs[19], costs[2]/5)
+	})
+}
+
+func TestARepeatedListIsKeptBesideHotObjects(t *testing.T) {
+	withMany(t, func(t *testing.T, packed cache.SharedIndexInformer, _ gauge) {
+		run(t, packed)
+		for range 20 {
+			time.Sleep(time.Second)
+			runtime.GC()
+			listTeam(t, packed.GetIndexer(), 1)
+			listTeam(t, packed.GetIndexer(), 2)
+			listTeam(t, packed.GetIndexer(), 3)
+		}
+		var costs []uint64
+		for range 3 {
+			costs = append(costs, allocations(func() { listTeam(t, packed.GetIndexer(), 0) }))
+		}
+		require.Less(t, costs[2], costs[0]/5)
+	})
+}
+
+func TestARemovedHandlerHoldsNothingOfTheFirstSync(t *testing.T) {
+	withMany(t, func(t *testing.T, packed cache.SharedIndexInformer, heap gauge) {
+		registration, err := packed.AddEventHandler(cache.ResourceEventHandlerFuncs{})
+		require.NoError(t, err)
+		require.NoError(t, packed.RemoveEventHandler(registration))
+		run(t, packed)
+		require.NoError(t, packed.GetStore().Replace(nil, ""))
+		with := heap.share()
+		runtime.KeepAlive(registration)
+		require.InDelta(t, heap.share(), with, 0.01)
 	})
 }

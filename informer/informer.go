@@ -8,7 +8,7 @@ import (
 	"context"
 	"maps"
 	"reflect"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime"
@@ -35,17 +35,14 @@ type packed struct {
 	inner *innerStore
 	// objectType is the one that the API sends.
 	objectType reflect.Type
-
-	// starting guards started, and holds the start back while a handler is added.
-	starting sync.RWMutex
-	started  bool
+	started    atomic.Bool
 }
 
 // pack takes over a new informer, with its map of index functions.
 func pack(inner cache.SharedIndexInformer, example runtime.Object) *packed {
 	p := &packed{SharedIndexInformer: inner, objectType: reflect.TypeOf(example)}
 	p.store = &store{Indexer: inner.GetIndexer(), pool: object.NewPool(object.Config{Informer: true})}
-	p.inner = &innerStore{Indexer: p.store.Indexer, pool: p.store.pool, first: &firstSync{}}
+	p.inner = &innerStore{Indexer: p.store.Indexer, pool: p.store.pool}
 	generated.ReplaceStore(inner, cache.Indexer(p.inner))
 	indexers := p.store.GetIndexers()
 	maps.Copy(indexers, p.store.unpackingIndexers(indexers))
@@ -73,18 +70,12 @@ func (p *packed) SetTransform(transform cache.TransformFunc) error {
 func (p *packed) Run(stop <-chan struct{}) { p.RunWithContext(wait.ContextForChannel(stop)) }
 
 func (p *packed) RunWithContext(ctx context.Context) {
-	p.starting.Lock()
-	p.started = true
-	p.starting.Unlock()
+	p.started.Store(true)
 	p.SharedIndexInformer.RunWithContext(ctx)
 }
 
 // HasStarted is in no interface, but client-go's informer has it.
-func (p *packed) HasStarted() bool {
-	p.starting.RLock()
-	defer p.starting.RUnlock()
-	return p.started
-}
+func (p *packed) HasStarted() bool { return p.started.Load() }
 
 func (p *packed) GetStore() cache.Store     { return p.store }
 func (p *packed) GetIndexer() cache.Indexer { return p.store }
@@ -103,10 +94,17 @@ func (p *packed) AddEventHandlerWithResyncPeriod(handler cache.ResourceEventHand
 
 func (p *packed) AddEventHandlerWithOptions(handler cache.ResourceEventHandler, options cache.HandlerOptions) (cache.ResourceEventHandlerRegistration, error) {
 	unpacking := &unpackingHandler{handler: handler, store: p.store}
-	p.starting.RLock()
-	defer p.starting.RUnlock()
-	if !p.started {
-		unpacking.first = p.inner.first
+	registration, err := p.SharedIndexInformer.AddEventHandlerWithOptions(unpacking, options)
+	if err == nil {
+		p.inner.first.await(registration, unpacking)
 	}
-	return p.SharedIndexInformer.AddEventHandlerWithOptions(unpacking, options)
+	return registration, err
+}
+
+func (p *packed) RemoveEventHandler(registration cache.ResourceEventHandlerRegistration) error {
+	err := p.SharedIndexInformer.RemoveEventHandler(registration)
+	if err == nil {
+		p.inner.first.forget(registration)
+	}
+	return err
 }

@@ -50,7 +50,7 @@ func (s *store) one(held any, exists bool, err error) (any, bool, error) {
 func (s *store) all(held []any) []any {
 	value := func(i int) *object.Value { return valueOf(held[i]) }
 	// Only the context could make it fail.
-	_, _ = s.pool.Read(context.Background(), len(held), value, func(i int, obj runtime.Object) { held[i] = obj })
+	_ = s.pool.Read(context.Background(), len(held), value, func(i int, obj runtime.Object) { held[i] = obj })
 	return held
 }
 

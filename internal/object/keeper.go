@@ -34,21 +34,46 @@ type seconds = uint32
 
 // keeper holds the kept copies of one pool. Any goroutine may use it.
 //
-// Invariant: values has exactly the packed values that have a kept copy. bytes is
-// the sum of those copies, and has been taken from the memory bound.
+// Invariant: a packed value has a kept copy exactly if it is in one of the two
+// sets. The memory of each such copy has been taken from the memory bound.
 type keeper struct {
 	memory  *memory.Bound
 	created time.Time
 
-	mu     sync.Mutex
-	values map[*Value]struct{}
-	bytes  int64
+	mu sync.Mutex
+	// The two reasons to keep a copy have a set each, so that hot objects take no room from a list.
+	listed, hot valueSet
 	// sweeping says that a timer is set, as it is while anything is kept.
 	sweeping bool
 	// largest is the largest read within the lifetime.
 	largest struct {
 		bytes int64
 		at    seconds
+	}
+}
+
+// valueSet knows the bytes of its values' decoded copies.
+type valueSet struct {
+	values map[*Value]struct{}
+	bytes  int64
+}
+
+func (s *valueSet) add(v *Value) {
+	if s.values == nil {
+		s.values = map[*Value]struct{}{}
+	}
+	s.values[v] = struct{}{}
+	s.bytes += int64(v.heap)
+}
+
+func (s *valueSet) remove(v *Value) {
+	if _, has := s.values[v]; !has {
+		return
+	}
+	s.bytes -= int64(v.heap)
+	delete(s.values, v)
+	if len(s.values) == 0 {
+		s.values = nil // A map never shrinks.
 	}
 }
 
@@ -63,18 +88,16 @@ func since(then, now seconds) seconds { return now - min(then, now) }
 func (k *keeper) makeRoom(missing int64) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if missing < k.bytes/2 {
+	if missing < k.listed.bytes/2 {
 		return
 	}
-	for v := range k.values {
-		if v.heat < hot {
-			k.drop(v)
-		}
+	for v := range k.listed.values {
+		k.drop(v)
 	}
 }
 
-// offer ends a read of so many bytes. It gets the values that had no kept copy, and reports whether all have one now.
-func (k *keeper) offer(values []wanted, bytes int64) (allKept bool) {
+// offer ends a read of so many bytes. It gets the values that had no kept copy.
+func (k *keeper) offer(values []wanted, bytes int64) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	now := k.now()
@@ -87,7 +110,6 @@ func (k *keeper) offer(values []wanted, bytes int64) (allKept bool) {
 		k.largest.bytes, k.largest.at = bytes, now
 	}
 
-	allKept = true
 	for _, w := range values {
 		v := w.value
 		pause := since(v.readAt.Swap(now), now)
@@ -95,25 +117,21 @@ func (k *keeper) offer(values []wanted, bytes int64) (allKept bool) {
 		if w.unpacked {
 			v.heat = min(v.heat+heatPerUnpacking, 2*hot)
 		}
-		repeated := pause <= lifetime && k.bytes+int64(v.heap) <= budget
-		if repeated || v.heat >= hot {
-			k.keep(w)
+		switch {
+		case v.heat >= hot:
+			k.keep(w, &k.hot)
+		case pause <= lifetime && k.listed.bytes+int64(v.heap) <= budget:
+			k.keep(w, &k.listed)
 		}
-		allKept = allKept && v.decoded.Load() != nil
 	}
-	return allKept
 }
 
-func (k *keeper) keep(w wanted) {
+func (k *keeper) keep(w wanted, in *valueSet) {
 	v := w.value
 	if v.is(retired) || v.decoded.Load() != nil || !k.memory.Take(v.keptHeap()) {
 		return
 	}
-	if k.values == nil {
-		k.values = map[*Value]struct{}{}
-	}
-	k.values[v] = struct{}{}
-	k.bytes += int64(v.heap)
+	in.add(v)
 	v.decoded.Store(new(w.object))
 	// Retire may have looked just before the store.
 	if v.is(retired) {
@@ -147,13 +165,15 @@ func (k *keeper) sweep() {
 	defer k.mu.Unlock()
 	k.sweeping = false
 	now := k.now()
-	for v := range k.values {
-		if since(v.readAt.Load(), now) > lifetime {
-			k.drop(v)
+	for _, set := range []*valueSet{&k.listed, &k.hot} {
+		for v := range set.values {
+			if since(v.readAt.Load(), now) > lifetime {
+				k.drop(v)
+			}
 		}
-	}
-	if len(k.values) > 0 {
-		k.sweepLater()
+		if len(set.values) > 0 {
+			k.sweepLater()
+		}
 	}
 }
 
@@ -172,9 +192,6 @@ func (k *keeper) release(v *Value) {
 func (k *keeper) drop(v *Value) {
 	v.decoded.Store(nil)
 	k.memory.Release(v.keptHeap())
-	k.bytes -= int64(v.heap)
-	delete(k.values, v)
-	if len(k.values) == 0 {
-		k.values = nil // A map never shrinks.
-	}
+	k.listed.remove(v)
+	k.hot.remove(v)
 }

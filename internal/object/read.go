@@ -32,7 +32,7 @@ func (p *Pool) Object(v *Value) runtime.Object {
 // Get is a Read of one value.
 func (p *Pool) Get(v *Value) (obj runtime.Object) {
 	// Only the context could make it fail.
-	_, _ = p.Read(context.Background(), 1, func(int) *Value { return v }, func(_ int, read runtime.Object) { obj = read })
+	_ = p.Read(context.Background(), 1, func(int) *Value { return v }, func(_ int, read runtime.Object) { obj = read })
 	return obj
 }
 
@@ -45,8 +45,8 @@ type wanted struct {
 }
 
 // Read calls put with the shared copy of each of count values, except for those that are nil.
-// Unless all copies are kept, other readers share them only while the caller holds them.
-func (p *Pool) Read(ctx context.Context, count int, value func(int) *Value, put func(int, runtime.Object)) (allKept bool, _ error) {
+// Other readers are sure to share a copy only while the caller holds it.
+func (p *Pool) Read(ctx context.Context, count int, value func(int) *Value, put func(int, runtime.Object)) error {
 	now := p.keeper.now()
 	var bytes, missingBytes int64
 	var missing []wanted
@@ -70,16 +70,17 @@ func (p *Pool) Read(ctx context.Context, count int, value func(int) *Value, put 
 		missingBytes += int64(v.heap)
 	}
 	if len(missing) == 0 {
-		return true, nil
+		return nil
 	}
 	p.keeper.makeRoom(missingBytes)
 	if err := p.shareAll(ctx, missing); err != nil {
-		return false, err
+		return err
 	}
 	for _, w := range missing {
 		put(w.index, w.object)
 	}
-	return p.keeper.offer(missing, bytes), nil
+	p.keeper.offer(missing, bytes)
+	return nil
 }
 
 // shareAll sets the object of each value.

@@ -294,6 +294,29 @@ func TestListsInFlightShareOneCopyUnderAFullBound(t *testing.T) {
 	})
 }
 
+// The copies of a repeated list are kept, but the next list of another namespace drops them.
+func TestListsInFlightShareACopyThatIsNoLongerKept(t *testing.T) {
+	inBubble(t, func(t *testing.T, w *world) {
+		w.putTraceable("one/a", "two/a")
+		w.start()
+		require.Zero(t, alive(w.trace()))
+		ctx := apirequest.WithRequestInfo(t.Context(), &apirequest.RequestInfo{})
+		var inFlight []*example.PodList
+		copies := map[*metav1.Time]bool{}
+		for range 10 {
+			for _, key := range []string{"/pods/one", "/pods/two"} {
+				list := &example.PodList{}
+				require.NoError(t, w.GetList(ctx, key, exactly("2"), list))
+				inFlight = append(inFlight, list)
+				copies[list.Items[0].DeletionTimestamp] = true
+				goruntime.GC()
+			}
+		}
+		require.Len(t, copies, 2)
+		goruntime.KeepAlive(inFlight)
+	})
+}
+
 func TestALiveEventIsEncodedOnceUnderAFullBound(t *testing.T) {
 	inBubble(t, func(t *testing.T, w *world) {
 		w.config.Cache.Memory = bounds.New(1)

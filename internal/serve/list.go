@@ -143,12 +143,12 @@ func (s *Server) fillList(ctx context.Context, from content, req listRequest, ep
 		return err
 	}
 	request.Mark(ctx, request.EventSelected, attribute.Int("count", query.Examined))
-	objects, mustHold, err := s.readObjects(ctx, values)
+	objects, err := s.readObjects(ctx, values)
 	request.Mark(ctx, request.EventUnpacked, attribute.Int("count", len(objects)))
 	if err != nil {
 		return err
 	}
-	if mustHold {
+	if !s.config.PrivateItems {
 		defer holdInFlight(ctx, list, objects)
 	}
 	page := request.Page{Objects: objects, Revision: from.revision, LastKey: lastKey}
@@ -158,15 +158,14 @@ func (s *Server) fillList(ctx context.Context, from content, req listRequest, ep
 	return req.Fill(list, page, req.pred)
 }
 
-// readObjects returns the items of a list. With mustHold, other lists share them only while they are held.
-func (s *Server) readObjects(ctx context.Context, values []*object.Value) (objects []runtime.Object, mustHold bool, err error) {
+// readObjects returns the items of a list.
+func (s *Server) readObjects(ctx context.Context, values []*object.Value) ([]runtime.Object, error) {
 	if s.config.PrivateItems {
-		objects, err = object.Copies(ctx, values)
-		return objects, false, err
+		return object.Copies(ctx, values)
 	}
-	objects = make([]runtime.Object, len(values))
-	allKept, err := s.cache.Objects.Read(ctx, len(values), func(i int) *object.Value { return values[i] }, func(i int, obj runtime.Object) { objects[i] = obj })
-	return objects, !allKept, err
+	objects := make([]runtime.Object, len(values))
+	err := s.cache.Objects.Read(ctx, len(values), func(i int) *object.Value { return values[i] }, func(i int, obj runtime.Object) { objects[i] = obj })
+	return objects, err
 }
 
 // selectPage calls add with the matches, up to the limit. lastKey is empty unless another page follows.
@@ -257,6 +256,7 @@ func (s *Server) checkFaults(state *index.State, r storage.Range, from string, s
 }
 
 // holdInFlight holds the objects of which a list has shallow copies, so that other lists share their insides.
+// That goes for kept copies too, which the next list may drop.
 // It lets go when the request ends, or when the garbage collector finds the list's items dropped.
 func holdInFlight(ctx context.Context, list runtime.Object, objects []runtime.Object) {
 	items := request.FirstItem(list)
