@@ -28,9 +28,8 @@ func (h *unpackingHandler) OnUpdate(old, obj any) {
 	if slot, ok := old.(*relistSlot); ok {
 		old, obj = slot.event.old, slot.event.relisted
 	}
-	// A resync counts as a read, so that a frequent one does not unpack every object each time.
 	if resynced := valueOf(obj); resynced != nil && resynced == valueOf(old) {
-		same := h.store.pool.Get(resynced)
+		same := h.store.pool.Resync(resynced)
 		h.handler.OnUpdate(same, same)
 		return
 	}

@@ -328,3 +328,45 @@ func TestARemovedHandlerHoldsNothingOfTheFirstSync(t *testing.T) {
 		require.InDelta(t, heap.share(), with, 0.01)
 	})
 }
+
+func TestASlowResyncDoesNotKeepWhatAListHasKept(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		api := sourceOfPods(1)
+		packed := informer.New(api, api.example(), 5*time.Second, nil)
+		handle(t, packed, func(*corev1.Pod) {})
+		run(t, packed)
+		packed.GetStore().List()
+		kept := weak.Make(packed.GetStore().List()[0].(*corev1.Pod))
+		runtime.GC()
+		require.NotNil(t, kept.Value())
+		time.Sleep(time.Minute)
+		synctest.Wait()
+		fixture.LiveHeap()
+		require.Nil(t, kept.Value())
+	})
+}
+
+func TestOneResyncOfManyHandlersKeepsNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		api := sourceOfPods(2)
+		packed := informer.New(api, api.example(), resync, nil)
+		const handlers = 16
+		turns := make([]chan weak.Pointer[corev1.Pod], handlers)
+		for i := range turns {
+			turns[i] = make(chan weak.Pointer[corev1.Pod])
+			// Each handler waits at the first pod, and so unpacks the second only in its turn.
+			_, err := packed.AddEventHandler(cache.ResourceEventHandlerFuncs{UpdateFunc: func(_, obj any) { turns[i] <- weak.Make(obj.(*corev1.Pod)) }})
+			require.NoError(t, err)
+		}
+		run(t, packed)
+		var second weak.Pointer[corev1.Pod]
+		for _, turn := range turns {
+			<-turn
+			second = <-turn
+			synctest.Wait()
+			runtime.GC()
+		}
+		fixture.LiveHeap()
+		require.Nil(t, second.Value())
+	})
+}

@@ -112,11 +112,7 @@ func (k *keeper) offer(values []wanted, bytes int64) {
 
 	for _, w := range values {
 		v := w.value
-		pause := since(v.readAt.Swap(now), now)
-		v.heat -= min(v.heat, pause)
-		if w.unpacked {
-			v.heat = min(v.heat+heatPerUnpacking, 2*hot)
-		}
+		pause := w.countRead(now)
 		switch {
 		case v.heat >= hot:
 			k.keep(w, &k.hot)
@@ -124,6 +120,31 @@ func (k *keeper) offer(values []wanted, bytes int64) {
 			k.keep(w, &k.listed)
 		}
 	}
+}
+
+// offerResynced counts a resync at most once a second, as each handler gets the same one.
+func (k *keeper) offerResynced(w wanted) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	now := k.now()
+	if w.value.readAt.Load() == now {
+		return
+	}
+	w.countRead(now)
+	if w.value.heat >= hot {
+		k.keep(w, &k.hot)
+	}
+}
+
+// countRead returns the time since the value's last read. The caller holds the keeper's lock.
+func (w wanted) countRead(now seconds) (pause seconds) {
+	v := w.value
+	pause = since(v.readAt.Swap(now), now)
+	v.heat -= min(v.heat, pause)
+	if w.unpacked {
+		v.heat = min(v.heat+heatPerUnpacking, 2*hot)
+	}
+	return pause
 }
 
 func (k *keeper) keep(w wanted, in *valueSet) {

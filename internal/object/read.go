@@ -36,6 +36,19 @@ func (p *Pool) Get(v *Value) (obj runtime.Object) {
 	return obj
 }
 
+// Resync is Object for an informer's resync. One that is frequent makes the value hot, and keeps its copy.
+func (p *Pool) Resync(v *Value) runtime.Object {
+	if obj := v.keptObject(); obj != nil {
+		if now := p.keeper.now(); since(v.readAt.Load(), now) < heatPerUnpacking {
+			v.touch(now)
+		}
+		return obj
+	}
+	obj, unpacked := p.share(v)
+	p.keeper.offerResynced(wanted{value: v, object: obj, unpacked: unpacked})
+	return obj
+}
+
 // wanted is a value of a read that has no kept copy.
 type wanted struct {
 	index    int
