@@ -39,7 +39,8 @@ const (
 	//
 	// A watch that resumes at a revision with several events gets all but the first again. A watch or a page from
 	// before a replica's start gets 410 there. An object that has not changed since that start may have a higher
-	// version there than on an older replica.
+	// version there than on an older replica. So may the answer to a write that changes nothing, on a replica
+	// whose watch is more than 3 s late.
 	//
 	// The view compares its sources' counters. If they differ, or a source does not report its progress, the view logs that,
 	// counts an error of its source, and has OwnRevisions until it is restarted.

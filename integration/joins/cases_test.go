@@ -100,16 +100,20 @@ func TestAWriteIsReadThroughAReplicaWhoseWatchIsLate(t *testing.T) {
 	t.Parallel()
 	s := startService(startStockHost(t))
 	s.put(widget, "v-a", "")
-	s.replicas[1].delay(widget, 2*time.Second)
-	written, err := s.patch(0, "a", `{"labels":{"n":"1"}}`)
-	require.NoError(t, err)
-	s.touch()
+	writeElsewhere := func(patch string) (written *object) {
+		s.replicas[1].missing(func() {
+			var err error
+			written, err = s.patch(0, "a", patch)
+			require.NoError(t, err)
+			s.touch()
+		})
+		return written
+	}
+	written := writeElsewhere(`{"labels":{"n":"1"}}`)
 	unchanged, err := s.patch(1, "a", "{}")
 	require.NoError(t, err)
 	require.Equal(t, written, unchanged)
-	written, err = s.patch(0, "a", `{"labels":{"n":"2"}}`)
-	require.NoError(t, err)
-	s.touch()
+	written = writeElsewhere(`{"labels":{"n":"2"}}`)
 	version := written.GetResourceVersion()
 	for _, resourceVersion := range []string{version, ""} {
 		got, err := s.apps(1).Get(t.Context(), "a", metav1.GetOptions{ResourceVersion: resourceVersion})
@@ -117,7 +121,6 @@ func TestAWriteIsReadThroughAReplicaWhoseWatchIsLate(t *testing.T) {
 		require.Equal(t, written, got)
 	}
 
-	s.replicas[1].delay(widget, 0)
 	s.stop(1)
 	s.start(1)
 	list, err := s.apps(1).List(t.Context(), metav1.ListOptions{ResourceVersion: version, ResourceVersionMatch: metav1.ResourceVersionMatchNotOlderThan})

@@ -48,6 +48,8 @@ type replica struct {
 	server atomic.Pointer[backend]
 	// delays has how late the watches of each resource are. away has the resources for which the host answers 503.
 	delays, away sync.Map
+	// held is locked while no watch gets an event.
+	held sync.RWMutex
 	// before, unless nil, sees each call to the host.
 	before atomic.Pointer[func(*http.Request)]
 	// elsewhere is nil, or where new calls to the host go.
@@ -199,6 +201,18 @@ func (r *replica) takeCalls() (calls []*url.URL) {
 
 func (r *replica) delay(k kind, by time.Duration) { r.delays.Store(k.resource().Resource, by) }
 
+// missing calls write while the replica gets no events. They arrive half a second after it returns, so the next request has to wait for them.
+func (r *replica) missing(write func()) {
+	r.held.Lock()
+	defer time.AfterFunc(500*time.Millisecond, r.held.Unlock)
+	write()
+}
+
+func (r *replica) awaitRelease() {
+	r.held.RLock()
+	defer r.held.RUnlock()
+}
+
 // lateBody is that of a watch. It breaks at the first event after its resource has gone away.
 type lateBody struct {
 	io.ReadCloser
@@ -208,6 +222,7 @@ type lateBody struct {
 
 func (b lateBody) Read(p []byte) (int, error) {
 	n, err := b.ReadCloser.Read(p)
+	b.replica.awaitRelease()
 	if delay, ok := b.replica.delays.Load(b.resource); ok {
 		time.Sleep(delay.(time.Duration))
 	}
