@@ -22,6 +22,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/freshet-io/freshet/informer"
+	testapi "github.com/freshet-io/freshet/internal/testkit/api"
 )
 
 var seeds = flag.Int("seeds", 2, "`number` of random streams for each setting")
@@ -197,9 +198,15 @@ func compare(t *testing.T, api *source, seed int) {
 	change := func() {
 		if random.IntN(4) == 0 {
 			api.remove(pick("space", 3) + "/" + pick("pod", 5))
-		} else {
-			api.put(pod(pick("space", 3), pick("pod", 5), pick("team", 4)))
+			return
 		}
+		p := pod(pick("space", 3), pick("pod", 5), pick("team", 4))
+		// Some are packed as members of a family, which takes text that does not compress.
+		if workload := random.IntN(8); workload < 6 {
+			p.GenerateName = fmt.Sprint("workload-", workload%2)
+			p.ManagedFields = append(p.ManagedFields, testapi.Pod(0, workload).ManagedFields...)
+		}
+		api.put(p)
 	}
 	for range 10 {
 		change()

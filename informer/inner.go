@@ -45,7 +45,7 @@ func (s *innerStore) Replace(objects []any, resourceVersion string) error {
 	err := s.Indexer.Replace(objects, resourceVersion)
 	s.first.handOut(objects)
 	// If a key is listed twice, its events must keep their order.
-	if len(s.ListKeys()) == len(objects) {
+	if len(s.relist) > 0 && len(s.ListKeys()) == len(objects) {
 		s.relist.sort()
 	}
 	s.relist = nil

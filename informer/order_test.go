@@ -184,34 +184,31 @@ func (a *again) List(options metav1.ListOptions) (runtime.Object, error) {
 	return both, err
 }
 
+// requireLaterVersions runs an informer, and checks what a handler has last heard of each key after then.
+func requireLaterVersions(t *testing.T, api cache.ListerWatcher, then func()) {
+	packed := informer.New(api, &corev1.Pod{}, 0, nil)
+	last := map[string]string{}
+	handle(t, packed, func(p *corev1.Pod) { last[p.Name] = p.ResourceVersion })
+	run(t, packed)
+	synctest.Wait()
+	then()
+	synctest.Wait()
+	require.Len(t, last, 100)
+	for name, version := range last {
+		require.Equal(t, "2", version, name)
+	}
+}
+
 func TestAKeyThatIsRelistedTwiceEndsAtItsLaterVersion(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		api := &again{source: newSource("typed", false)}
-		packed := informer.New(api, &corev1.Pod{}, 0, nil)
-		last := map[string]string{}
-		handle(t, packed, func(p *corev1.Pod) { last[p.Name] = p.ResourceVersion })
-		run(t, packed)
-		synctest.Wait()
-		api.expire()
-		time.Sleep(time.Minute)
-		synctest.Wait()
-		require.Len(t, last, 100)
-		for name, version := range last {
-			require.Equal(t, "2", version, name)
-		}
+		requireLaterVersions(t, api, func() {
+			api.expire()
+			time.Sleep(time.Minute)
+		})
 	})
 }
 
 func TestAKeyThatIsListedTwiceEndsAtItsLaterVersion(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		packed := informer.New(twice{newSource("typed", false)}, &corev1.Pod{}, 0, nil)
-		last := map[string]string{}
-		handle(t, packed, func(p *corev1.Pod) { last[p.Name] = p.ResourceVersion })
-		run(t, packed)
-		synctest.Wait()
-		require.Len(t, last, 100)
-		for name, version := range last {
-			require.Equal(t, "2", version, name)
-		}
-	})
+	synctest.Test(t, func(t *testing.T) { requireLaterVersions(t, twice{newSource("typed", false)}, func() {}) })
 }

@@ -122,6 +122,13 @@ func (k *keeper) offer(values []wanted, bytes int64) {
 	}
 }
 
+// touchResynced renews a kept copy only for a resync that is frequent enough to make a value hot.
+func (k *keeper) touchResynced(v *Value) {
+	if now := k.now(); since(v.readAt.Load(), now) < heatPerUnpacking {
+		v.touch(now)
+	}
+}
+
 // offerResynced counts a resync at most once a second, as each handler gets the same one.
 func (k *keeper) offerResynced(w wanted) {
 	k.mu.Lock()

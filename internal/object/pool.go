@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/klog/v2"
 
@@ -101,7 +102,7 @@ func (p *Pool) Hold(v *Value, item Item) {
 		v.holdDecoded(item, pack.Heap(item.Object))
 		return
 	}
-	packed, heap, obstacle := p.objects.Object(item.Object)
+	packed, heap, obstacle := p.pack(item.Object)
 	if obstacle != nil {
 		p.report(item.Object, obstacle)
 	}
@@ -122,6 +123,14 @@ func (p *Pool) Hold(v *Value, item Item) {
 	if v.IsPacked() && p.config.Informer {
 		v.setShared(item.Object)
 	}
+}
+
+// pack takes the objects with one generateName for a family. A server does not, as its memory bound counts each value by itself.
+func (p *Pool) pack(obj runtime.Object) (pack.Bytes, int, *pack.Obstacle) {
+	if named, ok := obj.(metav1.Object); ok && p.config.Informer && named.GetGenerateName() != "" {
+		return p.objects.Member(obj, pack.Family{Namespace: named.GetNamespace(), Name: named.GetGenerateName()})
+	}
+	return p.objects.Object(obj)
 }
 
 // reported has the types whose obstacle has been logged.

@@ -39,9 +39,7 @@ func (p *Pool) Get(v *Value) (obj runtime.Object) {
 // Resync is Object for an informer's resync. One that is frequent makes the value hot, and keeps its copy.
 func (p *Pool) Resync(v *Value) runtime.Object {
 	if obj := v.keptObject(); obj != nil {
-		if now := p.keeper.now(); since(v.readAt.Load(), now) < heatPerUnpacking {
-			v.touch(now)
-		}
+		p.keeper.touchResynced(v)
 		return obj
 	}
 	obj, unpacked := p.share(v)

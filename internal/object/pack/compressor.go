@@ -41,23 +41,43 @@ type Bytes struct {
 }
 
 // references is what compressed bytes need beside themselves. All those of one
-// dictionary share it, unless they have large strings.
+// dictionary or family share it, unless they have large strings.
 type references struct {
 	// dict is nil if none was used.
-	dict  *s2.Dict
+	dict *s2.Dict
+	// base, unless nil, is what the data is a delta of.
+	base  *Bytes
 	large []string
 }
 
-// Heap is the memory of the bytes, without their dictionary and their large strings.
-func (b Bytes) Heap() int { return allocation(int(b.length)) }
+// newBytes copies data.
+func newBytes(data []byte, refs *references) Bytes {
+	own := string(data)
+	return Bytes{data: unsafe.StringData(own), length: uint32(len(own)), refs: refs}
+}
+
+func (b Bytes) bytes() []byte { return unsafe.Slice(b.data, b.length) }
+
+// Heap is the memory of the bytes, without their dictionary and their large strings. For a member of a family, it is that of the base.
+func (b Bytes) Heap() int {
+	if b.isMember() {
+		return b.refs.base.Heap()
+	}
+	return allocation(int(b.length))
+}
+
+func (b Bytes) isMember() bool { return b.refs != nil && b.refs.base != nil }
 
 // Expand returns the original bytes, in buffer if that is large enough.
 func (b Bytes) Expand(buffer []byte) []byte {
+	if b.isMember() {
+		return b.expandMember(buffer)
+	}
 	decode := s2.Decode
 	if b.refs != nil && b.refs.dict != nil {
 		decode = b.refs.dict.Decode
 	}
-	data, err := decode(buffer, unsafe.Slice(b.data, b.length))
+	data, err := decode(buffer, b.bytes())
 	if err != nil {
 		panic(fmt.Sprintf("freshet: expanding packed bytes: %v", err)) // They never left the process.
 	}
@@ -73,6 +93,7 @@ type Compressor struct {
 	current atomic.Pointer[dictionary]
 	// lastApart says that the last object with large strings had them held apart.
 	lastApart atomic.Bool
+	families  families
 
 	// reviewing guards the rest. Whoever finds it taken leaves the review to the one who has it.
 	reviewing        sync.Mutex
@@ -105,14 +126,13 @@ func (c *Compressor) Compress(input []byte) Bytes {
 	*buffer = slices.Grow((*buffer)[:0], s2.MaxEncodedLen(len(input)))
 
 	d := c.current.Load()
-	data := string(d.encode(*buffer, input))
-	result := Bytes{data: unsafe.StringData(data), length: uint32(len(data))}
+	result := newBytes(d.encode(*buffer, input), nil)
 	if d != nil {
 		result.refs = d.refs
 	}
 	if c.reviewing.TryLock() {
 		defer c.reviewing.Unlock()
-		c.review(input, len(data), *buffer)
+		c.review(input, int(result.length), *buffer)
 	}
 	return result
 }

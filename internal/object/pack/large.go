@@ -35,7 +35,7 @@ type place struct {
 func (r *references) with(large []string) *references {
 	own := &references{large: large}
 	if r != nil {
-		own.dict = r.dict
+		own.dict, own.base = r.dict, r.base
 	}
 	var self weak.Pointer[references]
 	for i, text := range large {

@@ -1,0 +1,103 @@
+package pack
+
+// This file lets the members of a family, such as the pods of one replica set, share what they have in common.
+//
+// A dictionary has room for a few workloads, and a cluster has thousands. So one member is
+// compressed, and is the base of its family. Each member holds only its differences from that.
+
+import (
+	"hash/maphash"
+	"maps"
+	"sync"
+	"weak"
+)
+
+const (
+	// A smaller base would save less than its family takes.
+	minBase = 512
+	// maxMember bounds the time of a delta that fails.
+	maxMember = 64 << 10
+)
+
+// Family names objects that are likely to be alike. A wrong name costs only memory.
+type Family struct{ Namespace, Name string }
+
+// family lives for as long as a member does. A delta has at most half of the base's bytes, so a last member takes up to 1.5 times those.
+type family struct {
+	refs references
+	base Bytes
+}
+
+// families finds a family by the hash of its name. Any goroutine may use it.
+type families struct {
+	mu     sync.Mutex
+	byName map[uint64]weak.Pointer[family]
+	// alive is how many were left by the last sweep.
+	alive int
+}
+
+var familySeed = maphash.MakeSeed()
+
+// compressMember starts the family anew with a member that is too unlike its base.
+func (c *Compressor) compressMember(input []byte, of Family) Bytes {
+	if len(input) > maxMember {
+		return c.Compress(input)
+	}
+	name := maphash.Comparable(familySeed, of)
+	if f := c.families.find(name); f != nil {
+		if member, alike := f.admit(input); alike {
+			return member
+		}
+	}
+	base := c.Compress(input)
+	if base.length < minBase {
+		return base
+	}
+	f := &family{base: base}
+	f.refs.base = &f.base
+	c.families.add(name, f)
+	return newBytes(appendStep(nil, nil, 0, len(input)), &f.refs)
+}
+
+func (f *family) admit(input []byte) (member Bytes, alike bool) {
+	base, delta := buffers.Get().(*[]byte), buffers.Get().(*[]byte)
+	defer buffers.Put(base)
+	defer buffers.Put(delta)
+	*base = f.base.Expand(*base)
+	// A small member must not keep a large base alive.
+	if len(input) < len(*base)*3/4 {
+		return Bytes{}, false
+	}
+	if *delta, alike = appendDelta((*delta)[:0], *base, input, int(f.base.length)/2); !alike {
+		return Bytes{}, false
+	}
+	return newBytes(*delta, &f.refs), true
+}
+
+// expandMember is Expand for bytes that have a base.
+func (b Bytes) expandMember(buffer []byte) []byte {
+	base := buffers.Get().(*[]byte)
+	defer buffers.Put(base)
+	*base = b.refs.base.Expand(*base)
+	return applyDelta(buffer, *base, b.bytes())
+}
+
+func (all *families) find(name uint64) *family {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	return all.byName[name].Value()
+}
+
+// add forgets the families that have ended, each time their number has doubled.
+func (all *families) add(name uint64, f *family) {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	if len(all.byName) >= 2*all.alive {
+		maps.DeleteFunc(all.byName, func(_ uint64, f weak.Pointer[family]) bool { return f.Value() == nil })
+		all.alive = len(all.byName)
+	}
+	if all.byName == nil {
+		all.byName = map[uint64]weak.Pointer[family]{}
+	}
+	all.byName[name] = weak.Make(f)
+}
