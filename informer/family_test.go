@@ -3,6 +3,7 @@ package informer_test
 import (
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"testing"
 	"testing/synctest"
 
@@ -40,6 +41,25 @@ func heapOf(t *testing.T, changes func(put func(*corev1.Pod))) (bytes float64) {
 		bytes = float64(with - fixture.LiveHeap())
 	})
 	return bytes
+}
+
+// What is common to these is too much for a base, but a dictionary can take it.
+func TestAFamilyThatHardlyCompressesIsPackedAllTheSame(t *testing.T) {
+	common := make([]byte, 8000)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(common)
+	heap := func(generated bool) float64 {
+		return heapOf(t, func(put func(*corev1.Pod)) {
+			for i := range 2000 {
+				p := replica(i, 0, generated)
+				p.Annotations = map[string]string{}
+				for part := range slices.Chunk(common, 500) {
+					p.Annotations[fmt.Sprint(len(p.Annotations))] = string(part)
+				}
+				put(p)
+			}
+		})
+	}
+	require.Less(t, heap(true)/heap(false), 1.1)
 }
 
 func TestWhatAFamilyTakes(t *testing.T) {

@@ -38,19 +38,19 @@ type families struct {
 
 var familySeed = maphash.MakeSeed()
 
-// compressMember starts the family anew with a member that is too unlike its base.
-func (c *Compressor) compressMember(input []byte, of Family) Bytes {
+// compressMember starts the family anew with a member that is too unlike its base. The result has no base that takes more than maxBase.
+func (c *Compressor) compressMember(input []byte, of Family, maxBase int) Bytes {
 	if len(input) > maxMember {
 		return c.Compress(input)
 	}
 	name := maphash.Comparable(familySeed, of)
-	if f := c.families.find(name); f != nil {
+	if f := c.families.find(name); f != nil && f.base.Heap() <= maxBase {
 		if member, alike := f.admit(input); alike {
 			return member
 		}
 	}
 	base := c.Compress(input)
-	if base.length < minBase {
+	if base.length < minBase || base.Heap() > maxBase {
 		return base
 	}
 	f := &family{base: base}
@@ -64,10 +64,6 @@ func (f *family) admit(input []byte) (member Bytes, alike bool) {
 	defer buffers.Put(base)
 	defer buffers.Put(delta)
 	*base = f.base.Expand(*base)
-	// A small member must not keep a large base alive.
-	if len(input) < len(*base)*3/4 {
-		return Bytes{}, false
-	}
 	if *delta, alike = appendDelta((*delta)[:0], *base, input, int(f.base.length)/2); !alike {
 		return Bytes{}, false
 	}

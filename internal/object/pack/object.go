@@ -37,22 +37,29 @@ func flatten(obj runtime.Object, apart bool, use func(*flattener)) *Obstacle {
 // are, and shared with other objects. Unpacking then costs no more than a deep copy,
 // which does not copy strings either.
 func (c *Compressor) Object(obj runtime.Object) (packed Bytes, heap int, obstacle *Obstacle) {
-	return c.pack(obj, c.Compress)
+	return c.pack(obj, func(f *flattener) Bytes { return c.Compress(f.out) })
 }
 
 // Member is Object for one of a family. What the members have in common is held once.
 func (c *Compressor) Member(obj runtime.Object, of Family) (packed Bytes, heap int, obstacle *Obstacle) {
-	return c.pack(obj, func(flat []byte) Bytes { return c.compressMember(flat, of) })
+	return c.pack(obj, func(f *flattener) Bytes {
+		// Any member may be the last to keep the base alive, so that must be small beside each.
+		own := f.heap
+		for _, text := range f.large {
+			own -= LargeHeap(text)
+		}
+		return c.compressMember(f.out, of, own/4)
+	})
 }
 
-func (c *Compressor) pack(obj runtime.Object, compress func([]byte) Bytes) (packed Bytes, heap int, obstacle *Obstacle) {
+func (c *Compressor) pack(obj runtime.Object, compress func(*flattener) Bytes) (packed Bytes, heap int, obstacle *Obstacle) {
 	// An object is usually like the one before it. A wrong guess costs a second pass.
 	obstacle = flatten(obj, c.lastApart.Load(), func(f *flattener) {
 		if apart := f.largeBytes > f.heap/3; apart != f.apart && f.largeBytes > 0 {
 			c.lastApart.Store(apart)
 			f.object(obj, apart)
 		}
-		packed, heap = compress(f.out), f.heap
+		packed, heap = compress(f), f.heap
 		packed.layout = uint32(layoutOf(reflect.TypeOf(obj)).id)
 		if len(f.large) > 0 {
 			packed.refs = packed.refs.with(slices.Clone(f.large))
