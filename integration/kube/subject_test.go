@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
@@ -113,7 +114,9 @@ func (tr trial) awaitDependents(side string, count int) {
 // awaitOwners waits until each dependent has so many, and returns their number.
 func (tr trial) awaitOwners(each int) (dependents int) {
 	tr.t.Helper()
-	fixture.Eventually(tr.t, "the collector has dropped references", func() bool {
+	// The collector looks for kinds every 30 s. If a view was away just then, a dependent's retry comes after 41 s.
+	const rediscovery = 41 * time.Second
+	fixture.Within(tr.t, rediscovery+fixture.Timeout, "the collector has dropped references", func() bool {
 		all := tr.dependents("")
 		dependents = len(all)
 		for _, dependent := range all {
