@@ -74,8 +74,13 @@ func (b Bytes) Large() []string {
 	return b.refs.large
 }
 
-// LargeHeap is the memory of one of those.
-func LargeHeap(text string) int { return int(unsafe.Sizeof(text)) + len(text) }
+// LargeHeap is the memory of some of those.
+func LargeHeap(texts ...string) (bytes int) {
+	for _, text := range texts {
+		bytes += int(unsafe.Sizeof(text)) + len(text)
+	}
+	return bytes
+}
 
 // Address is the same for the strings that share their memory.
 func Address(text string) *byte { return unsafe.StringData(text) }

@@ -44,10 +44,7 @@ func (c *Compressor) Object(obj runtime.Object) (packed Bytes, heap int, obstacl
 func (c *Compressor) Member(obj runtime.Object, of Family) (packed Bytes, heap int, obstacle *Obstacle) {
 	return c.pack(obj, func(f *flattener) Bytes {
 		// Any member may be the last to keep the base alive, so that must be small beside each.
-		own := f.heap
-		for _, text := range f.large {
-			own -= LargeHeap(text)
-		}
+		own := f.heap - LargeHeap(f.large...)
 		return c.compressMember(f.out, of, own/4)
 	})
 }
