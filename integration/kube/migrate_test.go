@@ -22,6 +22,7 @@ import (
 
 	"github.com/freshet-io/freshet/integration/gadgets"
 	"github.com/freshet-io/freshet/integration/rig"
+	"github.com/freshet-io/freshet/internal/testkit/fixture"
 	"github.com/freshet-io/freshet/view"
 )
 
@@ -176,7 +177,9 @@ func (m migration) startAndKeep(dependents int) {
 		_, err := m.maps.Update(m.t.Context(), &dependent, metav1.UpdateOptions{})
 		require.NoError(m.t, err)
 	}
-	require.Equal(m.t, dependents, m.awaitOwners(1))
+	// The collector looks for kinds every 30 s. If the view was away just then, a dependent's retry comes after 41 s.
+	const rediscovery = 41 * time.Second
+	require.Equal(m.t, dependents, m.awaitOwnersWithin(rediscovery+fixture.Timeout, 1))
 }
 
 func (m migration) recordNames() {

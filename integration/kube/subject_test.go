@@ -114,9 +114,12 @@ func (tr trial) awaitDependents(side string, count int) {
 // awaitOwners waits until each dependent has so many, and returns their number.
 func (tr trial) awaitOwners(each int) (dependents int) {
 	tr.t.Helper()
-	// The collector looks for kinds every 30 s. If a view was away just then, a dependent's retry comes after 41 s.
-	const rediscovery = 41 * time.Second
-	fixture.Within(tr.t, rediscovery+fixture.Timeout, "the collector has dropped references", func() bool {
+	return tr.awaitOwnersWithin(fixture.Timeout, each)
+}
+
+func (tr trial) awaitOwnersWithin(limit time.Duration, each int) (dependents int) {
+	tr.t.Helper()
+	fixture.Within(tr.t, limit, "the collector has dropped references", func() bool {
 		all := tr.dependents("")
 		dependents = len(all)
 		for _, dependent := range all {
