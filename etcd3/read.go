@@ -9,6 +9,7 @@ import (
 
 	"go.etcd.io/etcd/client/v3/kubernetes"
 	"go.opentelemetry.io/otel/attribute"
+	"google.golang.org/grpc/codes"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
 	apistorage "k8s.io/apiserver/pkg/storage"
@@ -16,6 +17,7 @@ import (
 
 	"github.com/freshet-io/freshet/internal/base/corrupt"
 	"github.com/freshet-io/freshet/internal/base/request"
+	"github.com/freshet-io/freshet/internal/etcd/etcdconn"
 	"github.com/freshet-io/freshet/storage"
 )
 
@@ -71,13 +73,17 @@ func (s *Store) get(ctx context.Context, verb, etcdKey string) (kubernetes.GetRe
 func (s *Store) GetCurrentResourceVersion(ctx context.Context) (uint64, error) {
 	// No object has this key, and nothing is cheaper to read than a missing one.
 	resp, err := s.get(ctx, "getCurrentResourceVersion", s.prefix+s.resource.Prefix)
-	if err == nil && resp.Revision <= 0 {
-		err = fmt.Errorf("etcd reports revision %d", resp.Revision)
+	switch {
+	case errorCode(err) == codes.Unavailable || etcdconn.FromLearner(err):
+		// The client has given up after its own retries, which take a second or two.
+		return 0, fmt.Errorf("%w: %w", storage.ErrUnavailable, err)
+	case err != nil:
+		return 0, err
+	case resp.Revision <= 0:
+		return 0, fmt.Errorf("etcd reports revision %d", resp.Revision)
 	}
-	if err == nil {
-		s.firstRevision.CompareAndSwap(0, resp.Revision)
-	}
-	return uint64(resp.Revision), err
+	s.firstRevision.CompareAndSwap(0, resp.Revision)
+	return uint64(resp.Revision), nil
 }
 
 // GetList reads the objects at or under key into list.

@@ -22,6 +22,8 @@ var (
 	ErrCompacted = errors.New("the revision has been compacted")
 	// ErrFutureRevision says that the backend has not reached the revision.
 	ErrFutureRevision = errors.New("the revision is in the future")
+	// ErrUnavailable says that no server could take a call. A later call may work.
+	ErrUnavailable = errors.New("no server could take the call")
 	// ErrWithdrawn comes from an Item's Retry, if the item should never have
 	// been delivered. Its consumer must start again from a snapshot.
 	ErrWithdrawn = errors.New("the item is withdrawn")
@@ -213,6 +215,7 @@ type Source interface {
 	// Stamps visits what r held at a revision, without decoding it.
 	Stamps(ctx context.Context, r Range, opts StampOptions, visit func(Stamp) error) error
 	// GetCurrentResourceVersion returns a revision that has every write from before the call.
+	// A cache takes ErrUnavailable as it takes silence: its clients wait, or get 429.
 	GetCurrentResourceVersion(context.Context) (uint64, error)
 	// CompactRevision returns the oldest revision that can still be read, as far as is known.
 	CompactRevision() int64

@@ -8,8 +8,10 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/apiserver/pkg/apis/example"
 	apistorage "k8s.io/apiserver/pkg/storage"
 
 	"github.com/freshet-io/freshet"
@@ -80,6 +82,34 @@ func TestCallsGetPastALearner(t *testing.T) {
 				fixture.Compact(t, direct, current, in)
 			})
 		}
+	}
+}
+
+// The etcd client waits for a member that is out of reach, but soon gives up on one that refuses.
+func TestALearnerAloneCountsAsSilence(t *testing.T) {
+	t.Parallel()
+	// These two versions refuse with different codes.
+	for _, version := range []string{rig.Patched, rig.New} {
+		t.Run(version, func(t *testing.T) {
+			t.Parallel()
+			members := rig.VotersAndLearner(t, version, 1)
+			direct := fixture.Client(t, members[0].URL)
+			toVoter := fixture.NewProxy(t, members[0].URL)
+			in := open(t, toVoter.URL, members[1].URL)
+			fixture.Put(t, in, "ns/a", "")
+			fixture.Expect(t, fixture.Watch(t, in, fixture.WatchList("")), "ADDED ns/a")
+
+			toVoter.Cut()
+			ahead := fixture.Watch(t, in, fixture.At(fmt.Sprint(fixture.Touch(t, direct)), ""))
+			_, err := in.Watch(t.Context(), "/pods", fixture.WatchList(""))
+			require.True(t, apierrors.IsTooManyRequests(err), "a 500 would make the client fall back to LIST: %v", err)
+			err = in.GetList(t.Context(), "/pods", fixture.At("", ""), &example.PodList{})
+			require.True(t, apierrors.IsTooManyRequests(err), "%v", err)
+
+			toVoter.Mend()
+			fixture.Load(t, direct, []string{"ns/b"}, "")
+			fixture.Expect(t, ahead, "ADDED ns/b")
+		})
 	}
 }
 

@@ -169,6 +169,8 @@ func (c client) leaveLearner() {
 	for _, p := range voters {
 		p.Cut()
 	}
+	// The etcd client's retries run out after about a second.
+	time.Sleep(time.Second)
 	c.pause()
 	for _, p := range voters {
 		p.Mend()

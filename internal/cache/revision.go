@@ -122,6 +122,9 @@ func (c *Cache) askRevision(ctx context.Context) (current int64, err error) {
 		current = int64(read)
 		return err
 	})
+	if errors.Is(err, storage.ErrUnavailable) {
+		return 0, fmt.Errorf("%w: %w", ErrSilent, err)
+	}
 	return current, err
 }
 

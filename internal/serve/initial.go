@@ -12,12 +12,16 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	utilflowcontrol "k8s.io/apiserver/pkg/util/flowcontrol"
 
+	"github.com/freshet-io/freshet/internal/base/group"
 	"github.com/freshet-io/freshet/internal/base/stream"
 	"github.com/freshet-io/freshet/internal/cache"
 	"github.com/freshet-io/freshet/internal/cache/index"
 	"github.com/freshet-io/freshet/internal/delivery"
 	"github.com/freshet-io/freshet/internal/object"
 )
+
+// provePause spaces out the questions to a source that refuses them at once.
+const provePause = 100 * time.Millisecond
 
 func (s *Server) startWatcher(ctx context.Context, req *watchRequest, at start) watch.Interface {
 	w := s.newWatcher(ctx, req, at)
@@ -55,6 +59,9 @@ func (w *watcher) proveStart(revision int64) error {
 		err := w.server.cache.CheckRevision(w.ctx, revision, cache.ReadTimeout)
 		if !errors.Is(err, cache.ErrSilent) {
 			return err
+		}
+		if !group.Sleep(w.ctx, provePause) {
+			return w.ctx.Err()
 		}
 	}
 }
