@@ -9,7 +9,6 @@ import (
 
 	"go.etcd.io/etcd/client/v3/kubernetes"
 	"go.opentelemetry.io/otel/attribute"
-	"google.golang.org/grpc/codes"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
 	apistorage "k8s.io/apiserver/pkg/storage"
@@ -17,7 +16,6 @@ import (
 
 	"github.com/freshet-io/freshet/internal/base/corrupt"
 	"github.com/freshet-io/freshet/internal/base/request"
-	"github.com/freshet-io/freshet/internal/etcd/etcdconn"
 	"github.com/freshet-io/freshet/storage"
 )
 
@@ -74,7 +72,7 @@ func (s *Store) GetCurrentResourceVersion(ctx context.Context) (uint64, error) {
 	// No object has this key, and nothing is cheaper to read than a missing one.
 	resp, err := s.get(ctx, "getCurrentResourceVersion", s.prefix+s.resource.Prefix)
 	switch {
-	case errorCode(err) == codes.Unavailable || etcdconn.FromLearner(err):
+	case unavailable(err):
 		// The client has given up after its own retries, which take a second or two.
 		return 0, fmt.Errorf("%w: %w", storage.ErrUnavailable, err)
 	case err != nil:

@@ -204,7 +204,7 @@ func (s *Store) stream(ctx context.Context, q scan, yield func(chunk, error) boo
 	if code == codes.Unimplemented || tooLarge(err) {
 		s.noStreamUntil.Store(time.Now().Add(streamRecheck).Unix())
 	}
-	if !started && (code == codes.Unimplemented || code == codes.Unavailable || tooLarge(err) || etcdconn.FromLearner(err)) {
+	if !started && (code == codes.Unimplemented || tooLarge(err) || unavailable(err)) {
 		return err
 	}
 	s.record(ctx, "listStream", began.Add(busy), err)
@@ -219,6 +219,11 @@ func errorCode(err error) codes.Code {
 		return known.Code()
 	}
 	return status.Code(err)
+}
+
+// unavailable reports whether a member could not take a call, which another might.
+func unavailable(err error) bool {
+	return errorCode(err) == codes.Unavailable || etcdconn.FromLearner(err)
 }
 
 // historyError puts etcd's errors about revisions in the contract's terms.

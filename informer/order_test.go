@@ -3,7 +3,6 @@ package informer_test
 import (
 	"cmp"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -81,9 +80,7 @@ func (s slow) Watch(options metav1.ListOptions) (watch.Interface, error) {
 // startSlowly returns between an informer's start and its sync.
 func startSlowly(t *testing.T, api *source) cache.SharedIndexInformer {
 	packed := informer.New(slow{api}, api.example(), 0, nil)
-	var running sync.WaitGroup
-	running.Go(func() { packed.RunWithContext(t.Context()) })
-	t.Cleanup(running.Wait)
+	start(t, packed)
 	synctest.Wait()
 	return packed
 }

@@ -192,12 +192,17 @@ func (s *source) Watch(opts metav1.ListOptions) (watch.Interface, error) {
 	return w, nil
 }
 
-// run returns once the informer has synced, and ends it with the test.
-func run(t *testing.T, informer cache.SharedIndexInformer) {
+// start ends the informer with the test.
+func start(t *testing.T, informer cache.SharedIndexInformer) {
 	ctx, stop := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() { informer.RunWithContext(ctx) })
 	t.Cleanup(running.Wait)
 	t.Cleanup(stop)
+}
+
+// run is start, but returns once the informer has synced.
+func run(t *testing.T, informer cache.SharedIndexInformer) {
+	start(t, informer)
 	require.True(t, cache.WaitFor(t.Context(), "", informer.HasSyncedChecker()))
 }
