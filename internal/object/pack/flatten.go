@@ -1,9 +1,11 @@
 package pack
 
 import (
+	"cmp"
 	"encoding/binary"
 	"math"
 	"math/bits"
+	"net/netip"
 	"reflect"
 	"slices"
 	"time"
@@ -136,6 +138,8 @@ func (f *flattener) leaf(l *leaf, p unsafe.Pointer) {
 		writeMap(f, *(*map[string]string)(p), f.text)
 	case otherMap:
 		f.otherMap(l, reflect.NewAt(l.typ, p).Elem())
+	case numberMap:
+		f.numberMap(l, reflect.NewAt(l.typ, p).Elem())
 	case jsonMap:
 		writeMap(f, *(*map[string]document)(p), f.document)
 	case jsonValue:
@@ -146,6 +150,11 @@ func (f *flattener) leaf(l *leaf, p unsafe.Pointer) {
 		f.timeZone(*(**time.Location)(p))
 	case uniqueText:
 		f.handle((*unique.Handle[string])(p).Value())
+	case address:
+		text, _ := (*netip.Addr)(p).MarshalBinary() // It never fails.
+		f.inline(string(text))
+	case messageInfo:
+		f.number(messageInfos.numberOf(*(*unsafe.Pointer)(p)))
 	case opaque:
 		f.failure = "a " + l.typ.String()
 	}
@@ -166,8 +175,22 @@ func (f *flattener) timeZone(zone *time.Location) {
 	case time.UTC:
 		f.number(zoneUTC)
 	default:
-		f.failure = "a time zone other than UTC and the local one"
+		f.fixedZone(zone)
 	}
+}
+
+// fixedZone takes what time.Parse makes of an offset. A zone with rules would take kilobytes in each object.
+func (f *flattener) fixedZone(zone *time.Location) {
+	name, offset := time.Time{}.In(zone).Zone()
+	if !reflect.DeepEqual(zone, time.FixedZone(name, offset)) {
+		f.failure = "the time zone " + zone.String()
+		return
+	}
+	const zoneBytes = 160
+	f.heap += zoneBytes
+	f.number(zoneFixed)
+	f.text(name)
+	f.number(uint64(offset))
 }
 
 // dynamic writes a value with its type.
@@ -216,6 +239,33 @@ func (f *flattener) otherMap(l *leaf, m reflect.Value) {
 		elem.Elem().Set(m.MapIndex(key))
 		f.value(l.elem, elem.UnsafePointer())
 	})
+}
+
+// numberMap sorts its keys, as eachKey does.
+func (f *flattener) numberMap(l *leaf, m reflect.Value) {
+	f.number(uint64(m.Len()))
+	f.heap += mapAllocation(m.Len(), int(l.key.size+l.elem.size))
+	keys := m.MapKeys()
+	slices.SortFunc(keys, func(a, b reflect.Value) int { return cmp.Compare(numberOf(a), numberOf(b)) })
+	key, elem := reflect.New(l.key.typ), reflect.New(l.elem.typ)
+	for _, next := range keys {
+		key.Elem().Set(next)
+		elem.Elem().Set(m.MapIndex(next))
+		f.value(l.key, key.UnsafePointer())
+		f.value(l.elem, elem.UnsafePointer())
+	}
+}
+
+func numberOf(key reflect.Value) uint64 {
+	switch {
+	case key.CanInt():
+		return uint64(key.Int())
+	case key.CanUint():
+		return key.Uint()
+	case key.Bool():
+		return 1
+	}
+	return 0
 }
 
 // boxed is the memory of a string or a number in an interface.

@@ -16,6 +16,7 @@ package pack
 
 import (
 	"math/bits"
+	"net/netip"
 	"reflect"
 	"slices"
 	"strings"
@@ -29,7 +30,10 @@ import (
 // maxDepth is far above that of any real object, and ends a cycle.
 const maxDepth = 512
 
-// layout is a type as a flat list of leaves, with nested structs spelled out.
+// A larger array is opaque, as each element takes a leaf.
+const maxArray, maxArrayBytes = 256, 4096
+
+// layout is a type as a flat list of leaves, with nested structs and arrays spelled out.
 // It never changes once it is in the registry.
 type layout struct {
 	id     int
@@ -40,7 +44,7 @@ type layout struct {
 	probes []probe
 }
 
-// probe is the memory that is zero exactly if its leaf is. Its width is zero for an opaque leaf.
+// probe is the memory that is zero exactly if its leaf is. Its width is zero where that takes reflection.
 type probe struct{ offset, width uint32 }
 
 // leaf is a part of a value that is no struct.
@@ -50,7 +54,7 @@ type leaf struct {
 	typ    reflect.Type
 	// name is its path within the layout's type. It is empty if that is no struct.
 	name string
-	// elem is set for pointers, a slice and an otherMap, and key for the last.
+	// elem is set for a pointer, a slice, an otherMap and a numberMap, and key for the last two.
 	key, elem *layout
 }
 
@@ -70,10 +74,14 @@ const (
 	stringMap
 	jsonMap
 	otherMap
+	numberMap
 	jsonValue
 	otherInterface
 	timeZone
+	// These are known to be safe to copy, also where they are unexported, as in v0.38's managed fields.
 	uniqueText
+	address
+	messageInfo
 )
 
 // sliceHeader is how Go holds a slice.
@@ -87,7 +95,7 @@ const wordBytes = uint32(unsafe.Sizeof(uintptr(0)))
 func (l *leaf) probe() probe {
 	offset := uint32(l.offset)
 	switch l.kind {
-	case opaque:
+	case opaque, address:
 		return probe{}
 	case bits8, bits16, bits32, bits64:
 		return probe{offset, 1 << (l.kind - bits8)}
@@ -122,7 +130,7 @@ func (l *layout) group(first int, p unsafe.Pointer) (set uint8) {
 	return set
 }
 
-// isZero is for an opaque leaf of the value at p.
+// isZero is for a leaf without a probe, of the value at p.
 func (l *leaf) isZero(p unsafe.Pointer) bool {
 	return reflect.NewAt(l.typ, unsafe.Add(p, l.offset)).Elem().IsZero()
 }
@@ -199,18 +207,23 @@ func (p planner) leaves(into []leaf, l leaf, mayFollow bool) []leaf {
 	if l.kind == opaque && t.Kind() == reflect.Struct {
 		for field := range t.Fields() {
 			inner := leaf{offset: l.offset + field.Offset, typ: field.Type, name: strings.TrimPrefix(l.name+"."+field.Name, ".")}
-			into = p.leaves(into, inner, field.IsExported() || slices.Contains(plainPackages, field.PkgPath))
+			into = p.leaves(into, inner, field.IsExported() || slices.Contains(plainPackages, field.PkgPath) || isUnknownFields(t, field))
 		}
 		return into
 	}
-	// A unique handle is nothing but its value, so it can be copied even where it is unexported, as in v0.38's managed fields.
-	if l.kind > text && l.kind != uniqueText && !mayFollow {
+	if t.Kind() == reflect.Array && t.Len() <= maxArray && t.Size() <= maxArrayBytes {
+		for i := range uintptr(t.Len()) {
+			into = p.leaves(into, leaf{offset: l.offset + i*t.Elem().Size(), typ: t.Elem(), name: l.name}, mayFollow)
+		}
+		return into
+	}
+	if l.kind > text && l.kind < uniqueText && !mayFollow {
 		l.kind = opaque
 	}
 	switch l.kind {
 	case pointer, slice:
 		l.elem = p.layout(t.Elem())
-	case otherMap:
+	case otherMap, numberMap:
 		l.key, l.elem = p.layout(t.Key()), p.layout(t.Elem())
 	}
 	return append(into, l)
@@ -222,10 +235,14 @@ func kindOf(t reflect.Type) kind {
 		return timeZone
 	case reflect.TypeFor[unique.Handle[string]]():
 		return uniqueText
+	case reflect.TypeFor[netip.Addr]():
+		return address
 	case reflect.TypeFor[document]():
 		return jsonValue
 	}
 	switch k := t.Kind(); {
+	case k == reflect.Pointer && isOfProtobuf(t.Elem(), "MessageInfo"):
+		return messageInfo
 	case k >= reflect.Bool && k <= reflect.Uint64, k == reflect.Float32, k == reflect.Float64:
 		return bits8 + kind(bits.TrailingZeros(uint(t.Size())))
 	case k == reflect.String:
@@ -252,6 +269,8 @@ func kindOfMap(t reflect.Type) kind {
 		return jsonMap
 	case t.Key().Kind() == reflect.String:
 		return otherMap
+	case t.Key().Kind() >= reflect.Bool && t.Key().Kind() <= reflect.Uint64:
+		return numberMap
 	}
 	return opaque
 }
@@ -277,4 +296,6 @@ const (
 const (
 	zoneLocal = iota
 	zoneUTC
+	// zoneFixed is followed by a name and an offset.
+	zoneFixed
 )

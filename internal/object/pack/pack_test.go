@@ -15,6 +15,7 @@ import (
 	"sync"
 	"testing"
 	"time"
+	_ "time/tzdata"
 	"unique"
 	"unsafe"
 	"weak"
@@ -141,14 +142,16 @@ func TestOddTypesComeBackEqual(t *testing.T) {
 func TestWhatCannotBeCopiedIsNotPacked(t *testing.T) {
 	cycle := &odd{}
 	cycle.Next, cycle.Object = cycle, cycle
+	withRules, err := time.LoadLocation("Asia/Kolkata")
+	require.NoError(t, err)
 	zoned := &corev1.Pod{Status: corev1.PodStatus{Conditions: []corev1.PodCondition{{}, {
-		LastProbeTime: metav1.NewTime(time.Now().In(time.FixedZone("", 3600))),
+		LastProbeTime: metav1.NewTime(time.Now().In(withRules)),
 	}}}}
 	for want, obj := range map[Obstacle]*odd{
 		{"Func", "a func()"}:      {Func: func() {}},
 		{"Next.secret", "a *int"}: {Next: &odd{secret: new(1)}},
-		{"Object.Status.Conditions.LastProbeTime.Time.loc", "a time zone other than UTC and the local one"}: {Object: zoned},
-		{strings.Repeat("Next.", maxPath-1) + "Next", "a cycle"}:                                            cycle,
+		{"Object.Status.Conditions.LastProbeTime.Time.loc", "the time zone Asia/Kolkata"}: {Object: zoned},
+		{strings.Repeat("Next.", maxPath-1) + "Next", "a cycle"}:                          cycle,
 	} {
 		packed, heap, obstacle := new(Compressor).Object(obj)
 		require.Equal(t, &want, obstacle)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math"
 	"math/bits"
+	"net/netip"
 	"reflect"
 	"slices"
 	"strings"
@@ -193,7 +194,7 @@ func (r *rebuilder) leaf(l *leaf, p unsafe.Pointer) {
 		r.slice(l, (*sliceHeader)(p))
 	case stringMap:
 		*(*map[string]string)(p) = readMap(r, r.text)
-	case otherMap:
+	case otherMap, numberMap:
 		*(*unsafe.Pointer)(p) = r.otherMap(l).UnsafePointer()
 	case jsonMap:
 		*(*map[string]document)(p) = readMap(r, r.document)
@@ -205,6 +206,12 @@ func (r *rebuilder) leaf(l *leaf, p unsafe.Pointer) {
 		*(**time.Location)(p) = r.timeZone()
 	case uniqueText:
 		*(*unique.Handle[string])(p) = r.handle()
+	case address:
+		if (*netip.Addr)(p).UnmarshalBinary([]byte(r.take(r.count()))) != nil {
+			r.fail()
+		}
+	case messageInfo:
+		*(*unsafe.Pointer)(p) = messageInfos.at(r.number())
 	case opaque:
 		r.fail()
 	}
@@ -230,8 +237,11 @@ func (r *rebuilder) handle() unique.Handle[string] {
 }
 
 func (r *rebuilder) timeZone() *time.Location {
-	if r.number() == zoneLocal {
+	switch r.number() {
+	case zoneLocal:
 		return time.Local
+	case zoneFixed:
+		return time.FixedZone(r.text(), int(r.number()))
 	}
 	return time.UTC
 }
@@ -263,7 +273,12 @@ func (r *rebuilder) otherMap(l *leaf) reflect.Value {
 	m := reflect.MakeMapWithSize(l.typ, n)
 	key, elem := reflect.New(l.key.typ).Elem(), reflect.New(l.elem.typ)
 	for range n {
-		key.SetString(r.text())
+		if l.kind == numberMap {
+			key.SetZero()
+			r.value(l.key, key.Addr().UnsafePointer())
+		} else {
+			key.SetString(r.text())
+		}
 		elem.Elem().SetZero()
 		r.value(l.elem, elem.UnsafePointer())
 		m.SetMapIndex(key, elem.Elem())
