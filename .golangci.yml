@@ -52,12 +52,14 @@ linters:
             - pkg: k8s.io/client-go
             - pkg: k8s.io/component-base
         informer:
-          files: ["**/informer/*.go", "!$test"]
+          files: ["**/informer/**", "**/internal/packed/**", "**/controllercache/*.go", "!$test"]
           list-mode: lax
           deny: [{pkg: github.com/freshet-io/freshet}]
           allow:
             - github.com/freshet-io/freshet/internal/object
             - github.com/freshet-io/freshet/internal/kube/generated
+            - github.com/freshet-io/freshet/internal/packed
+            - github.com/freshet-io/freshet/informer
         cache-and-serve:
           files: ["**/internal/cache/**", "**/internal/serve/**", "!$test"]
           list-mode: lax

@@ -8,6 +8,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/freshet-io/freshet/internal/kube/generated"
+	"github.com/freshet-io/freshet/internal/packed"
 )
 
 // Factory is a generated shared informer factory: client-go's, or one for your own types.
@@ -34,7 +35,7 @@ func Register[Client any, NewFunc ~func(Client, time.Duration) cache.SharedIndex
 			return fmt.Errorf("registering a packed informer: %w", err)
 		}
 		redirected.Informer()
-		if _, ok := packing.result.(*packed); !ok {
+		if !packed.Is(packing.result) {
 			return fmt.Errorf("the factory already has an ordinary informer for %T: call Register before Informer or Lister", packing.example)
 		}
 	}
@@ -51,7 +52,7 @@ type packingFactory[Client any, NewFunc ~func(Client, time.Duration) cache.Share
 func (f *packingFactory[Client, NewFunc]) InformerFor(example runtime.Object, newFunc NewFunc) cache.SharedIndexInformer {
 	f.example = example
 	f.result = f.factory.InformerFor(example, func(client Client, resync time.Duration) cache.SharedIndexInformer {
-		return pack(newFunc(client, resync), example)
+		return packed.Pack(newFunc(client, resync), example)
 	})
 	return f.result
 }

@@ -65,6 +65,7 @@ type Pool struct {
 	initials atomic.Int64
 	// packedBytes is the sum of all that have been packed.
 	packedBytes atomic.Int64
+	unpackings  atomic.Int64
 	// misses counts the objects since the last that was worth packing.
 	misses atomic.Int64
 	swept  time.Time
@@ -202,6 +203,9 @@ func (p *Pool) Clear(current iter.Seq[*Value]) {
 // Resume undoes Clear, for a caller who will call Expire.
 func (p *Pool) Resume() { p.recent.suspend(false) }
 
+// Unpackings counts the copies that have been made for readers to share.
+func (p *Pool) Unpackings() int64 { return p.unpackings.Load() }
+
 // Usage returns the memory of the current values, and of all copies. A large
 // string counts once, though other pools may have it too.
 func (p *Pool) Usage(current iter.Seq[*Value]) (packed, decoded, encodings int64) {
@@ -209,15 +213,9 @@ func (p *Pool) Usage(current iter.Seq[*Value]) (packed, decoded, encodings int64
 	for _, f := range p.formats.list() {
 		encodings += f.compressor.Heap()
 	}
-	counted := map[*byte]bool{}
+	counted := pack.Counted{}
 	for v := range current {
-		packed += int64(v.packed.Heap())
-		for _, text := range v.packed.Large() {
-			if address := pack.Address(text); !counted[address] {
-				counted[address] = true
-				packed += int64(pack.LargeHeap(text))
-			}
-		}
+		packed += int64(counted.Add(v.packed))
 		if v.keptObject() != nil {
 			decoded += int64(v.keptHeap())
 		}

@@ -156,6 +156,7 @@ func (p *Pool) share(v *Value) (_ runtime.Object, unpacked bool) {
 	}
 	obj := unpack()
 	v.setShared(obj)
+	p.unpackings.Add(1)
 	return obj, true
 }
 

@@ -1,4 +1,4 @@
-package informer
+package packed
 
 // This file stands between client-go's informer and its store.
 

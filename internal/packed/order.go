@@ -1,4 +1,4 @@
-package informer
+package packed
 
 // This file puts the events of a sync in order.
 //

@@ -1,4 +1,4 @@
-package informer
+package packed
 
 import (
 	"k8s.io/client-go/tools/cache"

@@ -1,4 +1,4 @@
-package informer
+package packed
 
 import (
 	"os"
@@ -20,6 +20,8 @@ type handle struct {
 	// As one string, the namespace, name and resource version are less work for the garbage collector.
 	metadata          string
 	nameAt, versionAt uint32
+	// labels lets a selector reject the object without unpacking it.
+	labels labelSet
 }
 
 func newHandle(of metav1.Object) *handle {
@@ -38,14 +40,18 @@ func (h *handle) GetObjectMeta() metav1.Object {
 
 var detectsMutations, _ = strconv.ParseBool(os.Getenv("KUBE_CACHE_MUTATION_DETECTOR"))
 
+// comparesObjects reports whether one of client-go's aids for debugging is on. Those compare whole objects.
+func comparesObjects() bool {
+	return detectsMutations || consistencydetector.IsDataConsistencyDetectionForWatchListEnabled()
+}
+
 // toHandle returns the object itself if that does not pack.
-func (p *packed) toHandle(obj any) any {
+func (p *informer) toHandle(obj any) any {
 	// An API's types are plain data. A transform's own may hold pointers whose identity matters.
 	if reflect.TypeOf(obj) != p.objectType {
 		return obj
 	}
-	// client-go's aids for debugging compare whole objects.
-	if detectsMutations || consistencydetector.IsDataConsistencyDetectionForWatchListEnabled() {
+	if comparesObjects() {
 		return obj
 	}
 	whole, isObject := obj.(runtime.Object)
@@ -58,6 +64,7 @@ func (p *packed) toHandle(obj any) any {
 	if !h.IsPacked() {
 		return obj
 	}
+	h.labels = newLabelSet(metadata.GetLabels())
 	return h
 }
 

@@ -1,4 +1,4 @@
-package informer
+package packed
 
 import (
 	"context"
@@ -12,8 +12,10 @@ import (
 
 // store is client-go's, less the handles. What a user puts into it stays as it is.
 type store struct {
+	// Indexer is labeled.
 	cache.Indexer
-	pool *object.Pool
+	labeled *labeledStore
+	pool    *object.Pool
 }
 
 func (s *store) Get(obj any) (any, bool, error)         { return s.one(s.Indexer.Get(obj)) }
@@ -36,7 +38,7 @@ func (s *store) AddIndexers(indexers cache.Indexers) error {
 
 // Transaction implements cache.TransactionStore.
 func (s *store) Transaction(changes ...cache.Transaction) *cache.TransactionError {
-	return s.Indexer.(cache.TransactionStore).Transaction(changes...)
+	return s.labeled.Transaction(changes...)
 }
 
 func (s *store) one(held any, exists bool, err error) (any, bool, error) {

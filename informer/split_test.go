@@ -1,0 +1,164 @@
+package informer_test
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"strconv"
+	"sync/atomic"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/freshet-io/freshet/informer"
+	"github.com/freshet-io/freshet/internal/testkit/fixture"
+)
+
+// listServer has no watch-list, and one answer for each LIST. A real server in this process would hide the client's heap.
+type listServer struct {
+	config *rest.Config
+	lists  atomic.Int64
+	// cut, if positive, ends the next answer after so many bytes.
+	cut atomic.Int64
+}
+
+func startListServer(t *testing.T, mediaType string, pods int) *listServer {
+	list := &corev1.PodList{ListMeta: metav1.ListMeta{ResourceVersion: "7"}}
+	for i := range pods {
+		list.Items = append(list.Items, *replica(i, i/10, true))
+	}
+	format, _ := runtime.SerializerInfoForMediaType(scheme.Codecs.SupportedMediaTypes(), mediaType)
+	answer, err := runtime.Encode(scheme.Codecs.EncoderForVersion(format.Serializer, corev1.SchemeGroupVersion), list)
+	require.NoError(t, err)
+	s := &listServer{}
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		switch query := req.URL.Query(); {
+		case query.Has("sendInitialEvents"):
+			w.WriteHeader(http.StatusUnprocessableEntity)
+		case query.Has("watch"):
+			<-req.Context().Done()
+		default:
+			s.lists.Add(1)
+			w.Header().Set("Content-Type", mediaType)
+			if cut := s.cut.Swap(0); cut > 0 {
+				_, _ = w.Write(answer[:cut])
+				return
+			}
+			w.Header().Set("Content-Length", strconv.Itoa(len(answer)))
+			_, _ = w.Write(answer)
+		}
+	}))
+	t.Cleanup(server.Close)
+	s.config = &rest.Config{Host: server.URL}
+	s.config.Wrap(informer.SplitLists)
+	return s
+}
+
+func (s *listServer) source() *cache.ListWatch {
+	return cache.NewFilteredListWatchFromClient(kubernetes.NewForConfigOrDie(s.config).CoreV1().RESTClient(), "pods", "", func(*metav1.ListOptions) {})
+}
+
+var listFormats = map[string]string{"JSON": runtime.ContentTypeJSON, "protobuf": runtime.ContentTypeProtobuf}
+
+func TestASyncByListTakesHalfOfThePeak(t *testing.T) {
+	const pods = 5000
+	for name, mediaType := range listFormats {
+		t.Run(name, func(t *testing.T) {
+			server := startListServer(t, mediaType, pods)
+			// peakOf looks at the live heap while objects are transformed. That leaves out the answer that client-go has held before.
+			peakOf := func(one cache.SharedIndexInformer) (peak int64) {
+				before, seen := fixture.LiveHeap(), 0
+				require.NoError(t, one.SetTransform(func(obj any) (any, error) {
+					if seen++; seen%300 == 1 {
+						peak = max(peak, fixture.LiveHeap()-before)
+					}
+					return obj, nil
+				}))
+				run(t, one)
+				require.Equal(t, pods, seen)
+				require.EqualValues(t, 1, server.lists.Swap(0))
+				return peak
+			}
+			ours, theirs := informer.New(server.source(), &corev1.Pod{}, 0, nil), cache.NewSharedIndexInformer(server.source(), &corev1.Pod{}, 0, nil)
+			require.Less(t, peakOf(ours), peakOf(theirs)/2)
+			requireSameObjects(t, theirs, ours)
+		})
+	}
+}
+
+func requireSameObjects(t *testing.T, theirs, ours cache.SharedIndexInformer) {
+	require.Len(t, ours.GetStore().ListKeys(), len(theirs.GetStore().ListKeys()))
+	for _, want := range theirs.GetStore().List() {
+		got, _, err := ours.GetStore().Get(want)
+		require.NoError(t, err)
+		require.Equal(t, want, got)
+	}
+	require.Equal(t, theirs.GetStore().LastStoreSyncResourceVersion(), ours.GetStore().LastStoreSyncResourceVersion())
+}
+
+// requireSyncsAlike returns the LISTs that the packed informer has made. It also checks that each object is added once.
+func requireSyncsAlike(t *testing.T, server *listServer, source func() *cache.ListWatch) (lists int64) {
+	ours, theirs := informer.New(source(), &corev1.Pod{}, 0, nil), cache.NewSharedIndexInformer(source(), &corev1.Pod{}, 0, nil)
+	var added atomic.Int64
+	registration, err := ours.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: func(any) { added.Add(1) }})
+	require.NoError(t, err)
+	run(t, ours)
+	lists = server.lists.Load()
+	run(t, theirs)
+	requireSameObjects(t, theirs, ours)
+	require.True(t, cache.WaitFor(t.Context(), "", registration.HasSyncedChecker()))
+	require.Len(t, theirs.GetStore().ListKeys(), int(added.Load()))
+	return lists
+}
+
+func TestAListOfAnyLengthIsSplitAlike(t *testing.T) {
+	for name, mediaType := range listFormats {
+		for _, pods := range []int{0, 1, 150, 400} {
+			t.Run(fmt.Sprint(name, "/", pods), func(t *testing.T) {
+				server := startListServer(t, mediaType, pods)
+				require.EqualValues(t, 1, requireSyncsAlike(t, server, server.source))
+			})
+		}
+	}
+}
+
+func TestAListThatIsCutShortIsMadeAgain(t *testing.T) {
+	for name, mediaType := range listFormats {
+		t.Run(name, func(t *testing.T) {
+			server := startListServer(t, mediaType, 400)
+			server.cut.Store(2_500_000)
+			require.EqualValues(t, 2, requireSyncsAlike(t, server, server.source))
+		})
+	}
+}
+
+func TestAListFunctionThatMergesAnswersGetsThemWhole(t *testing.T) {
+	server := startListServer(t, runtime.ContentTypeProtobuf, 400)
+	requireSyncsAlike(t, server, func() *cache.ListWatch {
+		source := server.source()
+		list := source.ListWithContextFunc
+		source.ListWithContextFunc = func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+			merged := &corev1.PodList{}
+			for _, namespace := range []string{"a", "b"} {
+				one, err := list(ctx, options)
+				if err != nil {
+					return nil, err
+				}
+				for _, p := range one.(*corev1.PodList).Items {
+					p.Namespace = namespace
+					merged.Items = append(merged.Items, p)
+				}
+			}
+			return merged, nil
+		}
+		return source
+	})
+}

@@ -1,0 +1,129 @@
+// Package packed is client-go's shared informer, with its objects held packed.
+//
+// client-go's own informer runs inside. A transform puts a small handle into its
+// store in place of each object, and each way out turns the handle back.
+package packed
+
+import (
+	"maps"
+	"reflect"
+	"sync/atomic"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/freshet-io/freshet/internal/kube/generated"
+	"github.com/freshet-io/freshet/internal/object"
+)
+
+// informer overrides each method of client-go's informer through which an object passes.
+type informer struct {
+	cache.SharedIndexInformer
+	store *store
+	inner *innerStore
+	// objectType is the one that the API sends.
+	objectType reflect.Type
+	// transform points to the user's, which may be nil.
+	transform atomic.Pointer[cache.TransformFunc]
+}
+
+// Pack takes over a new informer, with its map of index functions and its transform.
+func Pack(inner cache.SharedIndexInformer, example runtime.Object) cache.SharedIndexInformer {
+	p := &informer{SharedIndexInformer: inner, objectType: reflect.TypeOf(example)}
+	labeled := &labeledStore{Indexer: inner.GetIndexer()}
+	p.store = &store{Indexer: labeled, labeled: labeled, pool: object.NewPool(object.Config{Informer: true})}
+	p.inner = &innerStore{Indexer: labeled, pool: p.store.pool}
+	if own := generated.Field[cache.Indexer](inner, "indexer"); own != nil {
+		*own, labeled.seesAllWrites = p.inner, true
+	}
+	if source := generated.Field[cache.ListerWatcher](inner, "listerWatcher"); source != nil && !comparesObjects() {
+		*source = newPackingSource(*source, p.toStored)
+	}
+	var transform cache.TransformFunc
+	if own := generated.Field[cache.TransformFunc](inner, "transform"); own != nil {
+		transform = *own
+	}
+	indexers := p.store.GetIndexers()
+	maps.Copy(indexers, p.store.unpackingIndexers(indexers))
+	_ = p.SetTransform(transform) // It fails only once the informer runs.
+	return p
+}
+
+// Own copies a user's index functions for a new informer, as Pack changes them.
+func Own(indexers cache.Indexers) cache.Indexers {
+	own := cache.Indexers{}
+	maps.Copy(own, indexers)
+	return own
+}
+
+// Is reports whether an informer is a packed one, or wraps one.
+func Is(informer cache.SharedInformer) bool {
+	_, is := informer.GetStore().(*store)
+	return is
+}
+
+func (p *informer) SetTransform(transform cache.TransformFunc) error {
+	err := p.SharedIndexInformer.SetTransform(p.toStored)
+	if err == nil {
+		p.transform.Store(&transform)
+	}
+	return err
+}
+
+// toStored is the transform that client-go's informer has.
+func (p *informer) toStored(obj any) (any, error) {
+	switch done := obj.(type) {
+	case *handle:
+		return obj, nil // client-go transforms the objects of a watch-list a second time.
+	case *listedItem:
+		return done.stored, nil
+	}
+	transform := *p.transform.Load()
+	if transform == nil {
+		return p.toHandle(obj), nil
+	}
+	result, err := transform(obj)
+	if err != nil {
+		return nil, err
+	}
+	return p.toHandle(result), nil
+}
+
+// HasStarted is in no interface, but client-go's informer has it.
+func (p *informer) HasStarted() bool {
+	started, known := generated.Inside(p.SharedIndexInformer).(interface{ HasStarted() bool })
+	return known && started.HasStarted()
+}
+
+func (p *informer) GetStore() cache.Store     { return p.store }
+func (p *informer) GetIndexer() cache.Indexer { return p.store }
+
+func (p *informer) AddIndexers(indexers cache.Indexers) error {
+	return p.SharedIndexInformer.AddIndexers(p.store.unpackingIndexers(indexers))
+}
+
+func (p *informer) AddEventHandler(handler cache.ResourceEventHandler) (cache.ResourceEventHandlerRegistration, error) {
+	return p.AddEventHandlerWithOptions(handler, cache.HandlerOptions{})
+}
+
+func (p *informer) AddEventHandlerWithResyncPeriod(handler cache.ResourceEventHandler, resync time.Duration) (cache.ResourceEventHandlerRegistration, error) {
+	return p.AddEventHandlerWithOptions(handler, cache.HandlerOptions{ResyncPeriod: &resync})
+}
+
+func (p *informer) AddEventHandlerWithOptions(handler cache.ResourceEventHandler, options cache.HandlerOptions) (cache.ResourceEventHandlerRegistration, error) {
+	unpacking := &unpackingHandler{handler: handler, store: p.store}
+	registration, err := p.SharedIndexInformer.AddEventHandlerWithOptions(unpacking, options)
+	if err == nil {
+		p.inner.first.await(registration, unpacking)
+	}
+	return registration, err
+}
+
+func (p *informer) RemoveEventHandler(registration cache.ResourceEventHandlerRegistration) error {
+	err := p.SharedIndexInformer.RemoveEventHandler(registration)
+	if err == nil {
+		p.inner.first.forget(registration)
+	}
+	return err
+}

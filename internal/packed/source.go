@@ -1,0 +1,78 @@
+package packed
+
+// This file packs a LIST page by page. client-go would decode all of it, and only then call the transform.
+
+import (
+	"context"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metainternal "k8s.io/apimachinery/pkg/apis/meta/internalversion"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/util/watchlist"
+
+	"github.com/freshet-io/freshet/internal/packed/split"
+)
+
+// packingSource stands between client-go's informer and the user's source.
+type packingSource struct {
+	cache.ListerWatcher
+	cache.WatcherWithContext
+	toStored cache.TransformFunc
+}
+
+func newPackingSource(source cache.ListerWatcher, toStored cache.TransformFunc) cache.ListerWatcher {
+	return &packingSource{source, cache.ToWatcherWithContext(source), toStored}
+}
+
+// IsWatchListSemanticsUnSupported is how a fake client tells the informer to use LIST.
+func (s *packingSource) IsWatchListSemanticsUnSupported() bool {
+	return watchlist.DoesClientNotSupportWatchListSemantics(s.ListerWatcher)
+}
+
+// ListWithContext returns one page of the server's, with its items as the store will hold them.
+func (s *packingSource) ListWithContext(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+	list := func(ctx context.Context) (runtime.Object, error) {
+		return cache.ToListerWithContext(s.ListerWatcher).ListWithContext(ctx, options)
+	}
+	page := &metainternal.List{}
+	for part, err := range split.Parts(ctx, list) {
+		// client-go makes its own checks of what has no items, such as a Table.
+		if err != nil || len(page.Items) == 0 && meta.LenList(part) == 0 {
+			return part, err
+		}
+		if err := s.add(page, part); err != nil {
+			return nil, err
+		}
+	}
+	return page, nil
+}
+
+func (s *packingSource) add(page *metainternal.List, part runtime.Object) error {
+	metadata, err := meta.ListAccessor(part)
+	if err != nil {
+		return err
+	}
+	page.ResourceVersion, page.Continue = metadata.GetResourceVersion(), metadata.GetContinue()
+	return meta.EachListItemWithAlloc(part, func(obj runtime.Object) error {
+		stored, err := s.toStored(obj)
+		page.Items = append(page.Items, &listedItem{stored: stored})
+		return err
+	})
+}
+
+// listedItem carries an object that has been transformed through client-go's pager, which takes only API objects.
+type listedItem struct {
+	metav1.TypeMeta
+	stored any
+}
+
+// DeepCopyObject implements runtime.Object. Nothing changes an item.
+func (i *listedItem) DeepCopyObject() runtime.Object { return i }
+
+// GetObjectMeta implements metav1.ObjectMetaAccessor. A queue may ask for an item's key before it transforms the item.
+func (i *listedItem) GetObjectMeta() metav1.Object {
+	metadata, _ := meta.Accessor(i.stored) // Without metadata, the item has no key either.
+	return metadata
+}

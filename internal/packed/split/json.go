@@ -1,0 +1,83 @@
+package split
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
+	"slices"
+)
+
+// readJSON reads a list to its end, as its kind and its metadata may come after its items.
+func readJSON(body io.Reader) (*parts, error) {
+	p, decoder := &parts{}, json.NewDecoder(body)
+	if err := expect(decoder, '{'); err != nil {
+		return nil, err
+	}
+	// fields has all but the items, each with a comma before it.
+	var fields []byte
+	hasItems := false
+	for decoder.More() {
+		name, err := decoder.Token()
+		if err != nil {
+			return nil, err
+		}
+		if name == "items" {
+			hasItems, err = true, p.readItems(decoder)
+		} else {
+			fields, err = appendField(fields, name, decoder)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	p.wrap = func(items []byte) []byte {
+		if !hasItems {
+			return slices.Concat([]byte("{"), withoutComma(fields), []byte("}"))
+		}
+		// A client looks for the kind first.
+		if len(fields) == 0 {
+			return slices.Concat([]byte(`{"items":[`), withoutComma(items), []byte("]}"))
+		}
+		return slices.Concat([]byte("{"), withoutComma(fields), []byte(`,"items":[`), withoutComma(items), []byte("]}"))
+	}
+	return p, expect(decoder, '}')
+}
+
+func withoutComma(values []byte) []byte { return bytes.TrimPrefix(values, []byte(",")) }
+
+func appendField(fields []byte, name json.Token, decoder *json.Decoder) ([]byte, error) {
+	var value json.RawMessage
+	if err := decoder.Decode(&value); err != nil {
+		return nil, err
+	}
+	quoted, err := json.Marshal(name)
+	return fmt.Appendf(fields, ",%s:%s", quoted, value), err
+}
+
+// readItems puts a comma before each.
+func (p *parts) readItems(decoder *json.Decoder) error {
+	switch start, err := decoder.Token(); {
+	case err != nil || start == nil:
+		return err
+	case start != json.Delim('['):
+		return fmt.Errorf("a list has %v in place of its items", start)
+	}
+	var item json.RawMessage
+	for decoder.More() {
+		if err := decoder.Decode(&item); err != nil {
+			return err
+		}
+		p.open = append(append(p.open, ','), item...)
+		p.endItem()
+	}
+	return expect(decoder, ']')
+}
+
+func expect(decoder *json.Decoder, want json.Delim) error {
+	got, err := decoder.Token()
+	if err == nil && got != want {
+		return fmt.Errorf("a list has %v in place of %v", got, want)
+	}
+	return err
+}
