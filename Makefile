@@ -16,17 +16,20 @@ APIDIFF := $(TOOLS)/apidiff-$(X_EXP)-go1.27/apidiff
 # The slowest packages start first.
 test:
 	$(GO_TEST) $(OVERLAP) ./cacher ./...
+	cd controllercache && $(GO_TEST) ./...
 	cd integration && $(GO_TEST) $(OVERLAP) ./harm ./matrix ./joins ./...
 
 # The race detector triples the CPU of these tests, so fewer run at once.
 # Those whose heap it would distort are left out.
 race:
 	$(GO_TEST) -p 3 -parallel 4 -race ./...
+	cd controllercache && $(GO_TEST) -race . -seeds 1
 	cd integration && $(GO_TEST) -p 3 -parallel 4 -race ./matrix ./views ./...
 
 lint: $(LINTER)
 	go vet ./...
 	$(LINTER) run
+	cd controllercache && go vet ./... && $(LINTER) run
 	cd integration && go vet -tags e2e,kine,kube ./... && $(LINTER) run
 	cd integration/collector && go vet ./... && $(LINTER) run
 	cd integration/controllers && go vet ./... && $(LINTER) run

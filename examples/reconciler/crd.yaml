@@ -16,4 +16,4 @@ spec:
           type: object
           properties:
             spec: {type: object, properties: {name: {type: string}}}
-            status: {type: object, properties: {message: {type: string}}}
+            status: {type: object, properties: {message: {type: string}, guests: {type: integer}}}

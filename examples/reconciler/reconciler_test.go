@@ -1,11 +1,17 @@
 package reconciler_test
 
 import (
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"regexp"
+	"strings"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/go-logr/logr"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -14,6 +20,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/config"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
+	registry "sigs.k8s.io/controller-runtime/pkg/metrics"
 	metrics "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	"github.com/freshet-io/freshet/examples/reconciler"
@@ -69,6 +76,34 @@ func TestItOutlastsTroubleInEtcd(t *testing.T) {
 	etcd.Compact(t)
 	etcd.Restart(t)
 	requireGreeted(t, c, "after")
+}
+
+// To see the metrics: go test -v -run Party
+func TestItCountsAPartyAndShowsItsMetrics(t *testing.T) {
+	c := start(t, freshettest.StartEtcd(t))
+	const greetings, parties = 100, 20
+	for i := range greetings {
+		greeting := reconciler.NewGreeting()
+		greeting.SetNamespace("default")
+		greeting.SetName(fmt.Sprint("guest-", i))
+		greeting.SetLabels(map[string]string{reconciler.PartyLabel: fmt.Sprint(i % parties)})
+		require.NoError(t, c.Create(t.Context(), greeting))
+	}
+	require.EventuallyWithT(t, func(collect *assert.CollectT) {
+		for i := range greetings {
+			greeting := reconciler.NewGreeting()
+			require.NoError(collect, c.Get(t.Context(), client.ObjectKey{Namespace: "default", Name: fmt.Sprint("guest-", i)}, greeting))
+			guests, _, _ := unstructured.NestedInt64(greeting.Object, "status", "guests")
+			require.EqualValues(collect, greetings/parties, guests)
+		}
+	}, 3*time.Minute, 50*time.Millisecond)
+
+	// A manager serves this at /metrics.
+	page := httptest.NewRecorder()
+	promhttp.HandlerFor(registry.Registry, promhttp.HandlerOpts{}).ServeHTTP(page, httptest.NewRequest(http.MethodGet, "/metrics", nil))
+	shown := regexp.MustCompile("(?m)^freshet_informer_.*").FindAllString(page.Body.String(), -1)
+	t.Log("\n" + strings.Join(shown, "\n"))
+	require.Contains(t, shown, `freshet_informer_packed_objects{form="unstructured",group="example.com",kind="Greeting",version="v1"} 100`)
 }
 
 // BenchmarkStart times an etcd and a server, until the CRD can be used.

@@ -20,7 +20,7 @@ func edgeJobs() (all []job) {
 		all = append(all, job{scenario: "Edges/" + data, layers: []string{freshet, v037}})
 		all = append(all, job{scenario: "Saving/" + data, layers: []string{freshet}})
 	}
-	for _, data := range []string{"largepods", "largewidgets", "tls", "cluster"} {
+	for _, data := range []string{"largepods", "largewidgets", "tls", "cluster", "bylist", "labels=10000", "labels=100000"} {
 		all = append(all, job{scenario: "Informer/" + data, layers: []string{freshet, v037}})
 	}
 	return all

@@ -179,3 +179,5 @@ replace (
 	k8s.io/sample-controller => k8s.io/sample-controller v0.37.4
 	k8s.io/streaming => k8s.io/streaming v0.37.4
 )
+
+replace github.com/freshet-io/freshet/controllercache => ../../controllercache

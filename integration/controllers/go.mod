@@ -36,6 +36,7 @@ require (
 	github.com/emicklei/go-restful/v3 v3.13.0 // indirect
 	github.com/evanphx/json-patch/v5 v5.9.11 // indirect
 	github.com/felixge/httpsnoop v1.0.4 // indirect
+	github.com/freshet-io/freshet/controllercache v0.0.0
 	github.com/fsnotify/fsnotify v1.9.0 // indirect
 	github.com/fxamacker/cbor/v2 v2.9.1 // indirect
 	github.com/go-logr/stdr v1.2.2 // indirect
@@ -183,3 +184,5 @@ replace (
 	k8s.io/sample-controller => k8s.io/sample-controller v0.37.4
 	k8s.io/streaming => k8s.io/streaming v0.37.4
 )
+
+replace github.com/freshet-io/freshet/controllercache => ../../controllercache

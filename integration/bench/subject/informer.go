@@ -34,11 +34,15 @@ import (
 	"github.com/freshet-io/freshet/internal/testkit/api"
 )
 
+// byList names the data that are synced without watch-list.
+const byList = "bylist"
+
 var informerData = map[string]func() []collection{
 	"largepods":    generated(coreKind("Pod"), 10000, largePod),
 	"largewidgets": generated(widgetKind.GroupVersion().WithKind("LargeWidget"), 3000, largeWidget),
 	"tls":          edgeData["tls"],
 	"cluster":      readDump,
+	byList:         generated(coreKind("Pod"), 5000, largePod),
 }
 
 func init() {
@@ -51,6 +55,7 @@ func init() {
 type controller struct {
 	*edge
 	cache.Cache
+	byList bool
 	// objects counts all. keys has those of the first collection, on which updates and gets are tried.
 	objects int
 	keys    []client.ObjectKey
@@ -65,6 +70,7 @@ func informers(e *env, data string) {
 	onFreshet := *e
 	onFreshet.layer = "freshet"
 	c := &controller{edge: &edge{env: &onFreshet, client: e.client(), data: informerData[data](), cores: 2}}
+	c.byList = data == byList
 	for i, one := range c.data {
 		for _, obj := range one.objects {
 			c.put(one, obj)
@@ -97,7 +103,7 @@ func (c *controller) build(ctx context.Context, newInformer func(toolscache.List
 		Scheme: api.Scheme, Mapper: mapper,
 		// The server's paths are not the usual ones.
 		NewInformer: func(_ toolscache.ListerWatcher, example runtime.Object, resync time.Duration, indexers toolscache.Indexers) toolscache.SharedIndexInformer {
-			return newInformer(c.watchLists(next), example, resync, indexers)
+			return newInformer(c.source(next), example, resync, indexers)
 		},
 		DefaultTransform: func(obj any) (any, error) {
 			c.paused.RLock()
@@ -115,8 +121,8 @@ func (c *controller) build(ctx context.Context, newInformer func(toolscache.List
 	}
 }
 
-// watchLists reads protobuf where there is any, as controller-runtime does.
-func (c *controller) watchLists(of collection) toolscache.ListerWatcher {
+// source reads protobuf where there is any, as controller-runtime does.
+func (c *controller) source(of collection) toolscache.ListerWatcher {
 	config := dynamic.ConfigFor(&restclient.Config{Host: c.address.URL, QPS: -1, TLSClientConfig: restclient.TLSClientConfig{CAData: c.address.Certificate}})
 	config.GroupVersion = &schema.GroupVersion{}
 	if of.IsTyped() {
@@ -125,15 +131,24 @@ func (c *controller) watchLists(of collection) toolscache.ListerWatcher {
 			NegotiatedSerializer: serializer.NewCodecFactory(api.Scheme).WithoutConversion(),
 		}
 	}
+	config.Wrap(informer.SplitLists) // That changes nothing for client-go's informer.
 	server := must(restclient.RESTClientFor(config))
+	request := func(opts metav1.ListOptions) *restclient.Request {
+		return server.Get().AbsPath(of.Path()).SpecificallyVersionedParams(&opts, metav1.ParameterCodec, metav1.SchemeGroupVersion)
+	}
 	return &toolscache.ListWatch{
-		ListWithContextFunc: func(context.Context, metav1.ListOptions) (runtime.Object, error) {
-			check(errors.New("a watch-list has failed"))
-			return nil, nil
+		ListWithContextFunc: func(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) {
+			if !c.byList {
+				check(errors.New("a watch-list has failed"))
+			}
+			return request(opts).Do(ctx).Get()
 		},
 		WatchFuncWithContext: func(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
+			if c.byList && opts.SendInitialEvents != nil {
+				return nil, errors.New("no watch-list is wanted")
+			}
 			opts.Watch = true
-			return server.Get().AbsPath(of.Path()).SpecificallyVersionedParams(&opts, metav1.ParameterCodec, metav1.SchemeGroupVersion).Watch(ctx)
+			return request(opts).Watch(ctx)
 		},
 	}
 }

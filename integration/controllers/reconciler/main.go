@@ -17,7 +17,7 @@ import (
 	metrics "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
-	"github.com/freshet-io/freshet/informer"
+	"github.com/freshet-io/freshet/controllercache"
 	"github.com/freshet-io/freshet/integration/controllers/gauge"
 )
 
@@ -30,7 +30,7 @@ func start(ctx context.Context, settings gauge.Settings) {
 	options := manager.Options{Metrics: metrics.Options{BindAddress: "0"}}
 	options.Cache.SyncPeriod = &settings.Resync
 	if settings.Packed {
-		options.Cache.NewInformer = informer.New
+		options.NewCache = controllercache.New
 	}
 	mgr, err := manager.New(settings.Server, options)
 	gauge.Check(err)
