@@ -87,6 +87,19 @@ func compareLists(t *testing.T, api *source, seed int) {
 	}
 }
 
+// The index cannot tell which value such an object had before, so it keeps both.
+func TestAnObjectEditedInPlaceIsListedOnce(t *testing.T) {
+	withMany(t, func(t *testing.T, packed cache.SharedIndexInformer, _ gauge) {
+		run(t, packed)
+		work(t, packed, "", "team=team-0", podsPerTeam)
+		own := pod("one", "own", "before")
+		require.NoError(t, packed.GetStore().Add(own))
+		own.Labels["team"] = "after"
+		require.NoError(t, packed.GetStore().Update(own))
+		work(t, packed, "", "team in (before,after)", 1)
+	})
+}
+
 // counting tells how many objects a selector is tried on.
 type counting struct {
 	labels.Selector
