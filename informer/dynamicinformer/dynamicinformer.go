@@ -18,11 +18,11 @@ import (
 	"github.com/freshet-io/freshet/internal/packed"
 )
 
-// These are client-go's own types.
-type (
-	DynamicSharedInformerFactory = clientgo.DynamicSharedInformerFactory
-	TweakListOptionsFunc         = clientgo.TweakListOptionsFunc
-)
+// DynamicSharedInformerFactory is client-go's own interface.
+type DynamicSharedInformerFactory = clientgo.DynamicSharedInformerFactory
+
+// TweakListOptionsFunc is client-go's own type.
+type TweakListOptionsFunc = clientgo.TweakListOptionsFunc
 
 var kind = generic.Kind{
 	Example: &unstructured.Unstructured{},

@@ -17,12 +17,14 @@ import (
 	"github.com/freshet-io/freshet/internal/packed"
 )
 
-// These are client-go's own types.
-type (
-	SharedInformerFactory = clientgo.SharedInformerFactory
-	SharedInformerOption  = clientgo.SharedInformerOption
-	TweakListOptionsFunc  = clientgo.TweakListOptionsFunc
-)
+// SharedInformerFactory is client-go's own interface.
+type SharedInformerFactory = clientgo.SharedInformerFactory
+
+// SharedInformerOption is client-go's own type.
+type SharedInformerOption = clientgo.SharedInformerOption
+
+// TweakListOptionsFunc is client-go's own type.
+type TweakListOptionsFunc = clientgo.TweakListOptionsFunc
 
 var kind = generic.Kind{
 	Example: &metav1.PartialObjectMetadata{},

@@ -20,8 +20,11 @@ func edgeJobs() (all []job) {
 		all = append(all, job{scenario: "Edges/" + data, layers: []string{freshet, v037}})
 		all = append(all, job{scenario: "Saving/" + data, layers: []string{freshet}})
 	}
-	for _, data := range []string{"largepods", "largewidgets", "tls", "cluster", "bylist", "labels=10000", "labels=100000"} {
+	for _, data := range []string{"largepods", "largewidgets", "tls", "cluster", "bylist"} {
 		all = append(all, job{scenario: "Informer/" + data, layers: []string{freshet, v037}})
+	}
+	for _, data := range []string{"pods=10000", "pods=100000", "largepods=10000", "largepods=100000"} {
+		all = append(all, job{scenario: "Labels/" + data, layers: []string{freshet, v037}})
 	}
 	return all
 }

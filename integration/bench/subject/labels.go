@@ -7,6 +7,7 @@ package main
 import (
 	"context"
 	"fmt"
+	goruntime "runtime"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -27,19 +28,24 @@ import (
 
 const podsPerOwner = 10
 
+type podMaker func(i, count int) runtime.Object
+
 func init() {
-	for _, pods := range []int{10_000, 100_000} {
-		scenarios[fmt.Sprint("Informer/labels=", pods)] = func(e *env) { listsByLabel(e, pods) }
+	for data, newPod := range map[string]podMaker{"pods": pod, "largepods": largePod} {
+		for _, count := range []int{10_000, 100_000} {
+			name := fmt.Sprintf("Labels/%s=%d", data, count)
+			scenarios[name] = func(e *env) { listsByLabel(e, name, ownedPods(newPod, count)) }
+		}
 	}
 }
 
-// ownedPods is a watch-list of large pods in one namespace. Each is decoded from protobuf, as a client's would be.
-func ownedPods(count int) toolscache.ListerWatcher {
+// ownedPods is a watch-list of pods in one namespace. Each is decoded from protobuf, as a client's would be.
+func ownedPods(newPod podMaker, count int) toolscache.ListerWatcher {
 	return &toolscache.ListWatch{WatchFuncWithContext: func(context.Context, metav1.ListOptions) (watch.Interface, error) {
 		events := watch.NewFake()
 		go func() {
 			for i := range count {
-				pod, owner := largePod(i, count).(*corev1.Pod), fmt.Sprint("owner-", i/podsPerOwner)
+				pod, owner := newPod(i, count).(*corev1.Pod), fmt.Sprint("owner-", i/podsPerOwner)
 				pod.Namespace, pod.ResourceVersion = "one", "1"
 				pod.Labels["owner"], pod.Labels["instance"] = owner, owner
 				if i < podsPerOwner {
@@ -56,7 +62,7 @@ func ownedPods(count int) toolscache.ListerWatcher {
 	}}
 }
 
-func listsByLabel(e *env, pods int) {
+func listsByLabel(e *env, scenario string, pods toolscache.ListerWatcher) {
 	log.SetLogger(klog.Background())
 	newCache, newInformer := cache.New, toolscache.NewSharedIndexInformer
 	if e.layer == "freshet" {
@@ -67,7 +73,7 @@ func listsByLabel(e *env, pods int) {
 	c := must(newCache(&restclient.Config{Host: "127.0.0.1:0"}, cache.Options{
 		Mapper: mapper,
 		NewInformer: func(_ toolscache.ListerWatcher, example runtime.Object, resync time.Duration, indexers toolscache.Indexers) toolscache.SharedIndexInformer {
-			return newInformer(ownedPods(pods), example, resync, indexers)
+			return newInformer(pods, example, resync, indexers)
 		},
 	}))
 	ctx, stop := context.WithCancel(context.Background())
@@ -82,21 +88,23 @@ func listsByLabel(e *env, pods int) {
 		check(c.List(ctx, &found, client.InNamespace("one"), selector))
 		expect("listed pods", len(found.Items), podsPerOwner)
 	}
-	prefix := fmt.Sprint("Informer/labels=", pods, "/")
+	prefix := scenario + "/"
 	cpu(prefix+"FirstList", 1, func() { list(client.MatchingLabels{"owner": "owner-0"}) })
 	list(client.MatchingLabels{"instance": "owner-0"})
 	live, _ := memory()
 	report(prefix+"Heap", live-empty, "B/op")
 
-	// Each list has an owner of its own, so that it must unpack its pods.
-	const lists = 500
+	// A scan of 100,000 pods is slow, so time ends the run too.
 	each := func(name string, selector func(i int) client.ListOption) {
-		cpu(prefix+name, lists, func() {
-			for i := range lists {
-				list(selector(i))
-			}
-		})
+		const mostLists, mostCPU = 900, 3 * time.Second
+		goruntime.GC()
+		before, lists := cpuUsed(), 0
+		for ; lists < mostLists && cpuUsed()-before < mostCPU; lists++ {
+			list(selector(lists))
+		}
+		report(prefix+name, int64(cpuUsed()-before)/int64(lists), "cpu-ns/op")
 	}
+	// Each of these lists has an owner of its own, so that it must unpack its pods.
 	each("List", func(i int) client.ListOption { return client.MatchingLabels{"owner": fmt.Sprint("owner-", i+1)} })
 	each("RepeatedList", func(int) client.ListOption { return client.MatchingLabels{"owner": "owner-0"} })
 	each("Scan", func(int) client.ListOption { return client.HasLabels{"canary"} })
