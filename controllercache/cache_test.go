@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -11,10 +12,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
 	toolscache "k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/util/flowcontrol"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
@@ -25,7 +26,8 @@ import (
 	"github.com/freshet-io/freshet/internal/testkit/fixture"
 )
 
-const widgets = 400
+// widgets are more than a page.
+const widgets = 520
 
 var typed = forms[0]
 
@@ -89,7 +91,7 @@ func TestAListUnpacksOnlyItsMatches(t *testing.T) {
 func TestAListFromAServerWithoutWatchListIsSplit(t *testing.T) {
 	s := startServer(t, freshettest.WithoutWatchList())
 	s.addWidgets(t)
-	var requests, parts atomic.Int64
+	var requests atomic.Int64
 	s.config.Wrap(func(next http.RoundTripper) http.RoundTripper {
 		return fixture.RoundTripper(func(req *http.Request) (*http.Response, error) {
 			if req.URL.Query().Has("limit") {
@@ -101,28 +103,81 @@ func TestAListFromAServerWithoutWatchListIsSplit(t *testing.T) {
 	// A manager gives its cache a client.
 	ofManager, err := rest.HTTPClientFor(s.config)
 	require.NoError(t, err)
-	for _, httpClient := range []*http.Client{nil, ofManager} {
-		options := cache.Options{Scheme: newScheme(), HTTPClient: httpClient}
-		options.NewInformer = func(source toolscache.ListerWatcher, example runtime.Object, resync time.Duration, indexers toolscache.Indexers) toolscache.SharedIndexInformer {
-			return informer.New(countingLists(source, &parts), example, resync, indexers)
-		}
-		c, err := controllercache.New(s.config, options)
+	// partsWith counts them by their turns at the rate limiter.
+	partsWith := func(options cache.Options) int64 {
+		limiter := &countingLimiter{RateLimiter: flowcontrol.NewFakeAlwaysRateLimiter()}
+		config := rest.CopyConfig(s.config)
+		config.RateLimiter = limiter
+		options.Scheme, options.Mapper = newScheme(), s.client.RESTMapper()
+		c, err := controllercache.New(config, options)
 		require.NoError(t, err)
 		start(t, c)
 		list := typed.list()
 		require.NoError(t, c.List(t.Context(), list))
 		require.Equal(t, widgets, meta.LenList(list))
 		require.EqualValues(t, 1, requests.Swap(0))
-		require.Greater(t, parts.Swap(0), int64(1))
+		return limiter.turns.Load()
+	}
+	whole := partsWith(cache.Options{NewInformer: informer.New})
+	require.Equal(t, whole+1, partsWith(cache.Options{}))
+	require.Equal(t, whole+1, partsWith(cache.Options{HTTPClient: ofManager}))
+}
+
+type countingLimiter struct {
+	flowcontrol.RateLimiter
+	turns atomic.Int64
+}
+
+func (l *countingLimiter) Wait(context.Context) error {
+	l.turns.Add(1)
+	return nil
+}
+
+// hidingInformer is an author's own, whose indexer shows nothing.
+type hidingInformer struct{ toolscache.SharedIndexInformer }
+
+func (hidingInformer) GetIndexer() toolscache.Indexer {
+	return toolscache.NewIndexer(toolscache.MetaNamespaceKeyFunc, toolscache.Indexers{})
+}
+
+func TestAnAuthorsOwnInformerIsReadAndHandedOut(t *testing.T) {
+	s := startServer(t)
+	require.NoError(t, s.client.Create(t.Context(), newObject("Widget", "a", "one", map[string]string{"owner": "1"}, 300)))
+	options := cache.Options{Scheme: newScheme()}
+	options.NewInformer = func(source toolscache.ListerWatcher, example runtime.Object, resync time.Duration, indexers toolscache.Indexers) toolscache.SharedIndexInformer {
+		return hidingInformer{informer.New(source, example, resync, indexers)}
+	}
+	for _, newCache := range []cache.NewCacheFunc{cache.New, controllercache.New} {
+		c, err := newCache(s.config, options)
+		require.NoError(t, err)
+		start(t, c)
+		list := typed.list()
+		require.NoError(t, c.List(t.Context(), list, client.MatchingLabels{"owner": "1"}))
+		require.Zero(t, meta.LenList(list))
+		byObject, err := c.GetInformer(t.Context(), typed.object())
+		require.NoError(t, err)
+		require.IsType(t, hidingInformer{}, byObject)
+		byKind, err := c.GetInformerForKind(t.Context(), version.WithKind("Widget"))
+		require.NoError(t, err)
+		require.IsType(t, hidingInformer{}, byKind)
 	}
 }
 
-func countingLists(source toolscache.ListerWatcher, calls *atomic.Int64) toolscache.ListerWatcher {
-	return &toolscache.ListWatch{
-		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-			calls.Add(1)
-			return toolscache.ToListerWithContext(source).ListWithContext(ctx, options)
-		},
-		WatchFuncWithContext: toolscache.ToWatcherWithContext(source).WatchWithContext,
-	}
+func TestAScrapeLetsAnIndexFunctionStartAnotherInformer(t *testing.T) {
+	s := startServer(t)
+	require.NoError(t, s.client.Create(t.Context(), newObject("Widget", "a", "one", nil, 300)))
+	c, err := controllercache.New(s.config, cache.Options{Scheme: newScheme()})
+	require.NoError(t, err)
+	start(t, c)
+	require.NoError(t, c.List(t.Context(), typed.list()))
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	var scrape sync.WaitGroup
+	defer scrape.Wait()
+	require.NoError(t, c.IndexField(ctx, typed.object(), "zones", func(client.Object) []string {
+		scrape.Go(func() { _, _ = metrics.Registry.Gather() })
+		time.Sleep(200 * time.Millisecond) // By then the scrape waits for this store.
+		assert.NoError(t, c.List(ctx, form{"Zone", "unstructured"}.list()))
+		return nil
+	}))
 }

@@ -1,6 +1,7 @@
 package controllercache
 
 import (
+	"maps"
 	"sync"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -49,6 +50,7 @@ var registerMetrics = sync.OnceValue(func() error { return metrics.Registry.Regi
 
 // collector reports the informers that run. Any goroutine may use it.
 type collector struct {
+	// mu is never held while an informer is read: an index function, under its store's lock, may start another informer.
 	mu        sync.Mutex
 	informers map[*cacheInformer]struct{}
 	// pastUnpackings has those of informers that have stopped, so that a counter never falls. It has only series that still have an informer.
@@ -62,12 +64,13 @@ func (c *collector) add(i *cacheInformer) {
 }
 
 func (c *collector) remove(i *cacheInformer) {
+	unpackings := informer.StatsOf(i).Unpackings
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	delete(c.informers, i)
 	for other := range c.informers {
 		if other.series == i.series {
-			c.pastUnpackings[i.series] += informer.StatsOf(i).Unpackings
+			c.pastUnpackings[i.series] += unpackings
 			return
 		}
 	}
@@ -76,12 +79,13 @@ func (c *collector) remove(i *cacheInformer) {
 
 func (c *collector) sums() map[series]informer.Stats {
 	c.mu.Lock()
-	defer c.mu.Unlock()
+	informers, past := maps.Clone(c.informers), maps.Clone(c.pastUnpackings)
+	c.mu.Unlock()
 	sums := map[series]informer.Stats{}
-	for s, unpackings := range c.pastUnpackings {
+	for s, unpackings := range past {
 		sums[s] = informer.Stats{Unpackings: unpackings}
 	}
-	for i := range c.informers {
+	for i := range informers {
 		sum, stats := sums[i.series], informer.StatsOf(i)
 		sum.Objects += stats.Objects
 		sum.Packed += stats.Packed

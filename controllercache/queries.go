@@ -64,13 +64,13 @@ func (all *queries) begin(options *client.ListOptions) (end func()) {
 // queryIndexer answers the look-up of a ticket with the matches of its list.
 type queryIndexer struct {
 	toolscache.Indexer
-	of *cacheInformer
+	queries *queries
 }
 
 func (x queryIndexer) ByIndex(index, value string) ([]any, error) {
 	// controller-runtime puts the namespace before a field's value.
 	namespacePart, ticket, _ := strings.Cut(value, ticketMark)
-	found, isTicket := x.of.queries.byTicket.Load(ticket)
+	found, isTicket := x.queries.byTicket.Load(ticket)
 	if !isTicket {
 		return x.Indexer.ByIndex(index, value)
 	}
@@ -78,5 +78,5 @@ func (x queryIndexer) ByIndex(index, value string) ([]any, error) {
 	if q.byField {
 		q.Index, q.Value = index, namespacePart+q.fieldValue
 	}
-	return packed.Select(x.of.SharedIndexInformer, q.Query)
+	return packed.Select(x.Indexer, q.Query)
 }

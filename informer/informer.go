@@ -20,12 +20,15 @@ func New(source cache.ListerWatcher, example runtime.Object, resync time.Duratio
 	return packed.Pack(cache.NewSharedIndexInformer(source, example, resync, packed.Own(indexers)), example)
 }
 
-// SplitLists lets the packed informers of a client decode a LIST an eighth at a time. That lowers the peak
+// SplitLists lets the packed informers of a client decode a LIST in up to eight parts. That lowers the peak
 // of a sync from a server without watch-list. Call it before you make the client:
 //
 //	config.Wrap(informer.SplitLists)
 //
-// The server gets the same single request, and no other call of the client changes. The informer calls its list
-// function once for each part, with the same options, and each call takes a turn at the client's rate limiter.
-// A list function must pass its context on, and must treat each item by itself. JSON and protobuf are split, from 2 MiB on.
+// The server gets the same requests. The informer calls its list function once for each part, with the same options.
+// Each call takes a turn at the client's rate limiter, as a page would, and there are no more parts than pages of 500 objects.
+// JSON and protobuf are split, from 1 MiB on.
+//
+// A list function must pass its context on, and must treat each item by itself. One that makes
+// several requests gets whole answers: it may see one call fail, and is then called again.
 func SplitLists(next http.RoundTripper) http.RoundTripper { return split.Transport{Next: next} }

@@ -20,7 +20,7 @@ func List[T any](from cache.SharedIndexInformer, namespace string, selector labe
 	if labels.MatchesNothing(selector) {
 		return nil, nil
 	}
-	matches, err := packed.Select(from, packed.Query{Namespace: namespace, Selector: selector})
+	matches, err := packed.Select(from.GetIndexer(), packed.Query{Namespace: namespace, Selector: selector})
 	if err != nil || len(matches) == 0 {
 		return nil, err
 	}

@@ -1,15 +1,18 @@
 package informer_test
 
 import (
+	"compress/zlib"
 	"context"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strconv"
 	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -41,6 +44,8 @@ func startListServer(t *testing.T, mediaType string, pods int) *listServer {
 	s := &listServer{}
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		switch query := req.URL.Query(); {
+		case req.URL.Path != "/api/v1/pods":
+			w.WriteHeader(http.StatusNotFound)
 		case query.Has("sendInitialEvents"):
 			w.WriteHeader(http.StatusUnprocessableEntity)
 		case query.Has("watch"):
@@ -50,6 +55,13 @@ func startListServer(t *testing.T, mediaType string, pods int) *listServer {
 			w.Header().Set("Content-Type", mediaType)
 			if cut := s.cut.Swap(0); cut > 0 {
 				_, _ = w.Write(answer[:cut])
+				return
+			}
+			if req.Header.Get("Accept-Encoding") == "deflate" {
+				w.Header().Set("Content-Encoding", "deflate")
+				deflating := zlib.NewWriter(w)
+				_, _ = deflating.Write(answer)
+				_ = deflating.Close()
 				return
 			}
 			w.Header().Set("Content-Length", strconv.Itoa(len(answer)))
@@ -65,6 +77,9 @@ func startListServer(t *testing.T, mediaType string, pods int) *listServer {
 func (s *listServer) source() *cache.ListWatch {
 	return cache.NewFilteredListWatchFromClient(kubernetes.NewForConfigOrDie(s.config).CoreV1().RESTClient(), "pods", "", func(*metav1.ListOptions) {})
 }
+
+// twoParts is a number of pods.
+const twoParts = 600
 
 var listFormats = map[string]string{"JSON": runtime.ContentTypeJSON, "protobuf": runtime.ContentTypeProtobuf}
 
@@ -119,12 +134,34 @@ func requireSyncsAlike(t *testing.T, server *listServer, source func() *cache.Li
 	return lists
 }
 
-func TestAListOfAnyLengthIsSplitAlike(t *testing.T) {
+type listFunc = cache.ListWithContextFunc
+
+// sourceWith returns sources whose list function stands around the server's.
+func (s *listServer) sourceWith(around func(context.Context, metav1.ListOptions, listFunc) (runtime.Object, error)) func() *cache.ListWatch {
+	return func() *cache.ListWatch {
+		source := s.source()
+		list := source.ListWithContextFunc
+		source.ListWithContextFunc = func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+			return around(ctx, options, list)
+		}
+		return source
+	}
+}
+
+// Each part takes a turn at the client's rate limiter.
+func TestAListHasNoMorePartsThanPages(t *testing.T) {
 	for name, mediaType := range listFormats {
-		for _, pods := range []int{0, 1, 150, 400} {
+		for pods, parts := range map[int]int{0: 1, 1: 1, 500: 1, 501: 2, 1100: 3} {
 			t.Run(fmt.Sprint(name, "/", pods), func(t *testing.T) {
 				server := startListServer(t, mediaType, pods)
-				require.EqualValues(t, 1, requireSyncsAlike(t, server, server.source))
+				var calls atomic.Int64
+				source := server.sourceWith(func(ctx context.Context, options metav1.ListOptions, list listFunc) (runtime.Object, error) {
+					calls.Add(1)
+					return list(ctx, options)
+				})
+				require.EqualValues(t, 1, requireSyncsAlike(t, server, source))
+				const ofClientGo = 1
+				require.EqualValues(t, parts+ofClientGo, calls.Load())
 			})
 		}
 	}
@@ -133,32 +170,85 @@ func TestAListOfAnyLengthIsSplitAlike(t *testing.T) {
 func TestAListThatIsCutShortIsMadeAgain(t *testing.T) {
 	for name, mediaType := range listFormats {
 		t.Run(name, func(t *testing.T) {
-			server := startListServer(t, mediaType, 400)
+			server := startListServer(t, mediaType, twoParts)
 			server.cut.Store(2_500_000)
 			require.EqualValues(t, 2, requireSyncsAlike(t, server, server.source))
 		})
 	}
 }
 
+func TestAListFunctionMayDropAllOfAPart(t *testing.T) {
+	server := startListServer(t, runtime.ContentTypeProtobuf, twoParts)
+	for _, kept := range []string{replica(0, 0, true).Name, replica(twoParts-1, (twoParts-1)/10, true).Name, "none"} {
+		requireSyncsAlike(t, server, server.sourceWith(func(ctx context.Context, options metav1.ListOptions, list listFunc) (runtime.Object, error) {
+			all, err := list(ctx, options)
+			if pods, ok := all.(*corev1.PodList); ok {
+				pods.Items = slices.DeleteFunc(pods.Items, func(p corev1.Pod) bool { return p.Name != kept })
+			}
+			return all, err
+		}))
+	}
+}
+
 func TestAListFunctionThatMergesAnswersGetsThemWhole(t *testing.T) {
-	server := startListServer(t, runtime.ContentTypeProtobuf, 400)
-	requireSyncsAlike(t, server, func() *cache.ListWatch {
-		source := server.source()
-		list := source.ListWithContextFunc
-		source.ListWithContextFunc = func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-			merged := &corev1.PodList{}
-			for _, namespace := range []string{"a", "b"} {
-				one, err := list(ctx, options)
-				if err != nil {
+	for name, atOnce := range map[string]int{"in turn": 1, "at once": 3} {
+		t.Run(name, func(t *testing.T) {
+			server := startListServer(t, runtime.ContentTypeProtobuf, twoParts)
+			source := server.sourceWith(func(ctx context.Context, options metav1.ListOptions, list listFunc) (runtime.Object, error) {
+				answers := make([]runtime.Object, 3)
+				var group errgroup.Group
+				group.SetLimit(atOnce)
+				for i := range answers {
+					group.Go(func() (err error) { answers[i], err = list(ctx, options); return err })
+				}
+				if err := group.Wait(); err != nil {
 					return nil, err
 				}
-				for _, p := range one.(*corev1.PodList).Items {
-					p.Namespace = namespace
-					merged.Items = append(merged.Items, p)
+				merged := &corev1.PodList{}
+				for i, answer := range answers {
+					for _, p := range answer.(*corev1.PodList).Items {
+						p.Namespace = fmt.Sprint("n", i)
+						merged.Items = append(merged.Items, p)
+					}
 				}
+				return merged, nil
+			})
+			require.EqualValues(t, 3, requireSyncsAlike(t, server, source))
+		})
+	}
+}
+
+func TestAListFunctionMayMakeARequestThatFails(t *testing.T) {
+	for _, when := range []string{"before", "after"} {
+		t.Run(when, func(t *testing.T) {
+			server := startListServer(t, runtime.ContentTypeProtobuf, twoParts)
+			client := kubernetes.NewForConfigOrDie(server.config)
+			source := server.sourceWith(func(ctx context.Context, options metav1.ListOptions, list listFunc) (runtime.Object, error) {
+				getOptional := func() { _, _ = client.CoreV1().ConfigMaps("a").Get(ctx, "missing", metav1.GetOptions{}) }
+				if when == "before" {
+					getOptional()
+				} else {
+					defer getOptional()
+				}
+				return list(ctx, options)
+			})
+			require.EqualValues(t, 1, requireSyncsAlike(t, server, source))
+		})
+	}
+}
+
+func TestAnAnswerThatIsStillEncodedIsLeftAlone(t *testing.T) {
+	server := startListServer(t, runtime.ContentTypeJSON, 10)
+	server.config.Wrap(func(next http.RoundTripper) http.RoundTripper {
+		return fixture.RoundTripper(func(req *http.Request) (*http.Response, error) {
+			req = req.Clone(req.Context())
+			req.Header.Set("Accept-Encoding", "deflate")
+			response, err := next.RoundTrip(req)
+			if err == nil && response.Header.Get("Content-Encoding") == "deflate" {
+				response.Body, err = zlib.NewReader(response.Body)
 			}
-			return merged, nil
-		}
-		return source
+			return response, err
+		})
 	})
+	require.EqualValues(t, 1, requireSyncsAlike(t, server, server.source))
 }

@@ -25,11 +25,11 @@ type Query struct {
 	Limit int
 }
 
-// Select returns the matches of a query, in no order. The informer need not be a packed one.
-func Select(informer cache.SharedIndexInformer, q Query) ([]any, error) {
-	s, isPacked := informer.GetStore().(*store)
+// Select returns the matches of a query, in no order. The indexer need not be a packed informer's.
+func Select(from cache.Indexer, q Query) ([]any, error) {
+	s, isPacked := from.(*store)
 	if !isPacked {
-		matches, _, err := q.scan(informer.GetIndexer())
+		matches, _, err := q.scan(from)
 		return matches, err
 	}
 	matches, err := s.labeled.selectHeld(q)

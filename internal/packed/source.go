@@ -37,14 +37,20 @@ func (s *packingSource) ListWithContext(ctx context.Context, options metav1.List
 		return cache.ToListerWithContext(s.ListerWatcher).ListWithContext(ctx, options)
 	}
 	page := &metainternal.List{}
+	var empty runtime.Object
 	for part, err := range split.Parts(ctx, list) {
-		// client-go makes its own checks of what has no items, such as a Table.
-		if err != nil || len(page.Items) == 0 && meta.LenList(part) == 0 {
-			return part, err
-		}
-		if err := s.add(page, part); err != nil {
+		if err != nil {
 			return nil, err
 		}
+		if meta.LenList(part) == 0 {
+			empty = part
+		} else if err := s.add(page, part); err != nil {
+			return nil, err
+		}
+	}
+	// client-go makes its own checks of what has no items, such as a Table.
+	if len(page.Items) == 0 {
+		return empty, nil
 	}
 	return page, nil
 }

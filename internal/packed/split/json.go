@@ -2,10 +2,12 @@ package split
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
-	"slices"
+	"strings"
 )
 
 // readJSON reads a list to its end, as its kind and its metadata may come after its items.
@@ -14,7 +16,7 @@ func readJSON(body io.Reader) (*parts, error) {
 	if err := expect(decoder, '{'); err != nil {
 		return nil, err
 	}
-	// fields has all but the items, each with a comma before it.
+	// fields has all but the items, each with a comma after it.
 	var fields []byte
 	hasItems := false
 	for decoder.More() {
@@ -31,20 +33,23 @@ func readJSON(body io.Reader) (*parts, error) {
 			return nil, err
 		}
 	}
-	p.wrap = func(items []byte) []byte {
+	p.wrap = func(items io.Reader, _ int) io.Reader {
 		if !hasItems {
-			return slices.Concat([]byte("{"), withoutComma(fields), []byte("}"))
+			return bytes.NewReader(fmt.Appendf(nil, "{%s}", bytes.TrimSuffix(fields, []byte(","))))
 		}
+		_, _ = io.CopyN(io.Discard, items, 1) // That is the first item's comma, if there is one.
 		// A client looks for the kind first.
-		if len(fields) == 0 {
-			return slices.Concat([]byte(`{"items":[`), withoutComma(items), []byte("]}"))
-		}
-		return slices.Concat([]byte("{"), withoutComma(fields), []byte(`,"items":[`), withoutComma(items), []byte("]}"))
+		return io.MultiReader(bytes.NewReader(fmt.Appendf(nil, `{%s"items":[`, fields)), items, strings.NewReader("]}"))
 	}
-	return p, expect(decoder, '}')
+	if err := expect(decoder, '}'); err != nil {
+		return nil, err
+	}
+	// Only a body that has been read to its end leaves its connection open.
+	if _, err := decoder.Token(); !errors.Is(err, io.EOF) {
+		return nil, cmp.Or(err, errors.New("a list is followed by more"))
+	}
+	return p, nil
 }
-
-func withoutComma(values []byte) []byte { return bytes.TrimPrefix(values, []byte(",")) }
 
 func appendField(fields []byte, name json.Token, decoder *json.Decoder) ([]byte, error) {
 	var value json.RawMessage
@@ -52,7 +57,7 @@ func appendField(fields []byte, name json.Token, decoder *json.Decoder) ([]byte,
 		return nil, err
 	}
 	quoted, err := json.Marshal(name)
-	return fmt.Appendf(fields, ",%s:%s", quoted, value), err
+	return fmt.Appendf(fields, "%s:%s,", quoted, value), err
 }
 
 // readItems puts a comma before each.

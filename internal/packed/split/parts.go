@@ -1,59 +1,92 @@
 package split
 
 import (
+	"bytes"
 	"io"
+	"slices"
 
 	"github.com/klauspost/compress/s2"
-	"k8s.io/apimachinery/pkg/runtime"
 )
 
 const (
 	// blockBytes is how much of a list is compressed at once. A part has at least one block.
 	blockBytes = 1 << 20
-	// Each part takes a turn at the client's rate limiter, whose default burst is 10.
-	maxParts = 8
+	// Each part takes a turn at the client's rate limiter. So there are no more of them than
+	// client-go would ask for pages, and no more than its default burst of 10 leaves beside a watch.
+	pageItems, maxParts = 500, 8
 )
-
-// readers has the formats that can be split.
-var readers = map[string]func(io.Reader) (*parts, error){
-	runtime.ContentTypeJSON:     readJSON,
-	runtime.ContentTypeProtobuf: readProtobuf,
-}
 
 // parts is a list, with its items in compressed blocks.
 type parts struct {
-	blocks [][]byte
+	blocks []block
+	items  int
 	// open has the items after the last block. scratch is where that is compressed.
 	open, scratch []byte
 	// wrap makes a whole list of some items.
-	wrap func(items []byte) []byte
+	wrap func(items io.Reader, length int) io.Reader
+}
+
+type block struct {
+	compressed []byte
+	length     int
 }
 
 // endItem is called after an item has been appended to open.
 func (p *parts) endItem() {
+	p.items++
 	if len(p.open) >= blockBytes {
+		p.endBlock()
+	}
+}
+
+// endBlock is also called after the last item.
+func (p *parts) endBlock() {
+	if len(p.open) > 0 {
 		p.scratch = s2.Encode(p.scratch[:cap(p.scratch)], p.open)
-		p.blocks = append(p.blocks, append([]byte(nil), p.scratch...))
+		p.blocks = append(p.blocks, block{bytes.Clone(p.scratch), len(p.open)})
 		p.open = p.open[:0]
 	}
 }
 
-func (p *parts) count() int { return min(max(len(p.blocks), 1), maxParts) }
+func (p *parts) count() int {
+	pages := (p.items + pageItems - 1) / pageItems
+	return max(min(len(p.blocks), pages, maxParts), 1)
+}
 
-// take returns a part, and lets go of its blocks.
-func (p *parts) take(number int) ([]byte, error) {
-	var items []byte
-	blocks := p.blocks[number*len(p.blocks)/p.count() : (number+1)*len(p.blocks)/p.count()]
-	for _, block := range blocks {
-		var err error
-		if p.scratch, err = s2.Decode(p.scratch[:cap(p.scratch)], block); err != nil {
-			return nil, err
+func (p *parts) blocksOf(part int) []block {
+	return p.blocks[part*len(p.blocks)/p.count() : (part+1)*len(p.blocks)/p.count()]
+}
+
+func (p *parts) part(number int) io.Reader { return p.list(slices.Clone(p.blocksOf(number))) }
+func (p *parts) drop(number int)           { clear(p.blocksOf(number)) }
+
+// whole lets go of each block once that has been read. Nothing is left for another call.
+func (p *parts) whole() io.Reader { return p.list(p.blocks) }
+
+func (p *parts) list(blocks []block) io.Reader {
+	length := 0
+	for _, b := range blocks {
+		length += b.length
+	}
+	return p.wrap(&blockReader{blocks: blocks}, length)
+}
+
+// blockReader has one block at a time uncompressed.
+type blockReader struct {
+	blocks         []block
+	buffer, unread []byte
+}
+
+func (r *blockReader) Read(into []byte) (n int, err error) {
+	if len(r.unread) == 0 {
+		if len(r.blocks) == 0 {
+			return 0, io.EOF
 		}
-		items = append(items, p.scratch...)
+		r.buffer, err = s2.Decode(r.buffer[:cap(r.buffer)], r.blocks[0].compressed)
+		r.blocks[0] = block{}
+		r.blocks, r.unread = r.blocks[1:], r.buffer
 	}
-	clear(blocks)
-	if number == p.count()-1 {
-		items = append(items, p.open...)
-	}
-	return p.wrap(items), nil
+	n = copy(into, r.unread)
+	r.unread = r.unread[n:]
+	return n, err
 }

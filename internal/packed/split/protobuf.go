@@ -45,8 +45,9 @@ func readProtobuf(body io.Reader) (*parts, error) {
 	if err != nil || !hasList {
 		return nil, errors.Join(errNoProtobufList, err)
 	}
-	p.wrap = func(items []byte) []byte {
-		return slices.Concat(prefix, envelope, appendNumbers(nil, rawTag, uint64(len(metadata)+len(items))), metadata, items)
+	p.wrap = func(items io.Reader, length int) io.Reader {
+		head := slices.Concat(prefix, envelope, appendNumbers(nil, rawTag, uint64(len(metadata)+length)), metadata)
+		return io.MultiReader(bytes.NewReader(head), items)
 	}
 	return p, nil
 }

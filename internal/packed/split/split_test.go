@@ -3,6 +3,7 @@ package split
 import (
 	"bytes"
 	"encoding/json"
+	"io"
 	"slices"
 	"testing"
 
@@ -11,6 +12,20 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 )
+
+func wholeOf(t *testing.T, p *parts) []byte {
+	p.endBlock()
+	whole, err := io.ReadAll(p.whole())
+	require.NoError(t, err)
+	return whole
+}
+
+func TestJSONIsReadToItsEnd(t *testing.T) {
+	for _, rest := range []string{`{}`, `}`, `x`} {
+		_, err := readJSON(bytes.NewReader([]byte(`{"items":[]}` + rest)))
+		require.Error(t, err, rest)
+	}
+}
 
 func TestJSONKeepsItsOtherFields(t *testing.T) {
 	for _, list := range []string{
@@ -22,8 +37,7 @@ func TestJSONKeepsItsOtherFields(t *testing.T) {
 	} {
 		p, err := readJSON(bytes.NewReader([]byte(list)))
 		require.NoError(t, err, list)
-		part, err := p.take(0)
-		require.NoError(t, err)
+		part := wholeOf(t, p)
 		require.True(t, json.Valid(part), string(part))
 		require.JSONEq(t, list, string(part))
 	}
@@ -43,8 +57,7 @@ func TestProtobufKeepsItsOtherFields(t *testing.T) {
 	list := protobufList(t)
 	p, err := readProtobuf(bytes.NewReader(list))
 	require.NoError(t, err)
-	part, err := p.take(0)
-	require.NoError(t, err)
+	part := wholeOf(t, p)
 	var want, got runtime.Unknown
 	require.NoError(t, want.Unmarshal(list[len(protobufPrefix):]))
 	require.NoError(t, got.Unmarshal(part[len(protobufPrefix):]))
