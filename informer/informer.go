@@ -26,9 +26,10 @@ func New(source cache.ListerWatcher, example runtime.Object, resync time.Duratio
 //	config.Wrap(informer.SplitLists)
 //
 // The server gets the same requests. The informer calls its list function once for each part, with the same options.
-// Each call takes a turn at the client's rate limiter, as a page would, and there are no more parts than pages of 500 objects.
+// Each call counts at the client's rate limiter and in its metrics, as a page would. There are no more parts than pages of 500 objects.
 // JSON and protobuf are split, from 1 MiB on.
 //
-// A list function must pass its context on, and must treat each item by itself. One that makes
-// several requests gets whole answers: it may see one call fail, and is then called again.
+// The list functions of client-go's factories and of controller-runtime all fit. Wrap the client of a hand-written one only if that
+// passes its context on, uses no other client, and treats each item by itself. If it makes several requests,
+// it is called a second time for whole answers, and the server may get those requests twice.
 func SplitLists(next http.RoundTripper) http.RoundTripper { return split.Transport{Next: next} }

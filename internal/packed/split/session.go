@@ -1,42 +1,30 @@
 package split
 
 import (
-	"errors"
 	"net/http"
 	"sync"
 )
 
-var errNotRepeated = errors.New("a list function did not repeat its one request, so its client must not split lists")
-
 // session is one LIST: the calls of a list function, one for each part. The function may make requests on any goroutine.
+// Only a repeat of the request whose answer is held stays away from the server.
 type session struct {
-	mu sync.Mutex
-	// requests counts those of the current call, whose part has that number.
-	requests, part int
+	mu       sync.Mutex
+	requests int
 	// held is nil unless the answer to the first request has several parts.
 	held *answer
-	// mayNotHold says that the first call is over, or has made a second request.
-	mayNotHold bool
+	// due is the part for the next repeat. It is zero for none, as the first request itself gets that part.
+	due            int
+	firstCallEnded bool
 }
 
 func (s *session) roundTrip(req *http.Request, next http.RoundTripper) (*http.Response, error) {
-	s.mu.Lock()
-	s.requests++
-	s.mayNotHold = s.mayNotHold || s.requests > 1
-	held, part, isFirst, mayHold := s.held, s.part, s.requests == 1, !s.mayNotHold
-	s.mu.Unlock()
-	switch {
-	case held != nil && isFirst && req.URL.Path == held.url.Path:
-		return held.respond(req, held.part(part)), nil
-	case held != nil:
-		// This call's result will be dropped, so the server is spared its other requests.
-		return nil, errNotRepeated
-	case !mayHold:
-		return next.RoundTrip(req)
+	part, isFirst := s.receive(req)
+	if part != nil {
+		return part, nil
 	}
 	response, err := next.RoundTrip(req)
-	if err != nil {
-		return nil, err
+	if err != nil || !isFirst {
+		return response, err
 	}
 	fetched := readAnswer(req, response)
 	switch {
@@ -48,36 +36,47 @@ func (s *session) roundTrip(req *http.Request, next http.RoundTripper) (*http.Re
 	return fetched.respond(req, fetched.whole()), nil
 }
 
+// receive returns the part that is due, if the request is a repeat.
+func (s *session) receive(req *http.Request) (part *http.Response, isFirst bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.requests++
+	if s.due > 0 && req.URL.Path == s.held.url.Path {
+		part, s.due = s.held.respond(req, s.held.part(s.due)), 0
+	}
+	return part, s.requests == 1
+}
+
 // hold reports whether the answer will be handed out in parts.
 func (s *session) hold(a *answer) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.mayNotHold || a.count() == 1 {
+	if s.firstCallEnded || s.requests > 1 || a.count() == 1 {
 		return false
 	}
 	s.held = a
 	return true
 }
 
-// endCall returns the answer that is held, and the number of the call's requests.
-func (s *session) endCall() (held *answer, requests int) {
+func (s *session) endFirstCall() (held *answer, requests int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.mayNotHold = true
+	s.firstCallEnded = true
 	return s.held, s.requests
 }
 
-// repeat prepares the call for a part, and lets go of the one before.
-func (s *session) repeat(part int) {
+// offer makes a part due, and lets go of the one before.
+func (s *session) offer(part int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.held.drop(part - 1)
-	s.requests, s.part = 0, part
+	s.due = part
 }
 
-// end sends any later request to the server.
-func (s *session) end() {
+// withdraw reports whether the part on offer was left.
+func (s *session) withdraw() (wasLeft bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.held, s.mayNotHold = nil, true
+	wasLeft, s.due = s.due > 0, 0
+	return wasLeft
 }

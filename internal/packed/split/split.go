@@ -7,11 +7,14 @@ package split
 
 import (
 	"context"
+	"errors"
 	"iter"
 	"net/http"
 
 	"k8s.io/apimachinery/pkg/runtime"
 )
+
+var errNotRepeated = errors.New("a list function did not repeat its request, so its client must not split lists")
 
 // route takes the requests that have it in their context. next leads to the server.
 type route func(req *http.Request, next http.RoundTripper) (*http.Response, error)
@@ -27,10 +30,9 @@ func withRoute(ctx context.Context, r route) context.Context {
 func Parts(ctx context.Context, list func(context.Context) (runtime.Object, error)) iter.Seq2[runtime.Object, error] {
 	return func(yield func(runtime.Object, error) bool) {
 		s := &session{}
-		defer s.end()
 		repeatable := withRoute(ctx, s.roundTrip)
 		part, err := list(repeatable)
-		held, requests := s.endCall()
+		held, requests := s.endFirstCall()
 		switch {
 		case held == nil:
 			yield(part, err)
@@ -41,9 +43,9 @@ func Parts(ctx context.Context, list func(context.Context) (runtime.Object, erro
 			return
 		}
 		for number := 1; yield(part, err) && err == nil && number < held.count(); number++ {
-			s.repeat(number)
+			s.offer(number)
 			part, err = list(repeatable)
-			if _, requests := s.endCall(); err == nil && requests != 1 {
+			if s.withdraw() && err == nil {
 				part, err = nil, errNotRepeated
 			}
 		}
