@@ -6,7 +6,7 @@ go 1.26.0
 replace github.com/freshet-io/freshet => ../
 
 require (
-	github.com/freshet-io/freshet v0.0.0-20270102085242-93081ce685c9
+	github.com/freshet-io/freshet v0.0.0-20270102093038-9e3e13130350
 	github.com/go-logr/logr v1.4.4
 	github.com/prometheus/client_golang v1.24.0
 	github.com/stretchr/testify v1.12.1
