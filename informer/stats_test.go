@@ -1,6 +1,8 @@
 package informer_test
 
 import (
+	"encoding/base64"
+	"math/rand"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -22,7 +24,8 @@ func TestStatsFollowWhatIsHeld(t *testing.T) {
 		packed := informer.New(api, api.example(), 0, nil)
 		run(t, packed)
 		require.NoError(t, packed.GetStore().Add(podNumber(0)))
-		with, stats := fixture.LiveHeap(), informer.StatsOf(packed)
+		fixture.LiveHeap()
+		stats := informer.StatsOf(packed)
 		want := informer.Stats{Objects: pods + 1, Packed: pods, PackedBytes: stats.PackedBytes}
 		require.Equal(t, want, stats)
 
@@ -35,10 +38,39 @@ func TestStatsFollowWhatIsHeld(t *testing.T) {
 		time.Sleep(16 * time.Second)
 		want.DecodedCopies = 0
 		require.Equal(t, want, informer.StatsOf(packed))
-
-		require.NoError(t, packed.GetStore().Replace(nil, ""))
-		require.InEpsilon(t, with-fixture.LiveHeap(), stats.PackedBytes, 0.2)
 	})
+}
+
+// The heap also has keys and labels, which PackedBytes leaves out. Those are the same in both runs, so they cancel.
+func TestPackedBytesFollowTheHeap(t *testing.T) {
+	const pods = 6000
+	measure := func(noteBytes int) (heap, packedBytes int64) {
+		note := func(seed int) string {
+			random := make([]byte, noteBytes)
+			_, _ = rand.New(rand.NewSource(int64(seed))).Read(random)
+			return base64.StdEncoding.EncodeToString(random)
+		}
+		synctest.Test(t, func(t *testing.T) {
+			api := newSource("typed", true)
+			packed := informer.New(api, api.example(), 0, nil)
+			run(t, packed)
+			for i := range pods {
+				p := replica(i, i/2, true)
+				p.Annotations = map[string]string{"own": note(i), "workload": note(pods + i/2)}
+				api.put(p)
+				synctest.Wait()
+			}
+			with, stats := fixture.LiveHeap(), informer.StatsOf(packed)
+			require.Equal(t, pods, stats.Packed)
+			require.NoError(t, packed.GetStore().Replace(nil, ""))
+			heap, packedBytes = with-fixture.LiveHeap(), stats.PackedBytes
+		})
+		require.Less(t, packedBytes, heap)
+		return heap, packedBytes
+	}
+	smallHeap, smallBytes := measure(0)
+	largeHeap, largeBytes := measure(450)
+	require.InEpsilon(t, largeHeap-smallHeap, largeBytes-smallBytes, 0.1)
 }
 
 func TestAnOrdinaryInformerHasOnlyObjects(t *testing.T) {
