@@ -216,7 +216,7 @@ func (p *Pool) Usage(current iter.Seq[*Value]) (packed, decoded, encodings int64
 	counted := pack.Counted{}
 	for v := range current {
 		packed += int64(counted.Add(v.packed))
-		if v.keptObject() != nil {
+		if v.IsDecoded() {
 			decoded += int64(v.keptHeap())
 		}
 		encodings += int64(v.kept.Load().total())

@@ -32,7 +32,7 @@ type informer struct {
 func Pack(inner cache.SharedIndexInformer, example runtime.Object) cache.SharedIndexInformer {
 	p := &informer{SharedIndexInformer: inner, objectType: reflect.TypeOf(example)}
 	labeled := &labeledStore{Indexer: inner.GetIndexer()}
-	p.store = &store{Indexer: labeled, labeled: labeled, pool: object.NewPool(object.Config{Informer: true})}
+	p.store = &store{labeledStore: labeled, pool: object.NewPool(object.Config{Informer: true})}
 	p.inner = &innerStore{Indexer: labeled, pool: p.store.pool}
 	if own := generated.Field[cache.Indexer](inner, "indexer"); own != nil {
 		*own, labeled.seesAllWrites = p.inner, true

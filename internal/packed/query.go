@@ -32,7 +32,7 @@ func Select(from cache.Indexer, q Query) ([]any, error) {
 		matches, _, err := q.scan(from)
 		return matches, err
 	}
-	matches, err := s.labeled.selectHeld(q)
+	matches, err := s.selectHeld(q)
 	return s.all(matches), err
 }
 

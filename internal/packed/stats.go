@@ -22,7 +22,7 @@ func StatsOf(informer cache.SharedInformer) Stats {
 	if !isPacked {
 		return Stats{Objects: len(informer.GetStore().ListKeys())}
 	}
-	all := s.labeled.List()
+	all := s.labeledStore.List()
 	stats := Stats{Objects: len(all), Unpackings: s.pool.Unpackings()}
 	var values []*object.Value
 	for _, held := range all {

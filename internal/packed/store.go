@@ -12,33 +12,26 @@ import (
 
 // store is client-go's, less the handles. What a user puts into it stays as it is.
 type store struct {
-	// Indexer is labeled.
-	cache.Indexer
-	labeled *labeledStore
-	pool    *object.Pool
+	*labeledStore
+	pool *object.Pool
 }
 
-func (s *store) Get(obj any) (any, bool, error)         { return s.one(s.Indexer.Get(obj)) }
-func (s *store) GetByKey(key string) (any, bool, error) { return s.one(s.Indexer.GetByKey(key)) }
-func (s *store) List() []any                            { return s.all(s.Indexer.List()) }
+func (s *store) Get(obj any) (any, bool, error)         { return s.one(s.labeledStore.Get(obj)) }
+func (s *store) GetByKey(key string) (any, bool, error) { return s.one(s.labeledStore.GetByKey(key)) }
+func (s *store) List() []any                            { return s.all(s.labeledStore.List()) }
 
 func (s *store) Index(index string, obj any) ([]any, error) {
-	held, err := s.Indexer.Index(index, obj)
+	held, err := s.labeledStore.Index(index, obj)
 	return s.all(held), err
 }
 
 func (s *store) ByIndex(index, value string) ([]any, error) {
-	held, err := s.Indexer.ByIndex(index, value)
+	held, err := s.labeledStore.ByIndex(index, value)
 	return s.all(held), err
 }
 
 func (s *store) AddIndexers(indexers cache.Indexers) error {
-	return s.Indexer.AddIndexers(s.unpackingIndexers(indexers))
-}
-
-// Transaction implements cache.TransactionStore.
-func (s *store) Transaction(changes ...cache.Transaction) *cache.TransactionError {
-	return s.labeled.Transaction(changes...)
+	return s.labeledStore.AddIndexers(s.unpackingIndexers(indexers))
 }
 
 func (s *store) one(held any, exists bool, err error) (any, bool, error) {
