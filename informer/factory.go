@@ -35,7 +35,7 @@ func Register[Client any, NewFunc ~func(Client, time.Duration) cache.SharedIndex
 			return fmt.Errorf("registering a packed informer: %w", err)
 		}
 		redirected.Informer()
-		if !packed.Is(packing.result) {
+		if packing.result == nil || !packed.Is(packing.result) {
 			return fmt.Errorf("the factory already has an ordinary informer for %T: call Register before Informer or Lister", packing.example)
 		}
 	}
