@@ -70,7 +70,8 @@ func TestItAgreesWithControllerRuntime(t *testing.T) {
 				options = append(options, freshettest.WithoutWatchList())
 			}
 			h := &history{t: t, Rand: rand.New(rand.NewPCG(uint64(seed), 0)), server: startServer(t, options...)}
-			h.change(900)
+			h.change(1500)
+			h.requireSeveralPages()
 			h.startCaches()
 			for range 6 {
 				h.change(40)
@@ -108,10 +109,10 @@ func (h *history) startCaches() {
 
 var namespaces = []string{"a", "a-b", "b"}
 
-// change makes so many writes. Of each kind, there are enough objects for an index, and the widgets make a LIST that is split.
+// change makes so many writes. Of each kind, there are enough objects for an index.
 func (h *history) change(writes int) {
 	for range writes {
-		obj := newObject(pick(h, "Widget", "Widget", "Widget", "Zone"), pick(h, namespaces...), fmt.Sprint("n", h.IntN(250)), selectors.Labels(h.Rand), 200)
+		obj := newObject(pick(h, "Widget", "Widget", "Widget", "Zone"), pick(h, namespaces...), fmt.Sprint("n", h.IntN(350)), selectors.Labels(h.Rand), 200)
 		obj.SetAnnotations(map[string]string{"color": pick(h, "red", "green", "a/b")})
 		if h.IntN(8) == 0 {
 			require.NoError(h.t, client.IgnoreNotFound(h.client.Delete(h.t.Context(), obj)))
@@ -119,6 +120,13 @@ func (h *history) change(writes int) {
 		}
 		require.NoError(h.t, h.client.Apply(h.t.Context(), client.ApplyConfigurationFromUnstructured(obj), client.FieldOwner("test")))
 	}
+}
+
+// requireSeveralPages makes sure that a LIST of all widgets is split.
+func (h *history) requireSeveralPages() {
+	list := form{"Widget", "metadata"}.list()
+	require.NoError(h.t, h.client.List(h.t.Context(), list))
+	require.Greater(h.t, meta.LenList(list), 500)
 }
 
 // awaitCaches writes a last object for each informer, and waits until all have that.
