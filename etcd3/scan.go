@@ -137,18 +137,10 @@ func (s *Store) streams(q scan) bool {
 }
 
 // streamFromVoter runs a scan through RangeStream. It reports false, having
-// yielded nothing, if the scan should be paged instead. The client retries a
-// page on another member, but never a stream.
+// yielded nothing, if the scan should be paged instead.
 func (s *Store) streamFromVoter(ctx context.Context, q scan, yield func(chunk, error) bool) bool {
-	// Other calls also rotate through the members, so one pass over the endpoints may meet only the learner.
-	const passes = 4
-	for range passes * len(s.client.Endpoints()) {
-		refusal := s.stream(ctx, q, yield)
-		if !etcdconn.FromLearner(refusal) {
-			return refusal == nil
-		}
-	}
-	return false
+	refusal := etcdconn.RetryPastLearners(ctx, s.client.Client, func() error { return s.stream(ctx, q, yield) })
+	return refusal == nil
 }
 
 // stream offers a scan to one member. It returns an error only if that would

@@ -3,6 +3,7 @@ package matrix
 import (
 	"context"
 	"fmt"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -15,6 +16,7 @@ import (
 	apistorage "k8s.io/apiserver/pkg/storage"
 
 	"github.com/freshet-io/freshet"
+	"github.com/freshet-io/freshet/etcd3"
 	"github.com/freshet-io/freshet/feature"
 	"github.com/freshet-io/freshet/integration/rig"
 	"github.com/freshet-io/freshet/internal/command/probe"
@@ -82,6 +84,36 @@ func TestCallsGetPastALearner(t *testing.T) {
 				fixture.Compact(t, direct, current, in)
 			})
 		}
+	}
+}
+
+// gRPC gives every call to the members that are connected, which at first may be the learner alone.
+func TestStreamsWaitForAVoterThatConnectsAfterTheLearner(t *testing.T) {
+	t.Parallel()
+	calls := map[string]func(*testing.T, *etcd3.Store){
+		"list": func(t *testing.T, store *etcd3.Store) {
+			fixture.List(t, store, fixture.At("", ""))
+		},
+		"watch": func(t *testing.T, store *etcd3.Store) {
+			feed, err := store.Follow(t.Context(), storage.Range{Key: "/pods/ns/a"}, storage.FeedOptions{After: 1})
+			require.NoError(t, err)
+			feed.Close()
+		},
+	}
+	members := rig.VotersAndLearner(t, rig.New, 1)
+	for name, call := range calls {
+		t.Run(name, func(t *testing.T) {
+			toVoter := fixture.NewProxy(t, members[0].URL)
+			release := sync.OnceFunc(toVoter.Hold())
+			defer release()
+			config := fixture.Config(toVoter.URL, members[1].URL)
+			config.GroupResource.Resource = fixture.Unique(t)
+			store := fixture.Store(t, config)
+
+			time.AfterFunc(300*time.Millisecond, release)
+			call(t, store)
+			require.Zero(t, fixture.Metric(t, "etcd_requests_total", "operation=list", "resource="+config.GroupResource.Resource), "lists stay streams")
+		})
 	}
 }
 

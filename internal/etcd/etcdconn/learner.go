@@ -2,10 +2,45 @@ package etcdconn
 
 import (
 	"context"
+	"math/rand/v2"
+	"time"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
 	"google.golang.org/grpc"
+
+	"github.com/freshet-io/freshet/internal/base/group"
 )
+
+const (
+	// learnerTries bounds how often one stream is offered to a learner.
+	learnerTries = 30
+	// learnerPauseStep is what each try adds to the longest pause after it. All pauses
+	// together take about a second, as do the etcd client's own for other calls.
+	learnerPauseStep = 5 * time.Millisecond
+)
+
+// RetryPastLearners calls openStream until a member other than a learner answers,
+// and returns the last call's error. The etcd client retries no stream by itself,
+// but gives the next one to the next member that is connected.
+func RetryPastLearners(ctx context.Context, client *clientv3.Client, openStream func() error) error {
+	endpoints := len(client.Endpoints())
+	for tries := 1; ; tries++ {
+		err := openStream()
+		if !FromLearner(err) || endpoints == 1 || tries == learnerTries {
+			return err
+		}
+		if tries < endpoints {
+			continue
+		}
+		// The pause grows, because the voters may still be connecting. It is
+		// random, because streams that open together could keep meeting the learner.
+		pause := rand.N(time.Duration(tries) * learnerPauseStep)
+		if !group.Sleep(ctx, pause) {
+			return ctx.Err()
+		}
+	}
+}
 
 // FromLearner reports whether a learner refused a call, and so did not run it.
 // It goes by the text, because the code is Unavailable up to etcd 3.5, and

@@ -4,22 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
-	"github.com/freshet-io/freshet/internal/base/group"
 	"github.com/freshet-io/freshet/storage"
-)
-
-const (
-	// learnerTries bounds how often one watch is offered to a learner.
-	learnerTries = 30
-	// learnerPause bounds a random pause between tries. Without it, watches that
-	// open together could keep meeting the learner.
-	learnerPause = 10 * time.Millisecond
 )
 
 // Watch is one etcd watch on a gRPC stream of its own.
@@ -67,17 +57,13 @@ type streamOpener func(ctx context.Context) (pb.Watch_WatchClient, error)
 
 // openWatch takes the number of endpoints from client.
 func openWatch(ctx context.Context, client *clientv3.Client, open streamOpener, create *pb.WatchCreateRequest, timeout time.Duration) (*Watch, error) {
-	deadline, endpoints := time.Now().Add(timeout), len(client.Endpoints())
-	for tries := 1; ; tries++ {
-		w, err := offerWatch(ctx, open, create, deadline)
-		// The client retries no stream by itself, but gives the next one to the next member.
-		if !FromLearner(err) || endpoints == 1 || tries == learnerTries {
-			return w, err
-		}
-		if tries >= endpoints && !group.Sleep(ctx, rand.N(learnerPause)) {
-			return nil, ctx.Err()
-		}
-	}
+	deadline := time.Now().Add(timeout)
+	var w *Watch
+	err := RetryPastLearners(ctx, client, func() (err error) {
+		w, err = offerWatch(ctx, open, create, deadline)
+		return err
+	})
+	return w, err
 }
 
 // offerWatch asks one member. The deadline is only for its acceptance.
