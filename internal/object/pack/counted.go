@@ -18,7 +18,7 @@ func (c Counted) Add(b Bytes) (heap int) {
 		once(b.refs.base.data, int(unsafe.Sizeof(family{}))+b.refs.base.Heap())
 	}
 	for _, text := range b.Large() {
-		once(Address(text), LargeHeap(text))
+		once(unsafe.StringData(text), LargeHeap(text))
 	}
 	return heap
 }

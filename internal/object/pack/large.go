@@ -81,6 +81,3 @@ func LargeHeap(texts ...string) (bytes int) {
 	}
 	return bytes
 }
-
-// Address is the same for the strings that share their memory.
-func Address(text string) *byte { return unsafe.StringData(text) }

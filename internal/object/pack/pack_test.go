@@ -299,7 +299,7 @@ func TestALargeStringIsSharedAmongManyOthersAndNotKeptAlive(t *testing.T) {
 		_, _ = random.Read(own)
 		one, _, _ := c.Object(&corev1.ConfigMap{Data: map[string]string{"ca": strings.Repeat("recurs", 1000), "own": string(own)}})
 		packed = append(packed, one)
-		copies[weak.Make(Address(one.Large()[0]))] = true
+		copies[weak.Make(unsafe.StringData(one.Large()[0]))] = true
 	}
 	goruntime.KeepAlive(packed)
 	// Each other string takes its place in the table with a chance of one in 16,384.
