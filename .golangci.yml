@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [e2e, kine, kube]
+  build-tags: [e2e, kine, kube, release]
 linters:
   default: standard
   enable: [bodyclose, copyloopvar, depguard, errorlint, gocritic, misspell, nilerr, nolintlint, revive, unconvert, unparam, usestdlibvars]

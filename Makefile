@@ -2,6 +2,9 @@ GOLANGCI_LINT := v2.15.0
 X_EXP := v0.0.0-20260410095643-746e56fc9e2f
 # kube138 needs this toolchain, and so does a linter that reads it. Go fetches it.
 GO127 := GOTOOLCHAIN=go1.27.3
+# A release's bytes depend on the toolchain.
+GO_RELEASE := GOTOOLCHAIN=go1.26.8
+DIST := dist
 # A test's own vet finds only what lint does, and goes through every dependency again.
 GO_TEST := go test -vet=off -timeout 30m
 # Tests mostly wait for servers, so more of them run at once than there are cores.
@@ -10,7 +13,7 @@ TOOLS := $(CURDIR)/.tools
 LINTER := $(TOOLS)/golangci-lint-$(GOLANGCI_LINT)-go1.27/golangci-lint
 APIDIFF := $(TOOLS)/apidiff-$(X_EXP)-go1.27/apidiff
 
-.PHONY: test race lint compat collector e2e kube138 kube kine alerts bench soak
+.PHONY: test race lint compat collector e2e kube138 kube kine alerts bench soak release release-test
 
 # Needs only Go. The first run also builds four etcd servers.
 # The slowest packages start first.
@@ -30,11 +33,12 @@ lint: $(LINTER)
 	go vet ./...
 	$(LINTER) run
 	cd controllercache && go vet ./... && $(LINTER) run
-	cd integration && go vet -tags e2e,kine,kube ./... && $(LINTER) run
+	cd integration && go vet -tags e2e,kine,kube,release ./... && $(LINTER) run
 	cd integration/collector && go vet ./... && $(LINTER) run
 	cd integration/controllers && go vet ./... && $(LINTER) run
 	cd examples/reconciler && go vet ./... && $(LINTER) run
 	cd examples/kube-apiserver && go vet ./... && $(LINTER) run
+	cd release && go vet ./... && $(LINTER) run
 	cd kube138 && $(GO127) go vet ./... && $(GO127) $(LINTER) run
 
 $(LINTER):
@@ -70,6 +74,14 @@ kube138:
 kube:
 	cd integration && $(GO_TEST) -count=1 -tags kube ./kube
 	cd integration/controllers && $(GO_TEST) -count=1 .
+
+# Needs git. It builds the last commit. For another directory: make release DIST=/path
+release:
+	cd release && $(GO_RELEASE) GOOS= GOARCH= go run . -out '$(DIST)'
+
+# Needs git and kubectl. It tests the release of the last commit, and the recipes as they are in docs.
+release-test:
+	cd integration && $(GO_TEST) -count=1 -tags release ./release
 
 # Needs a C compiler, and PostgreSQL on PATH or in the directory that POSTGRES_BIN names. The first run builds kine.
 kine:

@@ -51,7 +51,9 @@ func shadowed(o *wrap.Options, upstream generic.StorageDecorator) generic.Storag
 	) (apistorage.Interface, factory.DestroyFunc, error) {
 		store, destroy, err := upstream(config, prefix, key, newObject, newList, attrs, triggers, indexers)
 		if err == nil {
-			store, destroy = o.Shadow(store, destroy, wrap.Resource{Config: config, Prefix: prefix, New: newObject, Attrs: attrs, Triggers: triggers, Indexers: indexers})
+			store, destroy = o.Shadow(store, destroy, wrap.Resource{
+				Config: config, Prefix: prefix, New: newObject, NewList: newList, Key: key, Attrs: attrs, Triggers: triggers, Indexers: indexers,
+			})
 		}
 		return store, destroy, err
 	}

@@ -75,7 +75,7 @@ func shadowed(o *wrap.Options, upstream generic.StorageDecorator) generic.Storag
 		store, destroy, err := upstream(config, prefix, key, identify, newObject, newList, attrs, triggers, indexers)
 		if err == nil {
 			store, destroy = o.Shadow(store, destroy, wrap.Resource{
-				Config: compressed(config), Prefix: prefix, New: newObject, Attrs: attrs, Triggers: triggers, Indexers: indexers,
+				Config: compressed(config), Prefix: prefix, New: newObject, NewList: newList, Key: key, Attrs: attrs, Triggers: triggers, Indexers: indexers,
 				HistoryEvents: max(0, config.WatchCacheMaxEvents),
 			})
 		}

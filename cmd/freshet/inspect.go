@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/freshet-io/freshet/internal/base/group"
+	"github.com/freshet-io/freshet/internal/base/report"
 	"github.com/freshet-io/freshet/internal/command/inspect"
 )
 
@@ -23,6 +25,8 @@ type inspectOptions struct {
 	resource string
 	watch    bool
 	interval time.Duration
+	gate     bool
+	wait     time.Duration
 }
 
 func inspectFlags(opts *inspectOptions) *pflag.FlagSet {
@@ -31,6 +35,8 @@ func inspectFlags(opts *inspectOptions) *pflag.FlagSet {
 	flags.StringVarP(&opts.resource, "resource", "r", "", "show only this `resource`, such as pods or deployments.apps")
 	flags.BoolVarP(&opts.watch, "watch", "w", false, "refresh until interrupted")
 	flags.DurationVar(&opts.interval, "interval", 2*time.Second, "the pause between refreshes")
+	flags.BoolVar(&opts.gate, "require-alike", false, "fail unless the server has shadows, and each is alike")
+	flags.DurationVar(&opts.wait, "wait", 0, "with --require-alike: how long to wait for that, such as 10m")
 	opts.addFlags(flags)
 	return flags
 }
@@ -45,10 +51,17 @@ func inspectServer(ctx context.Context, args []string) error {
 		return usageError{fmt.Errorf("--output %q is neither table nor json", opts.output)}
 	case opts.interval <= 0:
 		return usageError{errors.New("--interval must be positive")}
+	case opts.wait < 0 || opts.wait > 0 && !opts.gate:
+		return usageError{errors.New("--wait must be positive, and needs --require-alike")}
+	case opts.gate && opts.watch:
+		return usageError{errors.New("--watch never ends, so it cannot go with --require-alike: use --wait")}
 	}
 	config, err := opts.config()
 	if err != nil {
 		return err
+	}
+	if opts.gate {
+		return opts.requireAlike(ctx, config)
 	}
 	err = opts.show(ctx, config)
 	if err != nil || !opts.watch {
@@ -63,14 +76,51 @@ func inspectServer(ctx context.Context, args []string) error {
 	return nil
 }
 
-func (opts *inspectOptions) show(ctx context.Context, config *rest.Config) error {
-	found, sent, err := inspect.Fetch(ctx, config)
-	if err == nil && opts.resource != "" {
-		found, sent, err = inspect.Only(opts.resource, found, sent)
+// requireAlike prints the last report. While it waits, the server may be starting, or still be the old one.
+func (opts *inspectOptions) requireAlike(ctx context.Context, config *rest.Config) error {
+	deadline := time.Now().Add(opts.wait)
+	for said := ""; ; {
+		found, sent, err := opts.fetch(ctx, config)
+		verdicts := inspect.VerdictsOf(found)
+		obstacle := cmp.Or(err, verdicts.Err())
+		if obstacle == nil || errors.Is(obstacle, inspect.ErrDiffers) || time.Until(deadline) <= 0 {
+			if err != nil {
+				return err
+			}
+			return errors.Join(opts.print(found, sent, config.Host), obstacle)
+		}
+		progress := obstacle.Error()
+		if len(verdicts.NotYetCompared) > 0 {
+			progress = fmt.Sprintf("%s (objects left: %d)", verdicts, verdicts.Pending)
+		}
+		if progress != said {
+			complain(fmt.Errorf("waiting: %s", progress))
+		}
+		said = progress
+		if !group.Sleep(ctx, min(opts.interval, time.Until(deadline))) {
+			return fmt.Errorf("interrupted: %w", obstacle)
+		}
 	}
-	switch {
-	case err != nil:
+}
+
+func (opts *inspectOptions) fetch(ctx context.Context, config *rest.Config) (report.Report, []byte, error) {
+	found, sent, err := inspect.Fetch(ctx, config)
+	if err != nil || opts.resource == "" {
+		return found, sent, err
+	}
+	return inspect.Only(opts.resource, found, sent)
+}
+
+func (opts *inspectOptions) show(ctx context.Context, config *rest.Config) error {
+	found, sent, err := opts.fetch(ctx, config)
+	if err != nil {
 		return err
+	}
+	return opts.print(found, sent, config.Host)
+}
+
+func (opts *inspectOptions) print(found report.Report, sent []byte, address string) error {
+	switch {
 	case opts.output == "json":
 		return inspect.WriteJSON(os.Stdout, sent)
 	case opts.watch && term.IsTerminal(int(os.Stdout.Fd())):
@@ -78,5 +128,5 @@ func (opts *inspectOptions) show(ctx context.Context, config *rest.Config) error
 	case opts.watch:
 		fmt.Println("---", time.Now().UTC().Format(time.RFC3339))
 	}
-	return inspect.Write(os.Stdout, found, config.Host)
+	return inspect.Write(os.Stdout, found, address)
 }

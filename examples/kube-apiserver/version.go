@@ -1,51 +1,65 @@
 package main
 
-// Kubernetes' own build stamps the version in with linker flags. A plain "go build"
-// leaves a placeholder that kubectl cannot parse, so this file takes the module's version.
+// "make release" stamps the version in with linker flags, as Kubernetes' own build does. A plain
+// "go build" leaves a placeholder that kubectl cannot parse, so this file takes the module's version.
 
 import (
 	"fmt"
 	"os"
 	"runtime/debug"
+	"strings"
 
 	"github.com/spf13/pflag"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/apimachinery/pkg/version"
 	utilcompatibility "k8s.io/apiserver/pkg/util/compatibility"
 	"k8s.io/apiserver/pkg/util/feature"
 	"k8s.io/component-base/compatibility"
-	_ "k8s.io/component-base/version/verflag" // It defines --version.
+	baseversion "k8s.io/component-base/version"
+	"k8s.io/component-base/version/verflag"
 )
 
-func kubernetesVersion() string {
-	info, _ := debug.ReadBuildInfo()
-	for _, module := range info.Deps {
+// withoutPlaceholder keeps a version that the linker or --version has set.
+func withoutPlaceholder(info version.Info) version.Info {
+	if !strings.Contains(info.GitVersion, "$Format") {
+		return info
+	}
+	build, _ := debug.ReadBuildInfo()
+	for _, module := range build.Deps {
 		if module.Path == "k8s.io/kubernetes" {
-			return module.Version + "+freshet"
+			info.GitVersion, info.GitCommit = module.Version+"+freshet", ""
 		}
 	}
-	return ""
-}
-
-type moduleVersion struct {
-	compatibility.MutableEffectiveVersion
-}
-
-func (v moduleVersion) Info() *version.Info {
-	info := v.MutableEffectiveVersion.Info()
-	info.GitVersion, info.GitCommit = kubernetesVersion(), ""
 	return info
 }
 
-// registerVersion replaces the placeholder. It must come before the server's options are made.
-func registerVersion() error {
-	utilcompatibility.DefaultComponentGlobalsRegistry.Reset()
-	effective := moduleVersion{utilcompatibility.DefaultBuildEffectiveVersion()}
-	return utilcompatibility.DefaultComponentGlobalsRegistry.Register(compatibility.DefaultKubeComponent, effective, feature.DefaultMutableFeatureGate)
+func buildVersion() version.Info { return withoutPlaceholder(baseversion.Get()) }
+
+// servedVersion is that of /version.
+type servedVersion struct {
+	compatibility.MutableEffectiveVersion
+}
+
+func (v servedVersion) Info() *version.Info {
+	return new(withoutPlaceholder(*v.MutableEffectiveVersion.Info()))
+}
+
+// registerVersion must come before the server's options are made.
+func registerVersion() {
+	components := utilcompatibility.DefaultComponentGlobalsRegistry
+	served := servedVersion{utilcompatibility.DefaultBuildEffectiveVersion()}
+	components.Reset()
+	utilruntime.Must(components.Register(compatibility.DefaultKubeComponent, served, feature.DefaultMutableFeatureGate))
 }
 
 func printVersionIfAsked() {
-	if pflag.Lookup("version").Value.String() != "false" {
-		fmt.Println("Kubernetes", kubernetesVersion())
-		os.Exit(0)
+	switch pflag.Lookup("version").Value.String() {
+	case string(verflag.VersionTrue):
+		fmt.Println("Kubernetes", buildVersion())
+	case string(verflag.VersionRaw):
+		fmt.Printf("%#v\n", buildVersion())
+	default:
+		return
 	}
+	os.Exit(0)
 }

@@ -127,12 +127,12 @@ func follow(t *testing.T, client dynamic.Interface, resource schema.GroupVersion
 	return informer.GetStore()
 }
 
-func fetchReport(t *testing.T, s *rig.Server) (r report.Report) {
+func fetchReport(t testing.TB, s *rig.Server) (r report.Report) {
 	require.NoError(t, json.Unmarshal([]byte(s.RunKubectl(t, "get", "--raw", report.Path)), &r))
 	return r
 }
 
-func ourBinary(t *testing.T) string {
+func ourBinary(t testing.TB) string {
 	binary, err := rig.KubeBinary(rig.KubeOnFreshet)
 	require.NoError(t, err)
 	return binary
@@ -244,5 +244,5 @@ func TestAResourceThatTheServerLacksStopsIt(t *testing.T) {
 
 	out, err := exec.Command(ourBinary(t), "--freshet-memory-bytes=1GB").CombinedOutput()
 	require.Error(t, err)
-	require.Regexp(t, `^kube-apiserver: invalid argument "1GB" for "--freshet-memory-bytes".*\n$`, string(out))
+	require.Regexp(t, `^Error: invalid argument "1GB" for "--freshet-memory-bytes".*\n$`, string(out))
 }

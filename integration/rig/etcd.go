@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"go.etcd.io/etcd/client/pkg/v3/transport"
 	"k8s.io/apiserver/pkg/storage/storagebackend"
 
 	"github.com/freshet-io/freshet/internal/etcd/etcdconn"
@@ -143,27 +144,40 @@ func ProgressEvery(version string, interval time.Duration) string {
 // SecureEtcd starts a lone member that demands a client certificate.
 func SecureEtcd(t testing.TB, version string) *Member {
 	t.Helper()
-	server, client := Identity(t, "etcd"), Identity(t, ClientName)
-	m := Planned(t, version, "--client-cert-auth", "--trusted-ca-file", client.CertFile, "--cert-file", server.CertFile, "--key-file", server.KeyFile)
-	m.URL = strings.Replace(m.URL, "http", "https", 1)
-	m.TLS = storagebackend.TransportConfig{TrustedCAFile: server.CertFile, CertFile: client.CertFile, KeyFile: client.KeyFile}
+	m := Planned(t, version)
+	m.secure(Identity(t, "etcd"), Identity(t, ClientName))
 	m.Start(t)
 	return m
+}
+
+func (m *Member) secure(server, client transport.TLSInfo) {
+	m.Flags = append(m.Flags, "--client-cert-auth", "--trusted-ca-file", client.CertFile, "--cert-file", server.CertFile, "--key-file", server.KeyFile)
+	m.URL = strings.Replace(m.URL, "http", "https", 1)
+	m.TLS = storagebackend.TransportConfig{TrustedCAFile: server.CertFile, CertFile: client.CertFile, KeyFile: client.KeyFile}
+}
+
+// SecureCluster is a SteadyCluster whose members demand a client certificate.
+func SecureCluster(t testing.TB, version string, size int) []*Member {
+	t.Helper()
+	server, client := Identity(t, "etcd"), Identity(t, ClientName)
+	return cluster(t, steadyElections, slices.Repeat([]string{version}, size), func(m *Member) { m.secure(server, client) })
 }
 
 // Cluster starts a member of each version. It soon replaces a leader that is lost.
 func Cluster(t testing.TB, versions ...string) []*Member {
 	t.Helper()
-	return cluster(t, "--election-timeout=500", versions)
+	return cluster(t, "--election-timeout=500", versions, func(*Member) {})
 }
 
 // SteadyCluster is a Cluster that keeps its leader on a busy machine too.
 func SteadyCluster(t testing.TB, versions ...string) []*Member {
 	t.Helper()
-	return cluster(t, "--election-timeout=5000", versions)
+	return cluster(t, steadyElections, versions, func(*Member) {})
 }
 
-func cluster(t testing.TB, electionFlag string, versions []string) []*Member {
+const steadyElections = "--election-timeout=5000"
+
+func cluster(t testing.TB, electionFlag string, versions []string, adjust func(*Member)) []*Member {
 	t.Helper()
 	var members []*Member
 	var peers []string
@@ -177,6 +191,7 @@ func cluster(t testing.TB, electionFlag string, versions []string) []*Member {
 	}
 	for _, m := range members {
 		m.Flags = []string{"--initial-cluster", strings.Join(peers, ","), "--heartbeat-interval=50", electionFlag}
+		adjust(m)
 		require.NoError(t, m.Launch())
 	}
 	AwaitReady(t, members...)

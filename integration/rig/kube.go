@@ -34,6 +34,11 @@ func ControllerManagerBinary() (string, error) {
 	return buildPinned("kube-controller-manager", Path("examples", "kube-apiserver"), "k8s.io/kubernetes/cmd/kube-controller-manager")
 }
 
+// KubeadmBinary builds kubeadm, and returns its path.
+func KubeadmBinary() (string, error) {
+	return buildPinned("kubeadm", Path("examples", "kube-apiserver"), "k8s.io/kubernetes/cmd/kubeadm")
+}
+
 // StartKube starts a kube-apiserver with its files in dir, and waits until it
 // is ready. No controller runs beside it. The caller must Kill it.
 func StartKube(binary, dir, etcd string, flags ...string) (*Server, error) {

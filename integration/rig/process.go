@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"strings"
 	"sync"
 	"time"
 
@@ -57,6 +58,19 @@ func Spawn(cmd *exec.Cmd) (*Process, error) {
 
 // PID is the process's ID.
 func (p *Process) PID() int { return p.cmd.Process.Pid }
+
+// CPU is what the process has used so far. It asks Linux, because a scrape of the metrics costs much.
+func (p *Process) CPU() (time.Duration, error) {
+	const clockTick = 10 * time.Millisecond
+	stat, err := os.ReadFile(fmt.Sprint("/proc/", p.PID(), "/stat"))
+	if err != nil {
+		return 0, err
+	}
+	_, afterName, _ := strings.Cut(string(stat), ") ")
+	var user, system time.Duration
+	_, err = fmt.Sscan(strings.Join(strings.Fields(afterName)[11:13], " "), &user, &system)
+	return (user + system) * clockTick, err
+}
 
 // Signal does nothing to a process that has ended.
 func (p *Process) Signal(signal os.Signal) { _ = p.cmd.Process.Signal(signal) }

@@ -43,7 +43,9 @@ func TestAShadowWritesNothingToEtcd(t *testing.T) {
 	// Only the shadow is told to compact, so any compaction would be its own.
 	compacting := *config
 	compacting.CompactionInterval = time.Millisecond
-	store, destroy := wrap.NewOptions(nil).Shadow(upstream, destroy, wrap.Resource{Config: &compacting, Prefix: "/pods", New: fixture.NewPod, Attrs: fixture.Attrs})
+	store, destroy := wrap.NewOptions(nil).Shadow(upstream, destroy, wrap.Resource{
+		Config: &compacting, Prefix: "/pods", New: fixture.NewPod, NewList: fixture.NewPodList, Key: fixture.Key, Attrs: fixture.Attrs,
+	})
 	defer destroy()
 	fixture.Eventually(t, "reads have been compared", func() bool {
 		fixture.List(t, store, fixture.At("", ""))

@@ -70,6 +70,9 @@ type Cache struct {
 	created  time.Time
 	declared []index.Attribute
 
+	// earlierChanges counts those of the epochs that have ended. It changes only between two epochs.
+	earlierChanges int64
+
 	current       atomic.Pointer[Snapshot]
 	revisionReads coalesce.Coalescer[int64]
 	verifications coalesce.Coalescer[*Snapshot]

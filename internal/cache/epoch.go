@@ -86,6 +86,7 @@ func (c *Cache) serve(w *writer) {
 	c.publish(Snapshot{cutOff: time.Now()})
 	c.progress.reset()
 	c.lag.reset()
+	c.earlierChanges += w.replica.Changes
 	w.replica.Close()
 
 	err := context.Cause(w.epoch.ctx)

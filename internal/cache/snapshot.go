@@ -17,7 +17,9 @@ type Snapshot struct {
 	// State is nil while the cache is filling, and so is epoch.
 	State    *index.State
 	Revision int64
-	epoch    *epoch
+	// Changes counts those that the cache has applied since its start, in all epochs. It is zero while the cache is filling.
+	Changes int64
+	epoch   *epoch
 
 	// feed is nil from a break until the state has been compared with the
 	// source's. Such a snapshot may be from before a restore.

@@ -94,7 +94,7 @@ func (w *writer) apply(revisions []storage.Revision) {
 			w.Metrics.Applied(len(revision.Changes), now.Sub(revision.Received))
 		}
 	}
-	next := Snapshot{State: w.replica.State, Revision: w.replica.Revision, epoch: w.epoch, cutOff: w.cutOff}
+	next := Snapshot{State: w.replica.State, Revision: w.replica.Revision, Changes: w.earlierChanges + w.replica.Changes, epoch: w.epoch, cutOff: w.cutOff}
 	if w.unchecked == nil {
 		next.feed = w.feed
 	}

@@ -24,11 +24,14 @@ type Labelled struct {
 
 func labelled(values []string) Labelled { return Labelled{values, make([]Counter, len(values))} }
 
-// Inc adds one to a value's counter. It ignores a value that the label does not have.
-func (l Labelled) Inc(value string) {
+// Inc adds one to a value's counter.
+func (l Labelled) Inc(value string) { l.Add(value, 1) }
+
+// Add ignores a value that the label does not have.
+func (l Labelled) Add(value string, n int64) {
 	for i := range l.values {
 		if l.values[i] == value {
-			l.counters[i].Inc()
+			l.counters[i].count.Add(n)
 		}
 	}
 }
@@ -36,8 +39,8 @@ func (l Labelled) Inc(value string) {
 var (
 	rebuildCauses   = []string{"restore", "mismatch", "order", "compacted"}
 	catchUpBounds   = []string{"distance", "bytes", "time", "slow"}
-	comparisonKinds = []string{"get", "list", "event"}
-	differenceKinds = []string{"get", "list", "event", "panic"}
+	comparisonKinds = []string{"contents", "get", "list", "event"}
+	differenceKinds = []string{"contents", "get", "list", "event", "panic"}
 )
 
 // Counters are those of one resource.
@@ -66,9 +69,9 @@ var (
 	failures   = desc("freshet_view_source_errors_total", "Failed calls to a view's source.")
 	unpackable = desc("freshet_unpackable_objects_total", "Objects that stay decoded because of a field that cannot be packed. The log names the field.")
 
-	comparisons = desc("freshet_shadow_comparisons_total", "Gets, lists and events of upstream that the shadow was compared with.", "kind")
+	comparisons = desc("freshet_shadow_comparisons_total", "Objects, gets, lists and events of upstream that the shadow was compared with.", "kind")
 	differences = desc("freshet_shadow_differences_total", "Those in which the shadow differed, and its panics.", "kind")
-	skipped     = desc("freshet_shadow_skipped_total", "Comparisons that were begun, and could not be made.", "kind")
+	skipped     = desc("freshet_shadow_skipped_total", "Comparisons that could not be made.", "kind")
 
 	counterFamilies = []family{refused, rebuilds, catchUps, refusals, failures, unpackable, comparisons, differences, skipped}
 )
@@ -83,6 +86,9 @@ func countedResources() map[schema.GroupResource]counted {
 	registry.Lock()
 	defer registry.Unlock()
 	all := map[schema.GroupResource]counted{}
+	for _, f := range registry.findings {
+		all[f.row.Gauges.Resource] = counted{Counters: f.counters, shadow: true}
+	}
 	for _, r := range registry.open {
 		others := all[r.Resource]
 		all[r.Resource] = counted{r.Counters, others.view || r.sourceAge != nil, others.shadow || r.shadow}

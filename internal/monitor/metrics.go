@@ -29,7 +29,8 @@ var register = sync.OnceFunc(func() {
 // A custom resource has a recorder for each served version, and those share their series.
 var registry struct {
 	sync.Mutex
-	open []*Recorder
+	open     []*Recorder
+	findings []finding
 }
 
 // Recorder records for one cache. It is safe for concurrent use.
@@ -90,6 +91,11 @@ func open(r *Recorder) *Recorder {
 			r.Counters = other.Counters
 		}
 	}
+	for _, f := range registry.findings {
+		if f.row.Gauges.Resource == name {
+			r.Counters = f.counters
+		}
+	}
 	registry.open = append(registry.open, r)
 	return r
 }
@@ -101,16 +107,25 @@ func (r *Recorder) Publish(describe func(detailed bool) report.Resource) {
 	r.describe = describe
 }
 
-// Close removes Freshet's series of the resource, unless another recorder shares them. It is safe twice.
+// Close removes Freshet's series of the resource, unless another recorder shares them or a shadow has differed. It is safe twice.
 func (r *Recorder) Close() {
 	registry.Lock()
 	defer registry.Unlock()
-	registry.open = slices.DeleteFunc(registry.open, func(other *Recorder) bool { return other == r })
+	at := slices.Index(registry.open, r)
+	if at < 0 {
+		return
+	}
+	registry.open = slices.Delete(registry.open, at, at+1)
+	if r.shadow && r.describe != nil {
+		keepFinding(r, r.describe(false))
+	}
 }
 
 // describeAll asks each published cache. One that is closed meanwhile may still be asked.
+// A report, which is detailed, also has the findings of closed shadows.
 func describeAll(detailed bool) []report.Resource {
 	registry.Lock()
+	findings := slices.Clone(registry.findings)
 	published := map[*Recorder]func(bool) report.Resource{}
 	for _, r := range registry.open {
 		if r.describe != nil {
@@ -126,6 +141,9 @@ func describeAll(detailed bool) []report.Resource {
 			r.describeView(&one)
 		}
 		all = append(all, one)
+	}
+	if detailed {
+		return addFindings(all, findings)
 	}
 	return all
 }

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime/debug"
+	runtimemetrics "runtime/metrics"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -24,10 +25,13 @@ var buildInfo = metrics.NewGaugeVec(&metrics.GaugeOpts{
 	Name: "freshet_build_info", Help: "Always 1. Its labels say which Freshet this is.", StabilityLevel: metrics.ALPHA,
 }, []string{"version", "go_version"})
 
+// released is set by the linker, in the programs of "make release".
+var released string
+
 // Version is that of the Freshet module in this program.
 var Version = sync.OnceValue(func() string {
 	info, _ := debug.ReadBuildInfo()
-	return versionIn(cmp.Or(info, &debug.BuildInfo{}))
+	return cmp.Or(released, versionIn(cmp.Or(info, &debug.BuildInfo{})))
 })
 
 func versionIn(info *debug.BuildInfo) string {
@@ -78,6 +82,9 @@ func describeProcess() report.Process {
 	host, _ := os.Hostname() // The report does without.
 	program, _ := os.Executable()
 	process := report.Process{Program: filepath.Base(program), Host: host, PID: os.Getpid(), Started: started, Version: Version()}
+	live := []runtimemetrics.Sample{{Name: "/gc/heap/live:bytes"}}
+	runtimemetrics.Read(live)
+	process.HeapBytes = int64(live[0].Value.Uint64())
 	if modes := announced.Load(); modes != nil {
 		process.Modes = *modes
 	}

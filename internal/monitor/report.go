@@ -20,9 +20,14 @@ func Report() report.Report {
 	slices.SortFunc(all, func(a, b report.Resource) int {
 		return cmp.Or(cmp.Compare(b.Bytes.Total(), a.Bytes.Total()), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Version, b.Version))
 	})
-	listed := min(len(all), report.MaxResources)
-	return report.Report{Process: describeProcess(), Resources: all[:listed], Omitted: len(all) - listed}
+	for i := report.MaxDetailed; i < len(all); i++ {
+		small := &all[i]
+		small.Scans, small.Bad, small.Behind = firstRow(small.Scans), firstRow(small.Bad), firstRow(small.Behind)
+	}
+	return report.Report{Process: describeProcess(), Resources: all}
 }
+
+func firstRow[T any](rows []T) []T { return rows[:min(len(rows), 1)] }
 
 // Handler serves reports. The zero value is ready, and any goroutine may use it.
 type Handler struct {

@@ -5,9 +5,11 @@ package shadow
 import (
 	"errors"
 	"math/bits"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apiserver/pkg/storage/storagebackend"
 
 	"github.com/freshet-io/freshet/internal/base/report"
 	"github.com/freshet-io/freshet/internal/object"
@@ -17,6 +19,9 @@ const (
 	// Each layer takes so much for a resource of one object, in the benchmark's Saving job with 100 of those.
 	upstreamPerResource = 95 << 10
 	freshetPerResource  = 55 << 10
+	// Upstream has a connection of each resource to each endpoint, and Freshet shares its own. The figure above has one, without TLS.
+	upstreamPerConnection = 16 << 10
+	upstreamPerTLS        = 38 << 10
 	// upstreamPerObject is fitted to that job's generated data. It is for the key, the fields as a map, and the place in the tree.
 	upstreamPerObject = 400
 
@@ -61,7 +66,7 @@ func (s *Shadow) estimate(held report.Bytes) (upstream, freshet int64) {
 		}
 	}
 	objects := int64(snapshot.State.Len())
-	upstream = upstreamPerResource + decoded + objects*upstreamPerObject
+	upstream = upstreamPerResource + connectionBytes(s.resource.Transport) + decoded + objects*upstreamPerObject
 	freshet = freshetPerResource + held.Total()
 	if objects == 0 {
 		return upstream, freshet
@@ -70,6 +75,19 @@ func (s *Shadow) estimate(held report.Bytes) (upstream, freshet int64) {
 	upstream += snapshot.Replaced() * (decoded/objects + upstreamPerObject)
 	freshet += min(s.listedItems(), objects) * (packedAway / objects)
 	return upstream, freshet
+}
+
+// connectionBytes is what upstream's connections take, beyond one without TLS.
+func connectionBytes(transport storagebackend.TransportConfig) (bytes int64) {
+	for i, endpoint := range transport.ServerList {
+		if i > 0 {
+			bytes += upstreamPerConnection
+		}
+		if strings.HasPrefix(endpoint, "https:") || transport.TrustedCAFile != "" {
+			bytes += upstreamPerTLS
+		}
+	}
+	return bytes
 }
 
 func (s *Shadow) listedItems() (items int64) {

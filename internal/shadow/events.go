@@ -4,7 +4,6 @@ package shadow
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"strconv"
 	"time"
@@ -18,7 +17,6 @@ import (
 	"github.com/freshet-io/freshet/internal/base/stream"
 	"github.com/freshet-io/freshet/internal/cache"
 	"github.com/freshet-io/freshet/internal/cache/eventlog"
-	"github.com/freshet-io/freshet/internal/cache/replica"
 )
 
 const (
@@ -45,53 +43,74 @@ type change struct {
 }
 
 func (s *Shadow) followEvents(ctx context.Context) {
+	ours := &streams{Shadow: s}
 	restarts.Repeat(ctx, func() (done bool) {
-		if s.ReadinessCheck() == nil && s.cache.Current().Live() {
-			s.compareStreams(ctx)
+		ours.noteRebuild()
+		if !s.cache.Current().Live() {
+			return false
+		}
+		ready := s.ReadinessCheck() == nil
+		if ready {
+			// Upstream's history may start after a quiet cache's revision. Without progress reports, the next event settles that.
+			_, _ = s.cache.Snapshot(ctx, request.Age{Latest: true}, cache.ReadTimeout)
+		}
+		if from := s.cache.Current(); from.Filled() {
+			ours.skipTo(from)
+			if ready {
+				ours.compareFrom(from)
+			}
 		}
 		return false
 	})
 }
 
-// compareStreams goes on from etcd's current revision, until either stream breaks.
-func (s *Shadow) compareStreams(ctx context.Context) {
-	from, err := s.cache.SourceRevision(ctx, cache.ReadTimeout)
-	snapshot := s.cache.Current()
-	if err != nil || !snapshot.Filled() {
-		return
+// noteRebuild records a lost event that the cache has found out by itself.
+func (c *streams) noteRebuild() {
+	last := c.cache.Describe(false).LastRebuild
+	if last != c.rebuild && (last.Cause == "mismatch" || last.Cause == "order") {
+		c.record(&c.events, &report.Difference{Key: c.cache.Root.Key, What: last.Detail})
 	}
-	ours := &streams{Shadow: s, subscription: snapshot.Subscribe(from, s.cache.Root, nil, func() {})}
-	defer ours.subscription.Close()
-	ctx, cancel := context.WithCancel(ours.subscription.Context())
+	c.rebuild = last
+}
+
+// skipTo counts each change up to a snapshot that has not been compared.
+func (c *streams) skipTo(snapshot *cache.Snapshot) {
+	missed := max(0, snapshot.Changes-c.counted)
+	c.events.skip(missed)
+	c.counted, c.unmatched = snapshot.Changes, nil
+}
+
+// compareFrom goes on until either stream breaks.
+func (c *streams) compareFrom(from *cache.Snapshot) {
+	c.subscription = from.Subscribe(from.Revision, c.cache.Root, nil, func() {})
+	defer c.subscription.Close()
+	// Before this, the cache may have lost an event that nothing has counted.
+	c.noteGap()
+	ctx, cancel := context.WithCancel(c.subscription.Context())
 	defer cancel()
 
-	opts := apistorage.ListOptions{ResourceVersion: strconv.FormatInt(from, 10), Recursive: true, Predicate: apistorage.Everything}
+	opts := apistorage.ListOptions{ResourceVersion: strconv.FormatInt(from.Revision, 10), Recursive: true, Predicate: apistorage.Everything}
 	opts.Predicate.AllowWatchBookmarks = true
-	theirs, err := s.Watch(ctx, s.cache.ResourcePrefix, opts)
+	theirs, err := c.Watch(ctx, c.cache.ResourcePrefix, opts)
 	if err != nil {
 		return
 	}
 	queue := make(chan *event, queuedEvents)
-	if !s.running.Join() {
+	if !c.running.Join() {
 		theirs.Stop()
 		return
 	}
 	go func() {
-		defer s.running.Leave()
-		s.drain(ctx, theirs, queue)
+		defer c.running.Leave()
+		c.drain(ctx, theirs, queue)
 	}()
 
-	s.following.Store(true)
-	defer s.following.Store(false)
+	c.following.Store(true)
+	defer c.following.Store(false)
 	for next := range queue {
-		if !ours.match(ctx, next) {
-			s.events.skip()
-			break
+		if !c.match(ctx, next) {
+			return
 		}
-	}
-	// The cache may find a lost event out by itself, before upstream's has come.
-	if cause := context.Cause(ours.subscription.Context()); errors.Is(cause, replica.ErrMismatch) || errors.Is(cause, replica.ErrOrder) {
-		s.record(&s.events, &report.Difference{Key: s.cache.Root.Key, What: report.Clip(cause.Error())})
 	}
 }
 
@@ -117,7 +136,6 @@ func (s *Shadow) drain(ctx context.Context, theirs watch.Interface, queue chan<-
 		select {
 		case queue <- next:
 		default:
-			s.events.skip()
 			return
 		}
 	}
@@ -129,8 +147,15 @@ func (s *Shadow) sizeOf(snapshot *cache.Snapshot, v *version) int64 {
 }
 
 // streams matches upstream's events with the cache's changes. It has one goroutine.
+//
+// Invariant: each of the cache's changes is counted once, as compared or as skipped.
 type streams struct {
 	*Shadow
+	// counted is how many are so far.
+	counted int64
+	// rebuild is the last that has been noted.
+	rebuild *report.Rebuild
+
 	subscription *cache.Subscription
 	// unmatched has the changes that have been read, in order. The last revision in it is whole.
 	unmatched []change
@@ -153,9 +178,13 @@ func (c *streams) match(ctx context.Context, theirs *event) bool {
 		c.record(&c.events, &report.Difference{Key: c.keyOf(&theirs.version), Revision: theirs.revision, What: missing})
 		return true
 	}
-	switch ours := c.take(at); {
+	ours := c.take(at)
+	if ours.Fault() != nil || theirs.content == nil && ours.New != nil {
+		c.noteGap()
+	}
+	switch {
 	case ours.Fault() != nil:
-		c.events.skip()
+		c.events.skip(1)
 	case stream.Kind(ours.Old != nil, ours.New != nil) != theirs.kind:
 		c.record(&c.events, &report.Difference{Key: ours.Key, Revision: ours.revision, What: otherType})
 	case ours.New == nil:
@@ -169,11 +198,10 @@ func (c *streams) match(ctx context.Context, theirs *event) bool {
 // reach waits until the cache is at a revision. Only if no event takes it there does etcd get a progress request.
 func (c *streams) reach(ctx context.Context, revision int64) bool {
 	if c.cache.AwaitEvent(ctx, revision, eventTimeout).Revision < revision {
-		if _, err := c.cache.Snapshot(ctx, request.Age{Revision: revision}, cache.ReadTimeout); err != nil {
-			return false
-		}
+		_, _ = c.cache.Snapshot(ctx, request.Age{Revision: revision}, cache.ReadTimeout)
 	}
-	return ctx.Err() == nil
+	// A comparison of the keys can vouch for a stalled cache's state, but not for its events.
+	return ctx.Err() == nil && c.cache.Current().Revision >= revision
 }
 
 // readUpTo reports false if the history no longer has the next changes.
@@ -194,6 +222,7 @@ func (c *streams) readUpTo(revision int64) bool {
 
 // take removes a change, and keeps the order of the others. It is quick for the first.
 func (c *streams) take(at int) change {
+	c.counted++
 	taken := c.unmatched[at]
 	copy(c.unmatched[1:], c.unmatched[:at])
 	c.unmatched[0] = change{}

@@ -32,7 +32,7 @@ func (s *Shadow) enqueue(t *tally, compare func(context.Context)) {
 	select {
 	case s.reads <- compare:
 	default:
-		t.skip()
+		t.skip(1)
 	}
 }
 
@@ -73,17 +73,26 @@ func (s *Shadow) sampleGet(get getSample, out runtime.Object, answered bool) {
 		get.theirs = versionOf(out)
 		get.theirs.content = out.DeepCopyObject()
 	}
-	s.enqueue(&s.gets, func(ctx context.Context) {
-		if get.theirs.revision == 0 {
-			s.compareAbsence(ctx, &get)
-		} else {
-			s.compareGet(ctx, &get)
-		}
-	})
+	s.enqueue(&s.gets, func(ctx context.Context) { s.compareGet(ctx, &s.gets, &get) })
 }
 
-// compareGet looks at a revision at which upstream's version is known to have been current.
-func (s *Shadow) compareGet(ctx context.Context, get *getSample) {
+// compareGet counts the outcome, and reports false if the comparison could not be made.
+func (s *Shadow) compareGet(ctx context.Context, t *tally, get *getSample) bool {
+	compare := s.compareObject
+	if get.theirs.revision == 0 {
+		compare = s.compareAbsence
+	}
+	found, compared := compare(ctx, get)
+	if compared {
+		s.record(t, found)
+	} else {
+		t.skip(1)
+	}
+	return compared
+}
+
+// compareObject looks at a revision at which upstream's version is known to have been current.
+func (s *Shadow) compareObject(ctx context.Context, get *getSample) (_ *report.Difference, compared bool) {
 	revision := get.theirs.revision
 	if get.consistent {
 		revision = max(revision, get.before.Revision)
@@ -92,41 +101,33 @@ func (s *Shadow) compareGet(ctx context.Context, get *getSample) {
 	if entry == nil || entry.Revision != get.theirs.revision {
 		state := s.stateAt(ctx, get.before, revision)
 		if state == nil {
-			s.gets.skip()
-			return
+			return nil, false
 		}
 		entry = state.Get(get.key)
 	}
 	switch {
 	case entry == nil:
-		s.record(&s.gets, &report.Difference{Key: get.key, Revision: revision, What: missing})
+		return &report.Difference{Key: get.key, Revision: revision, What: missing}, true
 	case entry.Fault != nil:
-		s.gets.skip()
+		return nil, false
 	case !get.theirs.is(entry):
-		s.record(&s.gets, &report.Difference{Key: get.key, Revision: revision, What: otherVersion})
-	default:
-		s.record(&s.gets, s.compareContent(&get.theirs, entry, 0))
+		return &report.Difference{Key: get.key, Revision: revision, What: otherVersion}, true
 	}
+	return s.compareContent(&get.theirs, entry, 0), true
 }
 
 // compareAbsence has no revision to go by. The cache is wrong if it holds one version from before a consistent get until after it.
-func (s *Shadow) compareAbsence(ctx context.Context, get *getSample) {
+func (s *Shadow) compareAbsence(ctx context.Context, get *getSample) (_ *report.Difference, compared bool) {
 	held := get.before.State.Get(get.key)
 	if held == nil {
-		s.record(&s.gets, nil)
-		return
+		return nil, true
 	}
 	if !get.consistent {
-		s.gets.skip()
-		return
+		return nil, false
 	}
 	after, err := s.cache.Snapshot(ctx, request.Age{Latest: true}, cache.ReadTimeout)
-	switch {
-	case err != nil:
-		s.gets.skip()
-	case after.State.Get(get.key) == held:
-		s.record(&s.gets, &report.Difference{Key: get.key, Revision: after.Revision, What: extra})
-	default:
-		s.record(&s.gets, nil)
+	if err == nil && after.State.Get(get.key) == held {
+		return &report.Difference{Key: get.key, Revision: after.Revision, What: extra}, true
 	}
+	return nil, err == nil
 }

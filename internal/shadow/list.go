@@ -80,7 +80,7 @@ func (s *Shadow) sampleList(query serve.Query, list runtime.Object) {
 func (s *Shadow) compareList(ctx context.Context, before *cache.Snapshot, theirs *listSample) {
 	state := s.stateAt(ctx, before, theirs.revision)
 	if state == nil {
-		s.lists.skip()
+		s.lists.skip(1)
 		return
 	}
 	// Without a token, upstream says that nothing else matches. It may have ignored the limit.
@@ -89,7 +89,7 @@ func (s *Shadow) compareList(ctx context.Context, before *cache.Snapshot, theirs
 	}
 	ours, err := s.server.Select(ctx, theirs.query, state, theirs.revision)
 	if err != nil {
-		s.lists.skip() // An object cannot be read, which has a metric of its own.
+		s.lists.skip(1) // An object cannot be read, which has a metric of its own.
 		return
 	}
 	found := s.compareItems(theirs.items, ours.Entries)
@@ -102,7 +102,7 @@ func (s *Shadow) compareList(ctx context.Context, before *cache.Snapshot, theirs
 		found = &report.Difference{Key: theirs.query.Key, What: otherField, Field: "metadata.remainingItemCount"}
 	}
 	if found != nil && s.mayBeHalfApplied(before, theirs, found.Key) {
-		s.lists.skip()
+		s.lists.skip(1)
 		return
 	}
 	if found != nil {

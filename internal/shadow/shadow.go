@@ -1,7 +1,8 @@
 // Package shadow lets a cache follow beside upstream's storage, and compares the two.
 //
 // Upstream answers every request. A request only leaves a sample of its answer in a
-// queue, if the budget and the queue allow. All else happens on the shadow's own goroutines.
+// queue, if the budget and the queue allow. All else happens on the shadow's own goroutines:
+// they compare those samples, the two streams of events, and the whole contents.
 package shadow
 
 import (
@@ -17,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	utilcache "k8s.io/apimachinery/pkg/util/cache"
 	apistorage "k8s.io/apiserver/pkg/storage"
+	"k8s.io/apiserver/pkg/storage/storagebackend"
 	"k8s.io/klog/v2"
 
 	"github.com/freshet-io/freshet/internal/base/group"
@@ -38,17 +40,26 @@ const (
 	logBurst = 10
 )
 
+// Resource has what a registry gives its storage decorator.
+type Resource struct {
+	New, NewList func() runtime.Object
+	Key          func(runtime.Object) (string, error)
+	Transport    storagebackend.TransportConfig
+}
+
 // Shadow is upstream's storage of one resource, with a cache beside it. It is safe for concurrent use.
 type Shadow struct {
 	apistorage.Interface
 
-	server  *serve.Server
-	cache   *cache.Cache
-	running *group.Group
-	// objectType is that of the cached objects.
+	server   *serve.Server
+	cache    *cache.Cache
+	running  *group.Group
+	resource Resource
+	// These are those of the cached objects. Only a custom resource has a version.
 	objectType reflect.Type
+	version    string
 
-	gets, lists, events tally
+	contents, gets, lists, events tally
 	// reads has the comparisons of sampled gets and lists.
 	reads chan func(context.Context)
 	// listed has the length of each recent list, by listID.
@@ -56,6 +67,12 @@ type Shadow struct {
 
 	// following says that the event streams are being compared.
 	following atomic.Bool
+	// gaps counts the times at which the events have not shown each changed field. A pass makes up for them, and gapped wakes it.
+	gaps   atomic.Int64
+	gapped chan struct{}
+	// passed is the last whole pass, and pending counts the keys that the current one has left.
+	passed  atomic.Pointer[coverage]
+	pending atomic.Int64
 	// objects counts those that were compared field by field.
 	objects  atomic.Int64
 	last     atomic.Pointer[report.Difference]
@@ -64,23 +81,28 @@ type Shadow struct {
 }
 
 // New starts a shadow. config.Metrics must come from monitor.OpenShadow. The caller must Close the shadow.
-func New(upstream apistorage.Interface, config cache.Config, newObject func() runtime.Object) *Shadow {
+func New(upstream apistorage.Interface, config cache.Config, resource Resource) *Shadow {
 	s := &Shadow{
 		Interface:  upstream,
-		objectType: reflect.TypeOf(newObject()),
+		resource:   resource,
+		objectType: reflect.TypeOf(resource.New()),
+		version:    resource.New().GetObjectKind().GroupVersionKind().Version,
 		reads:      make(chan func(context.Context), queuedReads),
+		gapped:     make(chan struct{}, 1),
 		listed:     utilcache.NewLRUExpireCache(maxListed),
 		logs:       rate.NewLimiter(rate.Every(logEvery), logBurst),
 	}
+	s.contents.init("contents", config.Metrics)
 	s.gets.init("get", config.Metrics)
 	s.lists.init("list", config.Metrics)
 	s.events.init("event", config.Metrics)
 	s.running = group.NewGuarded(func(cause any) { s.notePanic(config.Metrics, cause) })
-	s.server = serve.New(serve.Config{Cache: config, New: newObject, Running: s.running})
+	s.server = serve.New(serve.Config{Cache: config, New: resource.New, Running: s.running})
 	s.cache = s.server.Cache()
 	s.cache.Metrics.Publish(s.describe)
 	s.running.Go(s.compareReads)
 	s.running.Go(s.followEvents)
+	s.running.Go(s.followContents)
 	return s
 }
 
@@ -89,6 +111,7 @@ func (s *Shadow) Close() { s.server.Close() }
 
 // notePanic leaves out any cause but the runtime's, as that might quote an object.
 func (s *Shadow) notePanic(metrics *monitor.Recorder, cause any) {
+	s.last.Store(&report.Difference{Time: time.Now(), Kind: "panic", What: "the shadow has panicked"})
 	s.panicked.Store(true)
 	metrics.Differences.Inc("panic")
 	err := fmt.Errorf("a panic with a %T", cause)
@@ -96,17 +119,4 @@ func (s *Shadow) notePanic(metrics *monitor.Recorder, cause any) {
 		err = fault
 	}
 	klog.ErrorS(err, "The shadow has stopped", "resource", metrics.Resource, "stack", string(debug.Stack()))
-}
-
-func (s *Shadow) describe(detailed bool) report.Resource {
-	r := s.server.Describe(detailed)
-	r.Watchers = 0 // Its one subscription is its own.
-	r.Shadow = &report.Shadow{
-		Following: s.following.Load(), Panicked: s.panicked.Load(), Objects: s.objects.Load(), Last: s.last.Load(),
-		Gets: s.gets.counts(), Lists: s.lists.counts(), Events: s.events.counts(),
-	}
-	if detailed {
-		r.Shadow.UpstreamBytes, r.Shadow.FreshetBytes = s.estimate(r.Bytes)
-	}
-	return r
 }

@@ -33,17 +33,19 @@ func TestMain(m *testing.M) {
 // faulty is a real etcd store, with faults that only a bug could cause.
 type faulty struct {
 	*fixture.Tap
-	// omitted is a key that the fill leaves out.
-	omitted string
-	panics  atomic.Bool
+	// fill has the fill see other items in place of one.
+	fill   func(storage.Item) []storage.Item
+	panics atomic.Bool
 }
 
 func (f *faulty) Snapshot(ctx context.Context, r storage.Range, revision int64, visit func(storage.Item) error) (int64, error) {
 	return f.Tap.Snapshot(ctx, r, revision, func(item storage.Item) error {
-		if item.Key == f.omitted {
-			return nil
+		for _, seen := range f.fill(item) {
+			if err := visit(seen); err != nil {
+				return err
+			}
 		}
-		return visit(item)
+		return nil
 	})
 }
 
@@ -73,31 +75,56 @@ type trial struct {
 	name   string
 }
 
-// start writes the pods ns/a, ns/b and ns/c first.
-func start(t *testing.T, omitted string) *trial { return startWith(t, omitted, nil) }
+var abc = []string{"ns/a", "ns/b", "ns/c"}
 
-// startWith gives upstream alone a transformer.
-func startWith(t *testing.T, omitted string, transformer value.Transformer) *trial {
+// start writes abc first, and has the fill leave a key out.
+func start(t *testing.T, omitted string) *trial {
+	return startWith(t, setup{ids: abc, faultAt: omitted, fault: func(storage.Item) []storage.Item { return nil }})
+}
+
+type setup struct {
+	// ids are written first.
+	ids []string
+	// fault says what the fill sees in place of the item at a key.
+	faultAt string
+	fault   func(storage.Item) []storage.Item
+	// transformer is given to upstream alone.
+	transformer value.Transformer
+}
+
+// startWith waits for the first pass.
+func startWith(t *testing.T, with setup) *trial {
 	etcd := fixture.Etcd(t, 0)
 	config := fixture.Config(etcd)
 	config.GroupResource.Resource = fixture.Unique(t)
 	theirs := *config
-	theirs.Transformer = transformer
+	theirs.Transformer = with.transformer
 	upstream, _ := kube137.Decorate(t, registry.StorageWithCacher(), &theirs)
-	for _, id := range []string{"ns/a", "ns/b", "ns/c"} {
+	for _, id := range with.ids {
 		fixture.Put(t, upstream, id, "word=confidential")
 	}
-	store := fixture.Store(t, config)
-	source := &faulty{Tap: &fixture.Tap{Backend: store}, omitted: omitted}
+	tr := &trial{t: t, etcd: etcd, name: config.GroupResource.Resource}
+	tr.open(upstream, func(item storage.Item) []storage.Item {
+		if item.Key == with.faultAt {
+			return with.fault(item)
+		}
+		return []storage.Item{item}
+	})
+	return tr
+}
+
+func (tr *trial) open(upstream apistorage.Interface, fill func(storage.Item) []storage.Item) {
+	config := fixture.Config(tr.etcd)
+	config.GroupResource.Resource = tr.name
+	store := fixture.Store(tr.t, config)
+	tr.source = &faulty{Tap: &fixture.Tap{Backend: store}, fill: fill}
 	gates := kube.ReadGates()
 	gates.PeriodicCheck = false // The cache would find the faults out by itself.
-	s := New(upstream, cache.Config{
-		Source: source, Features: store.Features(), ResourcePrefix: "/pods", GetAttrs: fixture.Attrs, Metrics: monitor.OpenShadow(config.GroupResource), Gates: gates,
-	}, fixture.NewPod)
-	t.Cleanup(s.Close)
-	tr := &trial{s, t, source, etcd, config.GroupResource.Resource}
-	fixture.Eventually(t, "the streams are compared", func() bool { return tr.found().Following })
-	return tr
+	tr.Shadow = New(upstream, cache.Config{
+		Source: tr.source, Features: store.Features(), ResourcePrefix: "/pods", GetAttrs: fixture.Attrs, Metrics: monitor.OpenShadow(config.GroupResource), Gates: gates,
+	}, Resource{New: fixture.NewPod, NewList: fixture.NewPodList, Key: fixture.Key})
+	tr.t.Cleanup(tr.Close)
+	fixture.Eventually(tr.t, "the contents and the streams are compared", func() bool { return tr.passed.Load() != nil && tr.found().Following })
 }
 
 func (tr *trial) found() *report.Shadow { return tr.describe(true).Shadow }
@@ -222,8 +249,9 @@ func TestAStalledShadowHoldsUpNoRequest(t *testing.T) {
 	release := tr.source.Hold()
 	defer release()
 	tr.serve()
-	fixture.Eventually(t, "gets and events are skipped", func() bool { return tr.found().Gets.Skipped > 0 && tr.found().Events.Skipped > 0 })
+	fixture.Eventually(t, "gets are skipped", func() bool { return tr.found().Gets.Skipped > 0 })
 	release()
+	fixture.Eventually(t, "events are skipped", func() bool { return tr.found().Events.Skipped > 0 })
 	before := tr.found().Events.Compared
 	writes := 0
 	fixture.Eventually(t, "events are compared again", func() bool {
@@ -290,7 +318,7 @@ func TestFieldPaths(t *testing.T) {
 func TestHalfARevisionInUpstreamsListIsNoDifference(t *testing.T) {
 	t.Parallel()
 	slow := fixture.HoldValue("ns/second")
-	tr := startWith(t, "", slow)
+	tr := startWith(t, setup{ids: abc, transformer: slow})
 	defer slow.Release()
 	fixture.Load(t, fixture.Client(t, tr.etcd), []string{"ns/first", "ns/second"}, "half=yes")
 	fixture.Eventually(t, "upstream shows half", func() bool { return len(fixture.List(t, tr.Interface, fixture.At("0", "half")).Items) == 1 })

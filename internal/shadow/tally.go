@@ -17,7 +17,7 @@ type tally struct {
 	metrics *monitor.Recorder
 	budget  *rate.Limiter
 
-	compared, different, skipped atomic.Int64
+	compared, different, skipped, overBudget atomic.Int64
 }
 
 func (t *tally) init(kind string, metrics *monitor.Recorder) {
@@ -28,20 +28,21 @@ func (t *tally) init(kind string, metrics *monitor.Recorder) {
 // afford charges the budget, unless that is used up. It allows a debt, so that large answers get their turn too.
 func (t *tally) afford(bytes int64) bool {
 	if t.budget.Tokens() <= 0 {
+		t.overBudget.Add(1)
 		return false
 	}
 	t.budget.ReserveN(time.Now(), int(min(bytes, burstBytes)))
 	return true
 }
 
-// skip counts a comparison that could not be made.
-func (t *tally) skip() {
-	t.skipped.Add(1)
-	t.metrics.Skipped.Inc(t.kind)
+// skip counts comparisons that could not be made.
+func (t *tally) skip(n int64) {
+	t.skipped.Add(n)
+	t.metrics.Skipped.Add(t.kind, n)
 }
 
 func (t *tally) counts() report.Comparisons {
-	return report.Comparisons{Compared: t.compared.Load(), Different: t.different.Load(), Skipped: t.skipped.Load()}
+	return report.Comparisons{Compared: t.compared.Load(), Different: t.different.Load(), Skipped: t.skipped.Load(), OverBudget: t.overBudget.Load()}
 }
 
 // record counts a comparison. found is nil if the two sides agree.

@@ -36,7 +36,7 @@ func (o *Options) Shadow(upstream apistorage.Interface, destroy func(), r Resour
 		Indexes:        r.declared(),
 		DecodedObjects: slices.Contains(o.decoded, config.GroupResource),
 		Memory:         o.shadowMemory,
-	}, r.New)
+	}, shadow.Resource{New: r.New, NewList: r.NewList, Key: r.Key, Transport: config.Transport})
 	return beside, func() {
 		destroy()
 		beside.Close()

@@ -96,6 +96,10 @@ type Resource struct {
 	Triggers apistorage.IndexerFuncs
 	Indexers *cache.Indexers
 
+	// Only a shadow needs these two.
+	NewList func() runtime.Object
+	Key     func(runtime.Object) (string, error)
+
 	// These two have the meaning that they have in cacher.Config.
 	ConsistentGets bool
 	HistoryEvents  int

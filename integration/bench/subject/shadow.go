@@ -9,10 +9,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"os"
 	"path"
-	"strconv"
-	"strings"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -120,14 +117,7 @@ func (e *env) shadowRequests(servers map[string]*rig.Server) {
 	})
 }
 
-// processCPU asks Linux, because a scrape of the metrics costs as much as a turn.
-func processCPU(p *rig.Process) time.Duration {
-	const clockTick = 10 * time.Millisecond
-	_, afterName, _ := strings.Cut(string(must(os.ReadFile(fmt.Sprint("/proc/", p.PID(), "/stat")))), ") ")
-	fields := strings.Fields(afterName)
-	user, system := must(strconv.Atoi(fields[11])), must(strconv.Atoi(fields[12]))
-	return time.Duration(user+system) * clockTick
-}
+func processCPU(p *rig.Process) time.Duration { return must(p.CPU()) }
 
 // comparisonsEnd is the time for a shadow's comparisons, which come after the answers.
 const comparisonsEnd = 50 * time.Millisecond

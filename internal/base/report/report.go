@@ -13,8 +13,8 @@ const Path = "/debug/freshet"
 
 // These bound a report.
 const (
-	// MaxResources are listed, the largest first.
-	MaxResources = 500
+	// MaxDetailed resources, the largest, have whole lists. The others have the first row of each.
+	MaxDetailed = 500
 	// MaxRows bounds each of a resource's lists.
 	MaxRows = 10
 	// maxText bounds the bytes of each text that comes from a client.
@@ -27,8 +27,6 @@ const (
 type Report struct {
 	Process   Process    `json:"process"`
 	Resources []Resource `json:"resources"`
-	// Omitted counts the resources past MaxResources.
-	Omitted int `json:"omitted,omitempty"`
 }
 
 // Process is the server that has made a report.
@@ -40,6 +38,8 @@ type Process struct {
 	// Version is Freshet's.
 	Version string `json:"version"`
 	Modes   string `json:"modes,omitempty"`
+	// HeapBytes is the live heap after the last collection.
+	HeapBytes int64 `json:"heapBytes"`
 }
 
 // Resource is one cache. A custom resource has one for each served version.
@@ -56,6 +56,8 @@ type Resource struct {
 	ObjectsRead int64 `json:"objectsRead,omitempty"`
 	// Shadow is nil if the cache answers requests.
 	Shadow *Shadow `json:"shadow,omitempty"`
+	// Closed says that the cache is gone. It is listed because its shadow has differed.
+	Closed bool `json:"closed,omitempty"`
 
 	Capability string  `json:"capability"`
 	Reason     string  `json:"reason,omitempty"`
@@ -81,51 +83,6 @@ type BadObject struct {
 	// Key is the key in etcd or, for an object that a view cannot convert, in the view.
 	Key   string `json:"key"`
 	Cause string `json:"cause"`
-}
-
-// Shadow is what a cache has found beside upstream's storage.
-type Shadow struct {
-	// Following says that the event streams are being compared.
-	Following bool `json:"following"`
-	// Panicked says that the shadow has stopped for good.
-	Panicked bool        `json:"panicked,omitempty"`
-	Gets     Comparisons `json:"gets"`
-	Lists    Comparisons `json:"lists"`
-	Events   Comparisons `json:"events"`
-	// Objects counts those that were compared field by field.
-	Objects int64       `json:"objects"`
-	Last    *Difference `json:"lastDifference,omitempty"`
-	// These estimate the resource's heap now, and after a switch.
-	UpstreamBytes int64 `json:"upstreamBytes"`
-	FreshetBytes  int64 `json:"freshetBytes"`
-}
-
-// Total sums up gets, lists and events.
-func (s *Shadow) Total() (total Comparisons) {
-	for _, kind := range []Comparisons{s.Gets, s.Lists, s.Events} {
-		total.Compared += kind.Compared
-		total.Different += kind.Different
-		total.Skipped += kind.Skipped
-	}
-	return total
-}
-
-// Comparisons counts those of one kind. Compared includes Different, but not Skipped.
-type Comparisons struct {
-	Compared  int64 `json:"compared"`
-	Different int64 `json:"different"`
-	Skipped   int64 `json:"skipped"`
-}
-
-// Difference is one between upstream and a shadow.
-type Difference struct {
-	Time     time.Time `json:"time"`
-	Kind     string    `json:"kind"`
-	Key      string    `json:"key"`
-	Revision int64     `json:"revision"`
-	What     string    `json:"what"`
-	// Field is the path of the first field that differs.
-	Field string `json:"field,omitempty"`
 }
 
 // Gauges is what only the metrics show of a cache.

@@ -28,7 +28,9 @@ var (
 type Replica struct {
 	State    *index.State
 	Revision int64
-	Log      *eventlog.Log
+	// Changes counts those that the log has been given.
+	Changes int64
+	Log     *eventlog.Log
 
 	tree    *index.Builder
 	attrs   apistorage.AttrFunc
@@ -77,6 +79,7 @@ func (r *Replica) Apply(revision storage.Revision, now time.Time) error {
 	record := eventlog.NewRecord(revision.Number, changes)
 	record.Received, record.Applied = revision.Received, now
 	r.State, r.Revision = r.tree.Freeze(), revision.Number
+	r.Changes += int64(len(changes))
 	r.Log.Append(record, r.State)
 	return nil
 }

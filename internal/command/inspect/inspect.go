@@ -69,7 +69,6 @@ func Only(name string, r report.Report, sent []byte) (report.Report, []byte, err
 		return r, nil, fmt.Errorf("the report has no cache of %q. A resource has none if it is off, has no watch cache, or is a custom "+
 			"one that nobody has read yet. Names are plurals: look at them without --resource", name)
 	}
-	delete(fields, "omitted")
 	fields["resources"], _ = json.Marshal(kept) // They have just been parsed.
 	sent, err := json.Marshal(fields)
 	return limited, sent, err

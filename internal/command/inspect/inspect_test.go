@@ -82,7 +82,7 @@ func TestEachProblemIsSaidOnce(t *testing.T) {
 		"watch-list is unsupported: old":      func(r *report.Resource) { r.Capability, r.Reason = "unsupported", "old" },
 		"a watcher is over 10 s behind":       func(r *report.Resource) { r.Behind = []report.Watcher{{Seconds: 11}} },
 		"the shadow has stopped":              func(r *report.Resource) { r.Shadow = &report.Shadow{Panicked: true} },
-		"the shadow has differed":             func(r *report.Resource) { r.Shadow = &report.Shadow{Gets: report.Comparisons{Different: 1}} },
+		"the shadow has differed":             func(r *report.Resource) { r.Shadow = &report.Shadow{Last: &report.Difference{}} },
 	} {
 		var r report.Report
 		for _, name := range strings.Fields("a b c d e") {
@@ -118,4 +118,39 @@ func TestAServerWithoutAReportIsNamed(t *testing.T) {
 		server.Close()
 		require.ErrorContains(t, err, want)
 	}
+}
+
+func shadowed(name, version string, verdict report.Verdict) report.Resource {
+	r := healthy(name, 0)
+	r.Version, r.Shadow = version, &report.Shadow{Verdict: verdict, Reason: "it is early", UpstreamBytes: 5e6, FreshetBytes: 2e6}
+	if verdict == report.Differs {
+		r.Shadow.Last = &report.Difference{Key: "/" + name}
+	}
+	return r
+}
+
+func TestOnlyWhatIsAlikeInEachVersionIsSwitchedOn(t *testing.T) {
+	r := report.Report{Process: report.Process{Modes: "shadow, leases=off, pods=shadow", HeapBytes: 90e6}, Resources: []report.Resource{
+		shadowed("pods", "", report.Alike), shadowed("a;reboot", "", report.Alike),
+		shadowed("widgets", "v1", report.Alike), shadowed("widgets", "v2", report.NotYetCompared), shadowed("widgets", "v3", report.Alike),
+		shadowed("older", "", ""),
+	}}
+	require.EqualError(t, VerdictsOf(r).Err(), "not yet compared: older, widgets")
+	require.Regexp(t, `(?s)^Not yet compared\. .*2 alike, 0 differing, 2 not yet compared.*90.0MB.*save about 18.0MB.*widgets/v2, older: it is early`+
+		`.*\n--freshet-resource-modes=leases=off,pods=on\n$`, written(t, r))
+
+	r.Resources = append(r.Resources, shadowed("pods", "v2", report.Differs))
+	require.ErrorIs(t, VerdictsOf(r).Err(), ErrDiffers)
+	require.NotContains(t, written(t, r), "pods=on")
+
+	require.NoError(t, VerdictsOf(report.Report{Resources: r.Resources[:1]}).Err())
+	require.ErrorIs(t, VerdictsOf(report.Report{Resources: []report.Resource{healthy("pods", 0)}}).Err(), errNoShadow)
+}
+
+func TestNoDifferenceIsCutFromThePage(t *testing.T) {
+	var r report.Report
+	for i := range 3 * report.MaxRows {
+		r.Resources = append(r.Resources, shadowed("r"+number(i), "", report.Differs))
+	}
+	require.Equal(t, len(r.Resources), strings.Count(written(t, r), "key: /r"))
 }

@@ -19,40 +19,58 @@ const (
 	watcherLags = 10
 )
 
-// problem is one that some resources share, as all do when etcd is away.
-type problem struct {
+// remark is one that some resources share, as all do when etcd is away.
+type remark struct {
 	text      string
 	resources []string
 }
 
-func (p problem) String() string {
-	const named = 3
-	switch more := len(p.resources) - named; {
-	case len(p.resources) == 1:
-		return p.resources[0] + ": " + p.text
-	case more > 1:
-		return fmt.Sprintf("Each of %s and %d more: %s", strings.Join(p.resources[:named], ", "), more, p.text)
+func (r remark) String() string {
+	if len(r.resources) == 1 {
+		return r.resources[0] + ": " + r.text
 	}
-	return fmt.Sprintf("Each of %s: %s", strings.Join(p.resources, ", "), p.text)
+	return fmt.Sprintf("Each of %s: %s", someOf(r.resources), r.text)
 }
 
-// problemsIn returns the most widespread first.
-func problemsIn(r report.Report) (all []problem) {
+func someOf(names []string) string {
+	const named = 3
+	if more := len(names) - named; more > 1 {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:named], ", "), more)
+	}
+	return strings.Join(names, ", ")
+}
+
+// groupBy returns the most widespread first.
+func groupBy(r report.Report, textsOf func(report.Resource) []string) (all []remark) {
 	for _, one := range r.Resources {
-		for _, text := range problemsOf(one) {
-			at := slices.IndexFunc(all, func(known problem) bool { return known.text == text })
+		for _, text := range textsOf(one) {
+			at := slices.IndexFunc(all, func(known remark) bool { return known.text == text })
 			if at < 0 {
 				at = len(all)
-				all = append(all, problem{text: text})
+				all = append(all, remark{text: text})
 			}
 			all[at].resources = append(all[at].resources, nameOf(one))
 		}
 	}
-	slices.SortStableFunc(all, func(a, b problem) int { return cmp.Compare(len(b.resources), len(a.resources)) })
+	slices.SortStableFunc(all, func(a, b remark) int { return cmp.Compare(len(b.resources), len(a.resources)) })
 	return all
 }
 
+func (p *page) grouped(title string, remarks []remark) {
+	if len(remarks) > 0 {
+		p.title(title)
+	}
+	for _, one := range remarks {
+		p.entry("%s", one)
+	}
+}
+
+const hasDiffered = "the shadow has differed from upstream"
+
 func problemsOf(r report.Resource) (texts []string) {
+	if r.Closed {
+		return []string{hasDiffered}
+	}
 	if r.Shadow != nil && r.Shadow.Panicked {
 		return []string{`the shadow has stopped after a panic; the log has it under "The shadow has stopped"`}
 	}
@@ -65,8 +83,8 @@ func problemsOf(r report.Resource) (texts []string) {
 	if r.Capability != feature.Supported.String() && r.SourceError == "" {
 		texts = append(texts, fmt.Sprintf("watch-list is %s: %s", r.Capability, r.Reason))
 	}
-	if r.Shadow != nil && r.Shadow.Total().Different > 0 {
-		texts = append(texts, "the shadow has differed from upstream")
+	if r.Shadow != nil && verdictOf(r.Shadow) == report.Differs {
+		texts = append(texts, hasDiffered)
 	}
 	if slices.ContainsFunc(r.Behind, func(w report.Watcher) bool { return w.Seconds > watcherLags }) {
 		texts = append(texts, fmt.Sprintf("a watcher is over %d s behind", watcherLags))
@@ -102,10 +120,13 @@ const (
 	cutOff     = "cut off"
 	unreadable = "unreadable"
 	stopped    = "stopped"
+	closed     = "closed"
 )
 
 func stateOf(r report.Resource) string {
 	switch {
+	case r.Closed:
+		return closed
 	case r.Shadow != nil && r.Shadow.Panicked:
 		return stopped
 	case r.CutOff:

@@ -13,16 +13,12 @@ import (
 func Write(out io.Writer, r report.Report, address string) error {
 	r.Resources = slices.Clone(r.Resources)
 	slices.SortStableFunc(r.Resources, func(a, b report.Resource) int { return cmp.Compare(b.Bytes.Total(), a.Bytes.Total()) })
-	problems := problemsIn(r)
+	problems, verdicts := groupBy(r, problemsOf), VerdictsOf(r)
 	var p page
-	p.summary(r, len(problems))
+	p.summary(r, len(problems), verdicts)
 	p.process(r.Process, address)
-	if len(problems) > 0 {
-		p.title("Problems")
-	}
-	for _, one := range problems {
-		p.entry("%s", one)
-	}
+	p.grouped("Problems", problems)
+	p.notYetCompared(r)
 	p.differences(r)
 	p.badObjects(r)
 	p.watchers(r)
@@ -31,14 +27,14 @@ func Write(out io.Writer, r report.Report, address string) error {
 	p.shadows(r)
 	p.resources(r)
 	p.indexes(r)
+	p.switchFlag(r.Process, verdicts)
 	_, err := io.WriteString(out, p.String())
 	return err
 }
 
-func (p *page) summary(r report.Report, problems int) {
-	var objects, watchers, shadows int
+func (p *page) summary(r report.Report, problems int, verdicts Verdicts) {
+	var objects, watchers int
 	var bytes report.Bytes
-	var compared, different, saving int64
 	for _, one := range r.Resources {
 		objects += one.Objects
 		watchers += one.Watchers
@@ -47,12 +43,6 @@ func (p *page) summary(r report.Report, problems int) {
 		bytes.Encodings += one.Bytes.Encodings
 		bytes.History += one.Bytes.History
 		bytes.Indexes += one.Bytes.Indexes
-		if s := one.Shadow; s != nil {
-			shadows++
-			compared += s.Total().Compared
-			different += s.Total().Different
-			saving += s.UpstreamBytes - s.FreshetBytes
-		}
 	}
 	if len(r.Resources) == 0 {
 		p.linef("No resource has a cache of Freshet's.")
@@ -61,16 +51,13 @@ func (p *page) summary(r report.Report, problems int) {
 	verdict := "Healthy."
 	if problems > 0 {
 		verdict = count(problems, "problem") + "."
+	} else if len(verdicts.NotYetCompared) > 0 {
+		verdict = "Not yet compared."
 	}
 	p.linef("%s %s with %s and %s.", verdict, count(len(r.Resources), "cache"), count(objects, "object"), count(watchers, "watcher"))
-	if r.Omitted > 0 {
-		p.linef("The report leaves out %d smaller caches, and any problem of theirs.", r.Omitted)
-	}
 	p.linef("Memory: %s (packed %s, decoded %s, encodings %s, history %s, indexes %s).",
 		size(bytes.Total()), size(bytes.Packed), size(bytes.Decoded), size(bytes.Encodings), size(bytes.History), size(bytes.Indexes))
-	if shadows > 0 {
-		p.linef("Shadow: %s, %s, %s. Switching would save about %s.", count(shadows, "cache"), count(compared, "comparison"), count(different, "difference"), size(saving))
-	}
+	p.shadowSummary(r, verdicts)
 }
 
 func (p *page) process(process report.Process, address string) {
@@ -119,15 +106,20 @@ func optional[T any](item *T) []T {
 	return []T{*item}
 }
 
+// differences leaves none out.
 func (p *page) differences(r report.Report) {
 	all := gather(r, func(one report.Resource) []report.Difference {
 		return optional(cmp.Or(one.Shadow, &report.Shadow{}).Last)
 	})
-	section(p, "The last difference of each shadow", all, len(all), func(resource string, d report.Difference) {
-		p.entry("%s: %s (%s at revision %d, %s)", resource, d.What, d.Kind, d.Revision, moment(d.Time))
+	if len(all) > 0 {
+		p.title("The last difference of each shadow")
+	}
+	for _, one := range all {
+		d := one.item
+		p.entry("%s: %s (%s at revision %d, %s)", one.resource, d.What, d.Kind, d.Revision, moment(d.Time))
 		p.detail("key", d.Key)
 		p.detail("field", d.Field)
-	})
+	}
 }
 
 func (p *page) badObjects(r report.Report) {
@@ -184,12 +176,12 @@ func (p *page) shadows(r report.Report) {
 	for _, one := range r.Resources {
 		if s := one.Shadow; s != nil {
 			rows = append(rows, []string{
-				nameOf(one), number(s.Gets.Compared), number(s.Lists.Compared), number(s.Events.Compared), number(s.Total().Different),
+				nameOf(one), string(verdictOf(s)), number(s.Total().Compared), number(s.Total().Different),
 				number(s.Total().Skipped), size(s.UpstreamBytes), size(s.UpstreamBytes - s.FreshetBytes),
 			})
 		}
 	}
-	p.table("Shadows", "RESOURCE GETS LISTS EVENTS DIFFER SKIPPED UPSTREAM SAVING", rows)
+	p.table("Shadows", "RESOURCE VERDICT COMPARED DIFFER SKIPPED UPSTREAM SAVING", rows)
 }
 
 func (p *page) resources(r report.Report) {

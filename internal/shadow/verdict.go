@@ -1,0 +1,50 @@
+package shadow
+
+// This file says what the shadow has proved.
+
+import (
+	"github.com/freshet-io/freshet/internal/base/report"
+	"github.com/freshet-io/freshet/internal/cache"
+)
+
+func (s *Shadow) describe(detailed bool) report.Resource {
+	r := s.server.Describe(detailed)
+	r.Watchers = 0 // Its one subscription is its own.
+	r.Version = s.version
+	r.Shadow = &report.Shadow{
+		Following: s.following.Load(), Panicked: s.panicked.Load(), Objects: s.objects.Load(), Pending: s.pending.Load(),
+		Contents: s.contents.counts(), Gets: s.gets.counts(), Lists: s.lists.counts(), Events: s.events.counts(),
+	}
+	// A difference is stored before it is counted, and its pass ends after that. So it is read last.
+	obstacle := s.obstacle(&r)
+	r.Shadow.Last = s.last.Load()
+	switch {
+	case r.Shadow.Last != nil:
+		r.Shadow.Verdict = report.Differs
+	case obstacle != "":
+		r.Shadow.Verdict, r.Shadow.Reason = report.NotYetCompared, obstacle
+	default:
+		r.Shadow.Verdict = report.Alike
+	}
+	if detailed {
+		r.Shadow.UpstreamBytes, r.Shadow.FreshetBytes = s.estimate(r.Bytes)
+	}
+	return r
+}
+
+// obstacle says why the resource cannot be called alike. It is empty if only a difference could prevent that.
+func (s *Shadow) obstacle(r *report.Resource) string {
+	switch {
+	case r.BadObjects > 0:
+		return "the shadow cannot read some objects"
+	case !r.Ready:
+		return "the shadow is filling"
+	case r.CutOff || r.Gauges.Lag > cache.ReadTimeout:
+		return "the shadow is behind etcd"
+	case s.proved(s.cache.Current()):
+		return ""
+	case s.ReadinessCheck() != nil:
+		return "upstream's cache is not ready"
+	}
+	return "its objects are being compared"
+}
