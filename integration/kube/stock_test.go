@@ -96,14 +96,14 @@ func TestOffGivesWhatTheStockServerDoes(t *testing.T) {
 	require.Contains(t, ours.Stderr.String(), `FLAG: --freshet-mode="off"`)
 	require.Equal(t, captured(`(?m)^([\w-]+)[:= ]`, raw(stock, "/flagz")), captured(`(?m)^([\w-]+)[:= ]`, raw(ours, "/flagz")))
 
-	// Goroutines log in any order. So each line from before one server listens must be somewhere in the other's log.
+	// Goroutines log in any order. So each line from before one server's last API is built must be somewhere in the other's log.
 	messages := func(log string) []string {
 		log = regexp.MustCompile(`\d+`).ReplaceAllString(own.ReplaceAllString(byTiming.ReplaceAllString(log, ""), ""), "")
-		return captured(`(?m)^[IW].*?\] (.*)`, log)
+		return captured(`(?m)^[IW][^\]]*\] (.+)`, log)
 	}
 	startOf := func(s *rig.Server) []string {
-		before, _, serves := strings.Cut(s.Stderr.String(), "Serving securely")
-		require.True(t, serves)
+		before, _, built := strings.Cut(s.Stderr.String(), "Adding GroupVersion apiregistration.k8s.io")
+		require.True(t, built)
 		return messages(before)
 	}
 	require.Regexp(t, `"Golang settings".*Version: v..-mine`, strings.Join(startOf(stock), " "))

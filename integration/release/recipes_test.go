@@ -62,7 +62,7 @@ apiVersion: kubeadm.k8s.io/v1beta4
 kind: ClusterConfiguration
 kubernetesVersion: %[2]s
 imageRepository: %[3]s
-certificatesDir: %[1]s
+certificatesDir: %[1]s/pki
 controlPlaneEndpoint: %[4]s
 etcd: {external: {endpoints: [%[5]q], caFile: %[6]s, certFile: %[7]s, keyFile: %[8]s}}
 apiServer:
@@ -71,10 +71,11 @@ apiServer:
 	require.NoError(t, os.WriteFile(filepath.Join(p.dir, "kubeadm.yaml"), []byte(config), 0o600))
 	kubeadm, err := rig.KubeadmBinary()
 	require.NoError(t, err)
-	// A dry run writes real files, into one directory. It signs with the authority that it finds in certificatesDir.
-	shell(t, p.dir, `for phase in "certs ca" "certs all" "kubeconfig super-admin" "control-plane apiserver"; do
-			KUBEADM_INIT_DRYRUN_DIR=$PWD `+kubeadm+` init phase $phase --config kubeadm.yaml --dry-run
-		done
+	// A dry run writes the same manifest, but not to /etc/kubernetes.
+	shell(t, p.dir, `phase() { `+kubeadm+` init phase "$@" --config kubeadm.yaml; }
+		phase certs all
+		phase kubeconfig super-admin --kubeconfig-dir .
+		KUBEADM_INIT_DRYRUN_DIR=$PWD phase control-plane apiserver --dry-run
 		mkdir manifests && mv kube-apiserver.yaml manifests && mv super-admin.conf admin.conf`)
 	return p
 }
@@ -131,7 +132,7 @@ func (p *plane) walk(page string, replicas int, kubeconfig string) {
 		})
 		require.Zero(p.t, running.Wait(), "%s%s", &running.Stdout, &running.Stderr)
 		if mode == "shadow" {
-			require.Regexp(p.t, `(?s)\nHealthy\. .*\nFreshet: `+regexp.QuoteMeta(releasedVersion(p.t, p.dist))+`, .*=on,widgets.example.com=on\n$`, running.Stdout.String())
+			require.Regexp(p.t, `(?s)Healthy\. .*\nFreshet: `+regexp.QuoteMeta(releasedVersion(p.t, p.dist))+`, .*=on,widgets.example.com=on\n$`, running.Stdout.String(), &running.Stderr)
 		}
 		widgets := p.await(replicas, mode).Widgets(p.t)
 		rig.Create(p.t, widgets, fmt.Sprint("step-", i))

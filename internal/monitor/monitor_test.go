@@ -6,8 +6,11 @@ import (
 	"net"
 	"os"
 	"runtime/debug"
+	"sync"
+	"sync/atomic"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -15,6 +18,7 @@ import (
 	"k8s.io/component-base/metrics/legacyregistry"
 
 	"github.com/freshet-io/freshet/internal/base/corrupt"
+	"github.com/freshet-io/freshet/internal/base/report"
 )
 
 func TestVersions(t *testing.T) {
@@ -71,4 +75,24 @@ func TestADisabledMetricIsLeftOut(t *testing.T) {
 	}
 	require.Contains(t, names, "freshet_catch_ups_total")
 	require.NotContains(t, names, "freshet_cache_rebuilds_total")
+}
+
+func TestAReportIsNeverOlderThanItsRequestAndIsShared(t *testing.T) {
+	var handler Handler
+	require.NotContains(t, string(handler.current()), "newcomers")
+	var made atomic.Int64
+	recorder := Open(schema.GroupResource{Resource: "newcomers"})
+	defer recorder.Close()
+	const clients = 50
+	recorder.Publish(func(bool) report.Resource {
+		made.Add(1)
+		return report.Resource{}
+	})
+	var requests sync.WaitGroup
+	for range clients {
+		requests.Go(func() { assert.Contains(t, string(handler.current()), "newcomers") })
+	}
+	requests.Wait()
+	require.Less(t, made.Load(), int64(clients/5))
+	require.Nil(t, handler.last)
 }

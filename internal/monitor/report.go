@@ -6,13 +6,14 @@ import (
 	"net/http"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/freshet-io/freshet/internal/base/report"
 )
 
-// reuseFor bounds what reports cost, however many ask: making one looks at every object.
-const reuseFor = time.Second
+// reportPause bounds what reports cost, however many ask: making one looks at every object.
+const reportPause = time.Second
 
 // Report asks each cache.
 func Report() report.Report {
@@ -31,9 +32,12 @@ func firstRow[T any](rows []T) []T { return rows[:min(len(rows), 1)] }
 
 // Handler serves reports. The zero value is ready, and any goroutine may use it.
 type Handler struct {
+	waiting atomic.Int64
+
 	mu sync.Mutex
-	// last is nil once it is too old.
-	last []byte
+	// last is kept only while requests wait. began and ended tell when it was made.
+	last         []byte
+	began, ended time.Time
 }
 
 func (h *Handler) ServeHTTP(w http.ResponseWriter, req *http.Request) {
@@ -47,18 +51,21 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	_, _ = w.Write(h.current()) // The client has gone.
 }
 
+// current returns a report that began after the call. An older one could lack a cache that a rollout must wait for.
 func (h *Handler) current() []byte {
+	h.waiting.Add(1)
+	arrived := time.Now()
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.last == nil {
+	if !h.began.After(arrived) {
+		time.Sleep(time.Until(h.ended.Add(reportPause)))
+		h.began = time.Now()
 		h.last, _ = json.Marshal(Report()) // It has only plain values.
-		time.AfterFunc(reuseFor, h.forget)
+		h.ended = time.Now()
 	}
-	return h.last
-}
-
-func (h *Handler) forget() {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.last = nil
+	current := h.last
+	if h.waiting.Add(-1) == 0 {
+		h.last = nil
+	}
+	return current
 }
