@@ -20,8 +20,9 @@ const (
 	upstreamPerResource = 95 << 10
 	freshetPerResource  = 55 << 10
 	// Upstream has a connection of each resource to each endpoint, and Freshet shares its own. The figure above has one, without TLS.
-	upstreamPerConnection = 16 << 10
-	upstreamPerTLS        = 38 << 10
+	// These two are from BenchmarkVerdict.
+	upstreamPerConnection = 11 << 10
+	upstreamPerTLS        = 40 << 10
 	// upstreamPerObject is fitted to that job's generated data. It is for the key, the fields as a map, and the place in the tree.
 	upstreamPerObject = 400
 
