@@ -2,8 +2,8 @@ GOLANGCI_LINT := v2.15.0
 X_EXP := v0.0.0-20260410095643-746e56fc9e2f
 # kube138 needs this toolchain, and so does a linter that reads it. Go fetches it.
 GO127 := GOTOOLCHAIN=go1.27.3
-# A release's bytes depend on the toolchain.
-GO_RELEASE := GOTOOLCHAIN=go1.26.8
+# A release's bytes depend on the toolchain. This one is no older than that of Kubernetes' own release.
+GO_RELEASE := GOTOOLCHAIN=go1.26.12
 DIST := dist
 # A test's own vet finds only what lint does, and goes through every dependency again.
 GO_TEST := go test -vet=off -timeout 30m
@@ -77,7 +77,7 @@ kube:
 
 # Needs git. It builds the last commit. For another directory: make release DIST=/path
 release:
-	cd release && $(GO_RELEASE) GOOS= GOARCH= go run . -out '$(DIST)'
+	cd release && $(GO_RELEASE) GOOS=$$(go env GOHOSTOS) GOARCH=$$(go env GOHOSTARCH) go run . -out '$(DIST)'
 
 # Needs git and kubectl. It tests the release of the last commit, and the recipes as they are in docs.
 release-test:

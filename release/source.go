@@ -3,12 +3,14 @@ package main
 // This file makes binaries that depend on nothing but the commit and the Go release.
 
 import (
+	"errors"
 	"fmt"
 	"log"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -25,6 +27,7 @@ type source struct {
 	version string
 	// kubernetes is the version of that module.
 	kubernetes string
+	env        []string
 }
 
 func checkOut(work string) (s *source, err error) {
@@ -39,7 +42,10 @@ func checkOut(work string) (s *source, err error) {
 	s.checkout, s.commit = git("rev-parse", "--show-toplevel"), git("rev-parse", "HEAD")
 	seconds, _ := strconv.ParseInt(git("show", "--no-patch", "--no-show-signature", "--format=%ct", s.commit), 10, 64)
 	s.time = time.Unix(seconds, 0).UTC()
-	s.version, _, _ = strings.Cut(git("tag", "--points-at", s.commit, "--sort=-version:refname", "--no-column", "--list", "v[0-9]*"), "\n")
+	s.version, _, _ = strings.Cut(git("-c", "versionsort.suffix=-", "tag", "--points-at", s.commit, "--sort=-version:refname", "--no-column", "--list", "v[0-9]*"), "\n")
+	if git("status", "--porcelain", "--untracked-files=normal", "--", ":/release", ":/Makefile") != "" {
+		return nil, errors.New("commit the changes to the Makefile and to release/ first: they would shape the release")
+	}
 	if git("status", "--porcelain") != "" {
 		log.Println("the checkout has changes that are not committed, and the release leaves them out")
 	}
@@ -50,6 +56,9 @@ func checkOut(work string) (s *source, err error) {
 	}
 	if s.version == "" {
 		s.version = fmt.Sprintf("v0.0.0-%s-%.12s", s.time.Format("20060102150405"), s.commit)
+	}
+	if s.env, err = goEnvironment(); err != nil {
+		return nil, err
 	}
 	s.kubernetes, err = s.runGo(kubeModule, runtime.GOARCH, "list", "-m", "-f", "{{.Version}}", "k8s.io/kubernetes")
 	return s, err
@@ -66,12 +75,25 @@ func (s *source) build(module, main, arch, binary string, stamps ...string) erro
 	return err
 }
 
-// runGo overrides each setting of the user's that would change a binary. An empty value would not override "go env -w".
+// goEnvironment keeps, of the user's Go settings, only those that say where modules and caches are. Others can change a binary.
+func goEnvironment() ([]string, error) {
+	env := slices.DeleteFunc(os.Environ(), func(setting string) bool {
+		return strings.HasPrefix(setting, "GO") || strings.HasPrefix(setting, "CGO")
+	})
+	for name := range strings.FieldsSeq("GOPROXY GONOPROXY GOSUMDB GONOSUMDB GOINSECURE GOAUTH GOPATH GOMODCACHE GOCACHE GOTMPDIR GOTOOLCHAIN") {
+		value, err := output(exec.Command("go", "env", name))
+		if err != nil {
+			return nil, err
+		}
+		env = append(env, name+"="+value)
+	}
+	return append(env, "GOENV=off", "GOWORK=off", "GOOS=linux", "CGO_ENABLED=0"), nil
+}
+
 func (s *source) runGo(module, arch string, args ...string) (string, error) {
 	command := exec.Command("go", args...)
 	command.Dir = filepath.Join(s.dir, module)
-	command.Env = append(command.Environ(), "GOOS=linux", "GOARCH="+arch, "GOAMD64=v1", "GOARM64=v8.0", "CGO_ENABLED=0",
-		"GOFLAGS=-mod=readonly", "GOWORK=off", "GOFIPS140=off", "GOEXPERIMENT=,")
+	command.Env = append(slices.Clip(s.env), "GOARCH="+arch)
 	return output(command)
 }
 

@@ -6,6 +6,7 @@ package release
 
 import (
 	"cmp"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -20,7 +21,7 @@ import (
 )
 
 // stockRepository is never asked for an image.
-const stockRepository = "stock.example.com"
+const stockRepository = "registry.example.com/stock"
 
 // node runs containers as processes. Only the test's goroutine uses it.
 type node struct {
@@ -35,20 +36,28 @@ type node struct {
 type container struct {
 	*rig.Process
 	address string
+	args    []string
 }
 
 // standIns are the commands that would need a daemon or a registry.
-const standIns = `
-ctr() { [ "$4" != import ] || cp "$5" "$NODE/image.tar"; }
-skopeo() { cp "${2#oci-archive:}" "$NODE/image.tar"; printf %s "${3#docker://}" >"$NODE/image.name"; }
-kubectl() {
-	if [ "$1" = port-forward ]; then
-		printf %s "${2#pod/}" >"$NODE/forwarded"
-	else
-		command "${KUBECTL:-kubectl}" "$@"
-	fi
+var standIns = map[string]string{
+	"ctr":    `if [ "$4" = import ]; then cp "$5" "$NODE/image.tar"; else test -f "$NODE/image.tar"; fi`,
+	"skopeo": `cp "${2#oci-archive:}" "$NODE/image.tar" && printf %s "${3#docker://}" >"$NODE/image.name"`,
+	"kubectl": `[ "$1" = port-forward ] || exec "$REAL_KUBECTL" "$@"
+		printf %s "${2#pod/}" >"$NODE/forwarded" && exec sleep 300`,
 }
-`
+
+// environment has the stand-ins first on its PATH.
+func (n *node) environment() []string {
+	kubectl, err := exec.LookPath(cmp.Or(os.Getenv("KUBECTL"), "kubectl"))
+	require.NoError(n.t, err)
+	bin := n.t.TempDir()
+	for name, script := range standIns {
+		// Another process writes them, as a child that this one forks meanwhile would keep them busy.
+		shell(n.t, bin, fmt.Sprintf("cat >%[1]s <<'END'\n#!/bin/sh\n%[2]s\nEND\nchmod +x %[1]s", name, script))
+	}
+	return append(os.Environ(), "PATH="+bin+":"+os.Getenv("PATH"), "NODE="+n.dir, "REAL_KUBECTL="+kubectl, "KUBECACHEDIR="+filepath.Join(n.dir, "cache"))
+}
 
 // optional returns a file of the node's, or nothing.
 func (n *node) optional(name string) string {
@@ -62,14 +71,9 @@ func (n *node) start(name string, pod corev1.PodSpec, address string) {
 	_, port, _ := strings.Cut(address, ":")
 	args := slices.Concat(spec.Command[1:], spec.Args, []string{"--secure-port=" + port})
 	program, env := n.find(spec.Image, spec.Command[0])
-	for _, variable := range spec.Env {
-		for i := range args {
-			args[i] = strings.ReplaceAll(args[i], "$("+variable.Name+")", variable.Value)
-		}
-	}
 	command := exec.Command(program, args...)
 	command.Env = env
-	n.running[name] = &container{rig.RunCommand(n.t, command), address}
+	n.running[name] = &container{rig.RunCommand(n.t, command), address, args}
 }
 
 func (n *node) stop(name string) {

@@ -75,8 +75,8 @@ apiServer:
 	shell(t, p.dir, `phase() { `+kubeadm+` init phase "$@" --config kubeadm.yaml; }
 		phase certs all
 		phase kubeconfig super-admin --kubeconfig-dir .
-		KUBEADM_INIT_DRYRUN_DIR=$PWD phase control-plane apiserver --dry-run
-		mkdir manifests && mv kube-apiserver.yaml manifests && mv super-admin.conf admin.conf`)
+		KUBEADM_INIT_DRYRUN_DIR=$PWD phase control-plane all --dry-run
+		mkdir manifests && mv kube-*.yaml manifests && mv super-admin.conf admin.conf`)
 	return p
 }
 
@@ -111,34 +111,50 @@ func (p *plane) await(replicas int, mode string) (server *rig.Server) {
 
 var codeBlock = regexp.MustCompile("(?s)```sh\n(.*?)```")
 
-// walk runs each step after the page's first block. In between, it writes an object and reads all.
-func (p *plane) walk(page string, replicas int, kubeconfig string) {
-	_, port, _ := strings.Cut(p.address, ":")
-	local := strings.NewReplacer("/etc/kubernetes", p.dir, "6443", port,
-		"hosted.conf", filepath.Join(p.dir, "admin.conf"), "stock-template.json", filepath.Join(p.dir, "template.json"))
+// ownFlag is one that an operator adds in the middle of a rollout.
+const ownFlag = "--event-ttl=2h"
+
+// walk runs each step after the page's first block, as a shell does what is pasted. In between, it writes an object and reads all.
+func (p *plane) walk(page string, replicas int, kubeconfig string, addOwnFlag func()) {
+	local := strings.NewReplacer("/etc/kubernetes", p.dir, "127.0.0.1:6443", p.address, "127.0.0.1:8443", p.address, "hosted.conf", filepath.Join(p.dir, "admin.conf"))
 	blocks := codeBlock.FindAllStringSubmatch(local.Replace(read(p.t, rig.Path("docs", page))), -1)
 	modes := []string{"off", "shadow", "on", "off", stock}
 	require.Len(p.t, blocks, 1+len(modes))
-
-	rig.Create(p.t, p.await(replicas, stock).InstallWidgets(p.t), "first")
-	for i, mode := range modes {
-		step := exec.Command("bash", "-euc", standIns+blocks[0][1]+blocks[1+i][1])
-		step.Dir = p.dist
-		step.Env = append(os.Environ(), "NODE="+p.dir, "KUBECONFIG="+kubeconfig, "KUBECACHEDIR="+filepath.Join(p.dir, "cache"))
-		running := rig.RunCommand(p.t, step)
-		fixture.Within(p.t, stepTimeout, "the step to "+mode+" has ended", func() bool {
+	environment := append(p.environment(), "KUBECONFIG="+kubeconfig)
+	run := func(step int, dir string) *rig.Process {
+		command := exec.Command("bash", "-c", blocks[0][1]+blocks[1+step][1])
+		command.Dir, command.Env = dir, environment
+		running := rig.RunCommand(p.t, command)
+		fixture.Within(p.t, stepTimeout, "the step to "+modes[step]+" has ended", func() bool {
 			p.sync()
 			return running.Exited()
 		})
-		require.Zero(p.t, running.Wait(), "%s%s", &running.Stdout, &running.Stderr)
-		if mode == "shadow" {
-			require.Regexp(p.t, `(?s)Healthy\. .*\nFreshet: `+regexp.QuoteMeta(releasedVersion(p.t, p.dist))+`, .*=on,widgets.example.com=on\n$`, running.Stdout.String(), &running.Stderr)
+		return running
+	}
+
+	rig.Create(p.t, p.await(replicas, stock).InstallWidgets(p.t), "first")
+	damaged := p.t.TempDir()
+	shell(p.t, damaged, "ln -s "+p.dist+"/* . && rm kube-apiserver-linux-amd64.oci.tar && touch kube-apiserver-linux-amd64.oci.tar")
+	require.NotZero(p.t, run(0, damaged).Wait())
+	p.await(replicas, stock)
+
+	for i, step := range []int{0, 0, 1, 2, 3, 4} {
+		ran := run(step, p.dist)
+		require.Zero(p.t, ran.Wait(), "%s%s", &ran.Stdout, &ran.Stderr)
+		if modes[step] == "shadow" {
+			require.Regexp(p.t, `(?s)Healthy\. .*\nFreshet: `+regexp.QuoteMeta(releasedVersion(p.t, p.dist))+`, .*=on,widgets.example.com=on\n$`, ran.Stdout.String())
 		}
-		widgets := p.await(replicas, mode).Widgets(p.t)
+		widgets := p.await(replicas, modes[step]).Widgets(p.t)
 		rig.Create(p.t, widgets, fmt.Sprint("step-", i))
 		list, err := widgets.List(p.t.Context(), metav1.ListOptions{})
 		require.NoError(p.t, err)
 		require.Len(p.t, list.Items, 2+i)
+		if modes[step] == "shadow" {
+			addOwnFlag()
+		}
+	}
+	for _, c := range p.running {
+		require.Contains(p.t, c.args, ownFlag)
 	}
 }
 
@@ -152,14 +168,16 @@ func walkKubeadm(t *testing.T, dist string) {
 	p := newPlane(t, dist, freeAddress(t))
 	var current string
 	p.sync = func() {
-		require.Equal(t, "kube-apiserver.yaml", shell(t, p.dir, "ls -A manifests"), "a kubelet would run each file")
+		require.Equal(t, "600\n600\n600", shell(t, p.dir, "find manifests -type f -printf '%m\\n'"), "a kubelet would run each file")
 		if pod := p.manifest(); pod.String() != current {
 			current = pod.String()
 			p.stop("static")
 			p.start("static", pod.Spec, p.address)
 		}
 	}
-	p.walk("kubeadm.md", 1, os.DevNull)
+	p.walk("kubeadm.md", 1, os.DevNull, func() {
+		shell(t, p.dir, `sed -i 's/^\( *\)- kube-apiserver$/&\n\1- `+ownFlag+`/' manifests/kube-apiserver.yaml`)
+	})
 }
 
 func walkDeployment(t *testing.T, dist string) {
@@ -183,7 +201,13 @@ func walkDeployment(t *testing.T, dist string) {
 			forwarded.Aim("http://" + target.address)
 		}
 	}
-	p.walk("deployment.md", replicas, host.Kubeconfig)
+	p.walk("deployment.md", replicas, host.Kubeconfig, func() {
+		host.RunKubectl(t, "patch", "deployment/kube-apiserver", "--type=json", "-p", `[{"op": "add", "path": "/spec/template/spec/containers/0/command/-", "value": "`+ownFlag+`"}]`)
+		fixture.Within(t, stepTimeout, "that has been rolled out", func() bool {
+			p.sync()
+			return strings.Contains(host.RunKubectl(t, "rollout", "status", "--watch=false", "deployment/kube-apiserver"), "successfully")
+		})
+	})
 }
 
 func startHost(t *testing.T) *rig.Server {

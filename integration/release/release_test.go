@@ -74,6 +74,7 @@ func checkFiles(t *testing.T, dist string) {
 		require.Regexp(t, `^v0\.0\.0-\d{14}-`+shell(t, rig.Path(), "git rev-parse HEAD")[:12]+"$", version)
 	}
 	require.Regexp(t, `^Kubernetes v1\.37\.\d+\+freshet$`, shell(t, dist, "./kube-apiserver-linux-amd64 --version"))
+	require.Contains(t, shell(t, dist, "./kube-apiserver-linux-amd64 --version=raw"), `GitCommit:"`+shell(t, rig.Path(), "git rev-parse HEAD"))
 	require.Equal(t, "Kubernetes "+kubernetes+"-mine", shell(t, dist, "./kube-apiserver-linux-amd64 --version="+kubernetes+"-mine --version"))
 }
 
@@ -94,7 +95,11 @@ func checkSameBytes(t *testing.T, dist string) {
 	other := t.TempDir()
 	shell(t, other, "git clone --quiet "+rig.Path()+" . && git checkout --quiet "+shell(t, rig.Path(), "git rev-parse HEAD"))
 	out := shell(t, other, `printf 'package main\nfunc init() { panic(0) }\n' >cmd/freshet/stray.go
-		umask 077; TZ=Asia/Kolkata GOAMD64=v2 GOFLAGS=-tags=other make release`)
+		cp "$(go env GOENV)" settings || true
+		printf 'GOARCH=arm64\nGO_EXTLINK_ENABLED=0\n' >>settings
+		umask 077; TZ=Asia/Kolkata GOENV=$PWD/settings GOARM64=v9.0 GOFLAGS=-tags=other make release`)
 	require.Contains(t, out, "not committed")
 	require.Equal(t, read(t, dist, "SHA256SUMS"), read(t, other, "dist", "SHA256SUMS"))
+
+	require.Contains(t, shell(t, other, "echo >>release/files.go; ! make release"), "commit the changes")
 }

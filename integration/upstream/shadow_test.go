@@ -151,3 +151,18 @@ func TestAShadowOfASoundCacheFindsNothing(t *testing.T) {
 	t.Logf("%d rounds: %+v", rounds, total)
 	require.NotContains(t, []int64{total.Gets.Compared, total.Lists.Compared, total.Objects}, int64(0))
 }
+
+func TestAPassOverASoundCacheReadsNoObjectFromEtcd(t *testing.T) {
+	t.Parallel()
+	const objects = 1000
+	for _, version := range []string{rig.Old, rig.New} {
+		etcd := rig.Etcd(t, version)
+		fixture.Load(t, fixture.Client(t, etcd.URL), fixture.Names("idle", objects), "")
+		config := fixture.Config(etcd.URL)
+		config.GroupResource.Resource = fixture.Unique(t) + version
+		kube137.Decorate(t, decoratorFor(t, config.GroupResource, "--freshet-mode=shadow"), config)
+		fixture.Eventually(t, "it is alike on "+version, func() bool { return reportOf(t, config.GroupResource).Shadow.Verdict == report.Alike })
+		require.EqualValues(t, objects, reportOf(t, config.GroupResource).Shadow.Objects)
+		require.Less(t, etcd.Calls(t, "Range"), objects/20)
+	}
+}

@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -25,6 +26,7 @@ import (
 	"github.com/freshet-io/freshet/integration/dump"
 	"github.com/freshet-io/freshet/integration/rig"
 	"github.com/freshet-io/freshet/internal/command/inspect"
+	"github.com/freshet-io/freshet/internal/testkit/fixture"
 )
 
 var (
@@ -41,21 +43,30 @@ func BenchmarkVerdict(b *testing.B) {
 				if content == "cluster" {
 					plane.load()
 				}
-				plane.measure()
+				plane.measure(b)
 			})
 		}
 	}
 }
 
+func TestTheEstimatedSavingIsNearTheMeasuredOne(t *testing.T) {
+	p := newPlane(t, "tls3")
+	servers, _ := p.startEachMode()
+	require.EventuallyWithT(t, func(c *assert.CollectT) {
+		h := p.heaps(servers)
+		assert.InEpsilon(c, h.off-h.on, h.estimatedUpstream-h.estimatedFreshet, 0.3)
+	}, 2*fixture.Timeout, time.Second)
+}
+
 // plane is the etcd of a control plane.
 type plane struct {
-	*testing.B
+	testing.TB
 	urls  string
 	flags []string
 }
 
-func newPlane(b *testing.B, etcd string) *plane {
-	p := &plane{B: b, flags: []string{
+func newPlane(t testing.TB, etcd string) *plane {
+	p := &plane{TB: t, flags: []string{
 		"--service-cluster-ip-range=172.30.0.0/16", "--allow-privileged", "--disable-admission-plugins=NamespaceLifecycle,Priority,PodSecurity,ResourceQuota",
 	}}
 	size := 1
@@ -63,10 +74,10 @@ func newPlane(b *testing.B, etcd string) *plane {
 		size = 3
 	}
 	if strings.HasPrefix(etcd, "plain") {
-		p.urls = strings.Join(rig.URLs(rig.SteadyCluster(b, slices.Repeat([]string{rig.New}, size)...)), ",")
+		p.urls = strings.Join(rig.URLs(rig.SteadyCluster(t, slices.Repeat([]string{rig.New}, size)...)), ",")
 		return p
 	}
-	members := rig.SecureCluster(b, rig.New, size)
+	members := rig.SecureCluster(t, rig.New, size)
 	p.urls = strings.Join(rig.URLs(members), ",")
 	p.flags = append(p.flags, "--etcd-cafile", members[0].TLS.TrustedCAFile, "--etcd-certfile", members[0].TLS.CertFile, "--etcd-keyfile", members[0].TLS.KeyFile)
 	return p
@@ -144,44 +155,51 @@ func (p *plane) watchAll(server *rig.Server) {
 	p.Cleanup(factory.Shutdown)
 }
 
-func (p *plane) measure() {
-	servers := map[string]*rig.Server{}
-	var began time.Time
+// startEachMode also tells when the shadow's server was started.
+func (p *plane) startEachMode() (servers map[string]*rig.Server, began time.Time) {
+	servers = map[string]*rig.Server{}
 	for _, mode := range []string{"on", "off", "shadow"} {
 		began = time.Now()
 		servers[mode] = p.start(mode)
 		p.watchAll(servers[mode])
 	}
-	shadow := servers["shadow"]
-	// A report costs CPU too, so few are asked for.
-	comparing := addedCPU(p, servers, func() {
-		for inspect.VerdictsOf(fetchReport(p, shadow)).Err() != nil {
-			require.Less(p, time.Since(began), 5*time.Minute, inspect.VerdictsOf(fetchReport(p, shadow)).Err())
-			time.Sleep(10 * time.Second)
+	return servers, began
+}
+
+// heaps are in MB.
+type heaps struct{ off, shadow, on, estimatedUpstream, estimatedFreshet float64 }
+
+func (p *plane) heaps(servers map[string]*rig.Server) heaps {
+	h := heaps{off: liveHeap(p, servers["off"]) / 1e6, shadow: liveHeap(p, servers["shadow"]) / 1e6, on: liveHeap(p, servers["on"]) / 1e6}
+	for _, one := range fetchReport(p, servers["shadow"]).Resources {
+		h.estimatedUpstream += float64(one.Shadow.UpstreamBytes) / 1e6
+		h.estimatedFreshet += float64(one.Shadow.FreshetBytes) / 1e6
+	}
+	return h
+}
+
+func (p *plane) measure(b *testing.B) {
+	servers, began := p.startEachMode()
+	var verdicts inspect.Verdicts
+	comparing := addedCPU(b, servers, func() {
+		for verdicts.Err() != nil {
+			require.Less(b, time.Since(began), 5*time.Minute, verdicts.Err())
+			time.Sleep(5 * time.Second) // A report costs CPU too, so few are asked for.
+			verdicts = inspect.VerdictsOf(fetchReport(b, servers["shadow"]))
 		}
 	})
-	p.ReportMetric(time.Since(began).Seconds(), "s-to-alike")
-	p.ReportMetric(comparing, "%core-comparing")
+	b.ReportMetric(time.Since(began).Seconds(), "s-to-alike")
+	b.ReportMetric(float64(len(verdicts.Alike)), "resources")
+	b.ReportMetric(comparing, "%core-comparing")
 	time.Sleep(*idle / 2)
-	p.ReportMetric(addedCPU(p, servers, func() { time.Sleep(*idle) }), "%core-idle")
+	b.ReportMetric(addedCPU(b, servers, func() { time.Sleep(*idle) }), "%core-idle")
 
-	heap := map[string]float64{}
-	for mode, server := range servers {
-		heap[mode] = liveHeap(p, server)
-	}
-	found := fetchReport(p, shadow)
-	var upstream, freshet float64
-	for _, one := range found.Resources {
-		upstream += float64(one.Shadow.UpstreamBytes)
-		freshet += float64(one.Shadow.FreshetBytes)
-	}
-	p.ReportMetric(float64(len(inspect.VerdictsOf(found).Alike)), "alike")
-	p.ReportMetric(float64(len(found.Resources)), "caches")
-	p.ReportMetric(heap["off"]/1e6, "MB-off")
-	p.ReportMetric((upstream-freshet)/1e6, "MB-saving-estimated")
-	p.ReportMetric((heap["off"]-heap["on"])/1e6, "MB-saving-measured")
-	p.ReportMetric(freshet/1e6, "MB-shadow-estimated")
-	p.ReportMetric((heap["shadow"]-heap["off"])/1e6, "MB-shadow-measured")
+	h := p.heaps(servers)
+	b.ReportMetric(h.off, "MB-off")
+	b.ReportMetric(h.estimatedUpstream-h.estimatedFreshet, "MB-saving-estimated")
+	b.ReportMetric(h.off-h.on, "MB-saving-measured")
+	b.ReportMetric(h.estimatedFreshet, "MB-shadow-estimated")
+	b.ReportMetric(h.shadow-h.off, "MB-shadow-measured")
 }
 
 // addedCPU is what the shadow takes beyond the mode off, in percent of a core.
