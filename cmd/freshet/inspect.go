@@ -36,7 +36,7 @@ func inspectFlags(opts *inspectOptions) *pflag.FlagSet {
 	flags.BoolVarP(&opts.watch, "watch", "w", false, "refresh until interrupted")
 	flags.DurationVar(&opts.interval, "interval", 2*time.Second, "the pause between refreshes")
 	flags.BoolVar(&opts.gate, "require-alike", false, "fail unless the server has shadows, and each is alike")
-	flags.DurationVar(&opts.wait, "wait", 0, "with --require-alike: how long to wait for that, such as 10m")
+	flags.DurationVar(&opts.wait, "wait", 0, "with --require-alike: how long to wait until all that is stored now is alike, such as 10m")
 	opts.addFlags(flags)
 	return flags
 }
@@ -79,9 +79,14 @@ func inspectServer(ctx context.Context, args []string) error {
 // requireAlike prints the last report. While it waits, the server may be starting, or still be the old one.
 func (opts *inspectOptions) requireAlike(ctx context.Context, config *rest.Config) error {
 	deadline := time.Now().Add(opts.wait)
+	// since is the server's time of its first report. Whoever can wait gets a verdict on all that was written before that.
+	var since time.Time
 	for said := ""; ; {
 		found, sent, err := opts.fetch(ctx, config)
-		verdicts := inspect.VerdictsOf(found)
+		if since.IsZero() && opts.wait > 0 {
+			since = found.Time
+		}
+		verdicts := inspect.VerdictsSince(found, since)
 		obstacle := cmp.Or(err, verdicts.Err())
 		if obstacle == nil || errors.Is(obstacle, inspect.ErrDiffers) || time.Until(deadline) <= 0 {
 			if err != nil {

@@ -5,6 +5,7 @@ package monitor
 
 import (
 	"slices"
+	"time"
 
 	"github.com/freshet-io/freshet/internal/base/report"
 )
@@ -50,7 +51,7 @@ func addFindings(all []report.Resource, findings []finding) []report.Resource {
 
 // withFinding adds the counts and the difference of an earlier shadow.
 func withFinding(s report.Shadow, earlier *report.Shadow) *report.Shadow {
-	s.Verdict, s.Reason = report.Differs, ""
+	s.Verdict, s.Reason, s.AsOf = report.Differs, "", time.Time{}
 	s.Contents.Add(earlier.Contents)
 	s.Gets.Add(earlier.Gets)
 	s.Lists.Add(earlier.Lists)

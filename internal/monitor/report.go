@@ -17,6 +17,7 @@ const reportPause = time.Second
 
 // Report asks each cache.
 func Report() report.Report {
+	began := time.Now()
 	all := describeAll(true)
 	slices.SortFunc(all, func(a, b report.Resource) int {
 		return cmp.Or(cmp.Compare(b.Bytes.Total(), a.Bytes.Total()), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Version, b.Version))
@@ -25,7 +26,7 @@ func Report() report.Report {
 		small := &all[i]
 		small.Scans, small.Bad, small.Behind = firstRow(small.Scans), firstRow(small.Bad), firstRow(small.Behind)
 	}
-	return report.Report{Process: describeProcess(), Resources: all}
+	return report.Report{Time: began, Process: describeProcess(), Resources: all}
 }
 
 func firstRow[T any](rows []T) []T { return rows[:min(len(rows), 1)] }

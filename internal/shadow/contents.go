@@ -4,7 +4,7 @@ package shadow
 //
 // A pass takes the keys that either cache has, and compares each key's object as it is when its turn
 // comes. The two caches are rarely at one revision, and upstream's can show half of one. So where
-// their versions differ, a consistent get decides. Where they agree, etcd gets no call.
+// their versions differ, a consistent get decides. Where they agree, etcd is not asked for the object.
 
 import (
 	"cmp"
@@ -27,6 +27,8 @@ const (
 	passBytesPerSecond = 1 << 20
 	// bytesPerTurn is charged at once, because waking up costs more than comparing a small object.
 	bytesPerTurn = 64 << 10
+	// bytesPerListed is charged for each item of upstream's list.
+	bytesPerListed = 256
 	// bytesPerEtcdGet keeps the passes of a process to 16 gets from etcd a second.
 	bytesPerEtcdGet = passBytesPerSecond / 16
 	// passEvery is the least pause between the passes of a resource that is alike.
@@ -41,6 +43,7 @@ var (
 
 // coverage is what a pass covers: each object that the cache had at its start.
 type coverage struct {
+	began    time.Time
 	epoch    int
 	revision int64
 	objects  int
@@ -108,17 +111,27 @@ func (s *Shadow) lastPass(snapshot *cache.Snapshot) *coverage {
 // nothing has compared yet. Those void the pass only if the resource has more than doubled.
 func (s *Shadow) proved(snapshot *cache.Snapshot) bool {
 	last := s.lastPass(snapshot)
-	return last != nil && (last.gaps == s.gaps.Load() || snapshot.State.Len() <= 2*last.objects)
+	return last != nil && (s.caughtUp(last, snapshot.Changes) || snapshot.State.Len() <= 2*last.objects)
 }
 
-// startPassIfDue returns nil if no pass is due, or if upstream's cache gives no list.
+// caughtUp reports whether the events have shown each field that has changed since a pass, in the cache's first so many changes.
+func (s *Shadow) caughtUp(last *coverage, changes int64) bool {
+	// A gap is noted before its change is settled, so it is read second.
+	return s.settled.Load() >= changes && s.gaps.Load() == last.gaps
+}
+
+// startPassIfDue returns nil if no pass is due, or if either cache is not fit for one.
 func (s *Shadow) startPassIfDue(ctx context.Context) *pass {
-	gaps, snapshot := s.gaps.Load(), s.cache.Current()
-	last := s.lastPass(snapshot)
-	if !snapshot.Filled() || s.proved(snapshot) && time.Since(last.ended) < passEvery {
+	if s.proved(s.cache.Current()) && time.Since(s.passed.Load().ended) < passEvery {
 		return nil
 	}
-	p := &pass{Shadow: s, coverage: coverage{epoch: snapshot.Epoch(), revision: snapshot.Revision, objects: snapshot.State.Len(), gaps: gaps}}
+	gaps, began := s.gaps.Load(), time.Now()
+	snapshot := s.fresh(ctx)
+	if snapshot == nil {
+		return nil
+	}
+	last := s.lastPass(snapshot)
+	p := &pass{Shadow: s, coverage: coverage{began: began, epoch: snapshot.Epoch(), revision: snapshot.Revision, objects: snapshot.State.Len(), gaps: gaps}}
 	var comparedUpTo int64
 	if last != nil {
 		comparedUpTo = last.revision
@@ -152,7 +165,7 @@ func (p *pass) findKeys(ctx context.Context, ours *cache.Snapshot, comparedUpTo 
 			p.keys = append(p.keys, entry.Key)
 		}
 	}
-	p.unpaid = int64(listed.Len()) * bytesPerEvent
+	p.unpaid = int64(listed.Len()) * bytesPerListed
 	return err
 }
 

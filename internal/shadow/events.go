@@ -52,7 +52,7 @@ func (s *Shadow) followEvents(ctx context.Context) {
 		ready := s.ReadinessCheck() == nil
 		if ready {
 			// Upstream's history may start after a quiet cache's revision. Without progress reports, the next event settles that.
-			_, _ = s.cache.Snapshot(ctx, request.Age{Latest: true}, cache.ReadTimeout)
+			s.fresh(ctx)
 		}
 		if from := s.cache.Current(); from.Filled() {
 			ours.skipTo(from)
@@ -77,15 +77,19 @@ func (c *streams) noteRebuild() {
 func (c *streams) skipTo(snapshot *cache.Snapshot) {
 	missed := max(0, snapshot.Changes-c.counted)
 	c.events.skip(missed)
+	// Since the last start, the cache may also have lost an event, which nothing has counted.
+	if start := [2]int64{int64(snapshot.Epoch()), snapshot.Revision}; start != c.start {
+		c.start = start
+		c.noteGap()
+	}
 	c.counted, c.unmatched = snapshot.Changes, nil
+	c.settled.Store(c.counted)
 }
 
 // compareFrom goes on until either stream breaks.
 func (c *streams) compareFrom(from *cache.Snapshot) {
 	c.subscription = from.Subscribe(from.Revision, c.cache.Root, nil, func() {})
 	defer c.subscription.Close()
-	// Before this, the cache may have lost an event that nothing has counted.
-	c.noteGap()
 	ctx, cancel := context.WithCancel(c.subscription.Context())
 	defer cancel()
 
@@ -111,6 +115,7 @@ func (c *streams) compareFrom(from *cache.Snapshot) {
 		if !c.match(ctx, next) {
 			return
 		}
+		c.settled.Store(c.counted)
 	}
 }
 
@@ -153,6 +158,8 @@ type streams struct {
 	*Shadow
 	// counted is how many are so far.
 	counted int64
+	// start has the epoch and the revision of the last start.
+	start [2]int64
 	// rebuild is the last that has been noted.
 	rebuild *report.Rebuild
 

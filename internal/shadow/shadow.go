@@ -70,6 +70,12 @@ type Shadow struct {
 	// gaps counts the times at which the events have not shown each changed field. A pass makes up for them, and gapped wakes it.
 	gaps   atomic.Int64
 	gapped chan struct{}
+	// settled counts the cache's changes that have been compared as events, or noted as a gap.
+	settled atomic.Int64
+	// sighted is the last look at etcd that a report has asked for, and asOf the last time that has been proved.
+	sighted   atomic.Pointer[sighting]
+	sightings rate.Sometimes
+	asOf      atomic.Pointer[time.Time]
 	// passed is the last whole pass, and pending counts the keys that the current one has left.
 	passed  atomic.Pointer[coverage]
 	pending atomic.Int64
@@ -88,6 +94,7 @@ func New(upstream apistorage.Interface, config cache.Config, resource Resource) 
 		objectType: reflect.TypeOf(resource.New()),
 		version:    resource.New().GetObjectKind().GroupVersionKind().Version,
 		reads:      make(chan func(context.Context), queuedReads),
+		sightings:  rate.Sometimes{Interval: sightEvery},
 		gapped:     make(chan struct{}, 1),
 		listed:     utilcache.NewLRUExpireCache(maxListed),
 		logs:       rate.NewLimiter(rate.Every(logEvery), logBurst),

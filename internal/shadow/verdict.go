@@ -3,9 +3,61 @@ package shadow
 // This file says what the shadow has proved.
 
 import (
+	"context"
+	"errors"
+	"time"
+
 	"github.com/freshet-io/freshet/internal/base/report"
+	"github.com/freshet-io/freshet/internal/base/request"
 	"github.com/freshet-io/freshet/internal/cache"
 )
+
+// sightEvery bounds what reports cost etcd.
+const sightEvery = 10 * time.Second
+
+// sighting says that the cache's first so many changes include each write from before a time.
+type sighting struct {
+	time    time.Time
+	changes int64
+}
+
+// fresh returns a snapshot that has each write from before the call, or nil. Without progress reports, the current one has to do.
+func (s *Shadow) fresh(ctx context.Context) *cache.Snapshot {
+	snapshot, err := s.cache.Snapshot(ctx, request.Age{Latest: true}, cache.ReadTimeout)
+	if errors.Is(err, cache.ErrNoProgress) {
+		snapshot, err = s.cache.Current(), nil
+	}
+	if err != nil || !snapshot.Live() {
+		return nil
+	}
+	return snapshot
+}
+
+// sight lets a later report prove the present. It never waits.
+func (s *Shadow) sight() {
+	look := func(ctx context.Context) {
+		now := time.Now()
+		if snapshot := s.fresh(ctx); snapshot != nil {
+			s.sighted.Store(&sighting{now, snapshot.Changes})
+		}
+	}
+	s.sightings.Do(func() { s.running.Go(look) })
+}
+
+// provedAsOf returns a time before which each write has been compared, or has been overwritten.
+func (s *Shadow) provedAsOf() (asOf time.Time) {
+	last := s.lastPass(s.cache.Current())
+	if last == nil {
+		return asOf
+	}
+	if seen := s.sighted.Load(); seen != nil && s.caughtUp(last, seen.changes) {
+		s.asOf.Store(&seen.time)
+	}
+	if proved := s.asOf.Load(); proved != nil && proved.After(last.began) {
+		return *proved
+	}
+	return last.began
+}
 
 func (s *Shadow) describe(detailed bool) report.Resource {
 	r := s.server.Describe(detailed)
@@ -16,7 +68,7 @@ func (s *Shadow) describe(detailed bool) report.Resource {
 		Contents: s.contents.counts(), Gets: s.gets.counts(), Lists: s.lists.counts(), Events: s.events.counts(),
 	}
 	// A difference is stored before it is counted, and its pass ends after that. So it is read last.
-	obstacle := s.obstacle(&r)
+	obstacle, asOf := s.obstacle(&r), s.provedAsOf()
 	r.Shadow.Last = s.last.Load()
 	switch {
 	case r.Shadow.Last != nil:
@@ -24,9 +76,10 @@ func (s *Shadow) describe(detailed bool) report.Resource {
 	case obstacle != "":
 		r.Shadow.Verdict, r.Shadow.Reason = report.NotYetCompared, obstacle
 	default:
-		r.Shadow.Verdict = report.Alike
+		r.Shadow.Verdict, r.Shadow.AsOf = report.Alike, asOf
 	}
 	if detailed {
+		s.sight()
 		r.Shadow.UpstreamBytes, r.Shadow.FreshetBytes = s.estimate(r.Bytes)
 	}
 	return r

@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -98,9 +99,7 @@ func TestALaterPassFindsAnUpdateThatWasLostUnseen(t *testing.T) {
 	tr.alter(func(*storage.Change) bool { return false })
 	tr.expect(report.Difference{Kind: "event", Key: "/pods/ns/b", What: missing}, func() { fixture.Put(t, tr, "ns/b", "v=1") })
 	tr.expect(report.Difference{Kind: "contents", Key: "/pods/ns/b", What: otherVersion}, func() {
-		long := *tr.passed.Load()
-		long.ended = time.Now().Add(-passEvery)
-		tr.passed.Store(&long)
+		tr.agePass()
 		tr.noteGap()
 	})
 	require.EqualValues(t, len(abc)+1, tr.found().Contents.Compared, "the others are not compared again")
@@ -116,6 +115,55 @@ func TestAnObjectThatOnlyUpstreamCanReadIsNotAlike(t *testing.T) {
 	fixture.Put(t, tr, "ns/a", "v=1")
 	tr.awaitVerdict(report.NotYetCompared)
 	require.Equal(t, "the shadow cannot read some objects", tr.found().Reason)
+}
+
+// sightNow has the shadow look at etcd, as a report does now and then, and waits for the outcome.
+func (tr *trial) sightNow() {
+	now := time.Now()
+	if snapshot := tr.fresh(tr.t.Context()); snapshot != nil {
+		tr.sighted.Store(&sighting{now, snapshot.Changes})
+	}
+}
+
+func TestAWriteIsProvedOnlyOnceItsFieldsAreCompared(t *testing.T) {
+	t.Parallel()
+	// Each obstacle returns what removes it.
+	for name, obstruct := range map[string]func(*trial, *fixture.HeldValue) func(){
+		"upstream is late": func(_ *trial, slow *fixture.HeldValue) func() { return slow.Release },
+		"the shadow is late": func(tr *trial, slow *fixture.HeldValue) func() {
+			slow.Release()
+			return tr.source.Hold()
+		},
+		"the budget is used up": func(tr *trial, slow *fixture.HeldValue) func() {
+			slow.Release()
+			tr.events.budget.SetLimit(0)
+			tr.events.budget.SetBurst(0)
+			return tr.agePass
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			slow := fixture.HoldValue("ns/new")
+			tr := startWith(t, setup{ids: abc, transformer: slow})
+			defer slow.Release()
+			remove := sync.OnceFunc(obstruct(tr, slow))
+			defer remove()
+			fixture.Load(t, fixture.Client(t, tr.etcd), []string{"ns/new"}, "")
+			written := time.Now()
+			tr.sightNow()
+			require.True(t, tr.found().AsOf.Before(written))
+			remove()
+			fixture.Eventually(t, "the write is proved", func() bool { return tr.found().AsOf.After(written) })
+			require.Greater(t, tr.found().Objects, int64(len(abc)))
+		})
+	}
+}
+
+// agePass makes the next pass due after a gap.
+func (tr *trial) agePass() {
+	old := *tr.passed.Load()
+	old.ended = old.ended.Add(-passEvery)
+	tr.passed.Store(&old)
 }
 
 // published returns the rows of a resource in the process's report.

@@ -25,6 +25,8 @@ const (
 
 // Report covers one process.
 type Report struct {
+	// Time is when it began.
+	Time      time.Time  `json:"time"`
 	Process   Process    `json:"process"`
 	Resources []Resource `json:"resources"`
 }

@@ -19,6 +19,8 @@ type Shadow struct {
 	Verdict Verdict `json:"verdict"`
 	// Reason says why the verdict is NotYetCompared.
 	Reason string `json:"reason,omitempty"`
+	// AsOf is set for Alike. Each object that etcd had then has been compared, in that version or a later one.
+	AsOf time.Time `json:"asOf,omitzero"`
 	// Following says that the event streams are being compared.
 	Following bool `json:"following"`
 	// Panicked says that the shadow has stopped for good.

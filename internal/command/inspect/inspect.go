@@ -50,18 +50,20 @@ func Fetch(ctx context.Context, config *rest.Config) (r report.Report, sent []by
 	return r, sent, nil
 }
 
-// Only limits a report, in both of its forms, to the caches of one resource. The name may lack its group, or have a version.
+// Only limits a report, in both of its forms, to the caches of one resource. The name may lack its group.
+// A version in it is ignored, because a resource is switched on in all its versions.
 func Only(name string, r report.Report, sent []byte) (report.Report, []byte, error) {
 	var fields map[string]json.RawMessage
 	var raw struct{ Resources []json.RawMessage }
 	if err := errors.Join(json.Unmarshal(sent, &fields), json.Unmarshal(sent, &raw)); err != nil {
 		return r, nil, err
 	}
-	limited := report.Report{Process: r.Process}
+	limited := report.Report{Time: r.Time, Process: r.Process}
+	wanted, _, _ := strings.Cut(strings.ToLower(name), "/")
 	var kept []json.RawMessage
 	for i, one := range r.Resources {
 		plural, _, _ := strings.Cut(one.Name, ".")
-		if slices.Contains([]string{plural, one.Name, one.Name + "/" + one.Version}, strings.ToLower(name)) {
+		if slices.Contains([]string{plural, one.Name}, wanted) {
 			limited.Resources, kept = append(limited.Resources, one), append(kept, raw.Resources[i])
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"net/http/httptest"
 	"strings"
 	"testing"
+	"time"
 	"unicode"
 	"unicode/utf8"
 
@@ -98,7 +99,7 @@ func TestOneResourceKeepsTheFieldsOfLaterReleases(t *testing.T) {
 	sent := []byte(`{"later":1,"resources":[{"name":"pods"},{"name":"deployments.apps","later":2}]}`)
 	var all report.Report
 	require.NoError(t, json.Unmarshal(sent, &all))
-	for _, name := range []string{"deployments", "Deployments.apps"} {
+	for _, name := range []string{"deployments", "Deployments.apps", "deployments.apps/v9"} {
 		one, limited, err := Only(name, all, sent)
 		require.NoError(t, err)
 		require.Equal(t, all.Resources[1:], one.Resources)
@@ -153,4 +154,21 @@ func TestNoDifferenceIsCutFromThePage(t *testing.T) {
 		r.Resources = append(r.Resources, shadowed("r"+number(i), "", report.Differs))
 	}
 	require.Equal(t, len(r.Resources), strings.Count(written(t, r), "key: /r"))
+}
+
+func TestAProofFromBeforeTheWaitDoesNotCount(t *testing.T) {
+	r := report.Report{Time: time.Now(), Resources: []report.Resource{shadowed("pods", "", report.Alike)}}
+	r.Resources[0].Shadow.AsOf = r.Time.Add(-time.Second)
+	require.EqualError(t, VerdictsSince(r, r.Time).Err(), "not yet compared: pods")
+	r.Resources[0].Shadow.AsOf = r.Time
+	require.NoError(t, VerdictsSince(r, r.Time).Err())
+}
+
+func TestCRDsWithoutACacheAreCounted(t *testing.T) {
+	r := report.Report{Resources: []report.Resource{
+		shadowed("customresourcedefinitions.apiextensions.k8s.io", "", report.Alike), shadowed("widgets", "v1", report.Alike), shadowed("widgets", "v2", report.Alike),
+	}}
+	require.Contains(t, written(t, r), "no verdict: 1 of 2 CRDs.")
+	r.Resources = append(r.Resources, shadowed("gizmos", "v1", report.Alike))
+	require.NotContains(t, written(t, r), "no verdict")
 }

@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/freshet-io/freshet/internal/base/report"
 )
@@ -17,7 +18,7 @@ import (
 var (
 	// ErrDiffers is the one error of Verdicts.Err that no waiting mends.
 	ErrDiffers  = errors.New("the shadow differs from upstream")
-	errNoShadow = errors.New("no resource has a shadow: start the server with --freshet-mode=shadow")
+	errNoShadow = errors.New("no resource has a shadow: each is on or off")
 )
 
 // Verdicts has the names of the resources that have a shadow, in order.
@@ -28,16 +29,23 @@ type Verdicts struct {
 }
 
 // VerdictsOf gives each resource the worst verdict of its versions.
-func VerdictsOf(r report.Report) (v Verdicts) {
+func VerdictsOf(r report.Report) Verdicts { return VerdictsSince(r, time.Time{}) }
+
+// VerdictsSince is VerdictsOf, but takes a shadow as alike only if it has compared what etcd had at a time.
+func VerdictsSince(r report.Report, since time.Time) (v Verdicts) {
 	worst := map[string]report.Verdict{}
 	for _, one := range r.Resources {
 		if one.Shadow == nil {
 			continue
 		}
-		if known := worst[one.Name]; known == "" || known == report.Alike || verdictOf(one.Shadow) == report.Differs {
-			worst[one.Name] = verdictOf(one.Shadow)
+		verdict := verdictOf(one.Shadow)
+		if verdict == report.Alike && one.Shadow.AsOf.Before(since) {
+			verdict = report.NotYetCompared
 		}
-		if verdictOf(one.Shadow) == report.NotYetCompared {
+		if known := worst[one.Name]; known == "" || known == report.Alike || verdict == report.Differs {
+			worst[one.Name] = verdict
+		}
+		if verdict == report.NotYetCompared {
 			v.Pending += one.Shadow.Pending
 		}
 	}
@@ -92,9 +100,25 @@ func (p *page) shadowSummary(r report.Report, v Verdicts) {
 		return
 	}
 	p.linef("Shadows: %s. %s compared field by field.", v, count(objects, "object"))
+	if crds, cached := customResources(r); cached < crds {
+		p.linef("No cache, and so no verdict: %d of %s. Each is off, or has had no request yet.", crds-cached, count(crds, "CRD"))
+	}
 	p.linef("Comparisons: %d, with %s. Skipped: %d. Over the budget: %d.", total.Compared, count(total.Different, "difference"), total.Skipped, total.OverBudget)
 	p.linef("Heap: %s in all, of which the shadows take about %s.", size(r.Process.HeapBytes), size(freshet))
 	p.linef("Switching would save about %s against the mode off, not counting watchers and stacks.", size(upstream-freshet))
+}
+
+// customResources counts the server's CRDs, and those that have a cache.
+func customResources(r report.Report) (crds, cached int) {
+	names := map[string]bool{}
+	for _, one := range r.Resources {
+		if one.Name == "customresourcedefinitions.apiextensions.k8s.io" {
+			crds = one.Objects
+		} else if one.Version != "" && !one.View && !one.Closed {
+			names[one.Name] = true
+		}
+	}
+	return crds, len(names)
 }
 
 func (p *page) notYetCompared(r report.Report) {
