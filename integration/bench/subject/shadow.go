@@ -18,6 +18,7 @@ import (
 
 	"github.com/freshet-io/freshet/integration/rig"
 	debugreport "github.com/freshet-io/freshet/internal/base/report"
+	"github.com/freshet-io/freshet/internal/command/inspect"
 )
 
 func init() {
@@ -78,6 +79,13 @@ func kubeShadow(e *env) {
 	}
 	defer stops["off"]()
 	defer stops["shadow"]()
+	atOnce(servers, "UntilAlike", 1, func() {
+		began := time.Now()
+		for inspect.VerdictsOf(reportFrom(servers["shadow"])).Err() != nil {
+			time.Sleep(5 * time.Second)
+		}
+		report("KubeShadowUntilAlike", int64(time.Since(began)), "ns/op")
+	})
 	time.Sleep(kubeSettles)
 	atOnce(servers, "Idle", 1, func() { time.Sleep(kubeSettles) })
 	for mode, s := range servers {
