@@ -86,7 +86,8 @@ func (opts *inspectOptions) requireAlike(ctx context.Context, config *rest.Confi
 		if since.IsZero() && opts.wait > 0 {
 			since = found.Time
 		}
-		verdicts := inspect.VerdictsSince(found, since)
+		inspect.RequireProofSince(found, since)
+		verdicts := inspect.VerdictsOf(found)
 		obstacle := cmp.Or(err, verdicts.Err())
 		if obstacle == nil || errors.Is(obstacle, inspect.ErrDiffers) || time.Until(deadline) <= 0 {
 			if err != nil {

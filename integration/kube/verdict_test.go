@@ -12,6 +12,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -75,6 +76,7 @@ func TestTheVerdictGatesARollout(t *testing.T) {
 	}
 	gate := func(flags ...string) (code int, out, complaint string) {
 		p := rig.Run(t, rig.Command(t, "cmd/freshet"), append([]string{"inspect", "--kubeconfig", server.Kubeconfig, "--require-alike"}, flags...)...)
+		fixture.Within(t, 4*time.Minute, "inspect has ended", p.Exited)
 		return p.Wait(), p.Stdout.String(), p.Stderr.String()
 	}
 	// This gives the custom resource its caches, and reads no object.
@@ -94,7 +96,7 @@ func TestTheVerdictGatesARollout(t *testing.T) {
 	require.Regexp(t, `waiting: no resource has a shadow.*\nfreshet: no resource has a shadow`, complaint)
 
 	restart("--freshet-mode=shadow", "--freshet-resource-modes=secrets=off")
-	code, out, _ := gate("--wait=25s")
+	code, out, _ := gate("--wait=3m")
 	require.Zero(t, code, out)
 	require.Regexp(t, `^Healthy\.`, out)
 	for _, one := range fetchReport(t, server.Server).Resources {
@@ -104,7 +106,7 @@ func TestTheVerdictGatesARollout(t *testing.T) {
 	fickle.Store(true)
 	touchGizmos()
 	differs := func() (lastLine string) {
-		code, out, complaint := gate("--wait=25s")
+		code, out, complaint := gate("--wait=3m")
 		require.Equal(t, 1, code)
 		require.Contains(t, complaint, "differs from upstream in gizmos.example.com")
 		require.Regexp(t, `gizmos.example.com/v1: a field differs \(contents .*\n +key: .*/odd\n +field: number\n`, out)

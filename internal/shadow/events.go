@@ -42,6 +42,12 @@ type change struct {
 	revision int64
 }
 
+// position is a place in the cache's history.
+type position struct {
+	epoch    int
+	revision int64
+}
+
 func (s *Shadow) followEvents(ctx context.Context) {
 	ours := &streams{Shadow: s}
 	restarts.Repeat(ctx, func() (done bool) {
@@ -53,6 +59,8 @@ func (s *Shadow) followEvents(ctx context.Context) {
 		if ready {
 			// Upstream's history may start after a quiet cache's revision. Without progress reports, the next event settles that.
 			s.fresh(ctx)
+		} else if ours.start == (position{}) {
+			return false // A gap now would let the first pass run before the events are followed, and cost a second.
 		}
 		if from := s.cache.Current(); from.Filled() {
 			ours.skipTo(from)
@@ -78,7 +86,7 @@ func (c *streams) skipTo(snapshot *cache.Snapshot) {
 	missed := max(0, snapshot.Changes-c.counted)
 	c.events.skip(missed)
 	// Since the last start, the cache may also have lost an event, which nothing has counted.
-	if start := [2]int64{int64(snapshot.Epoch()), snapshot.Revision}; start != c.start {
+	if start := (position{snapshot.Epoch(), snapshot.Revision}); start != c.start {
 		c.start = start
 		c.noteGap()
 	}
@@ -158,8 +166,8 @@ type streams struct {
 	*Shadow
 	// counted is how many are so far.
 	counted int64
-	// start has the epoch and the revision of the last start.
-	start [2]int64
+	// start is where the comparison has last started.
+	start position
 	// rebuild is the last that has been noted.
 	rebuild *report.Rebuild
 

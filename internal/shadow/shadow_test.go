@@ -190,7 +190,7 @@ func TestAnInventedEventIsReported(t *testing.T) {
 	tr := start(t, "")
 	tr.source.Alter(func(revision storage.Revision) []storage.Revision {
 		if len(revision.Changes) == 0 {
-			return []storage.Revision{revision}
+			return nil // After a report of progress, the cache would refuse the invented event by itself.
 		}
 		return []storage.Revision{{Number: revision.Number - 1, Changes: []storage.Change{{Key: "/pods/ns/c"}}}, revision}
 	})

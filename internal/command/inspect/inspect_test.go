@@ -158,10 +158,12 @@ func TestNoDifferenceIsCutFromThePage(t *testing.T) {
 
 func TestAProofFromBeforeTheWaitDoesNotCount(t *testing.T) {
 	r := report.Report{Time: time.Now(), Resources: []report.Resource{shadowed("pods", "", report.Alike)}}
-	r.Resources[0].Shadow.AsOf = r.Time.Add(-time.Second)
-	require.EqualError(t, VerdictsSince(r, r.Time).Err(), "not yet compared: pods")
 	r.Resources[0].Shadow.AsOf = r.Time
-	require.NoError(t, VerdictsSince(r, r.Time).Err())
+	RequireProofSince(r, r.Time)
+	require.NoError(t, VerdictsOf(r).Err())
+	RequireProofSince(r, r.Time.Add(time.Second))
+	require.EqualError(t, VerdictsOf(r).Err(), "not yet compared: pods")
+	require.NotContains(t, written(t, r), "pods=on")
 }
 
 func TestCRDsWithoutACacheAreCounted(t *testing.T) {

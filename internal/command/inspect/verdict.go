@@ -28,20 +28,23 @@ type Verdicts struct {
 	Pending int64
 }
 
-// VerdictsOf gives each resource the worst verdict of its versions.
-func VerdictsOf(r report.Report) Verdicts { return VerdictsSince(r, time.Time{}) }
+// RequireProofSince takes a shadow as alike only if it has compared what etcd had at a time. It changes the report.
+func RequireProofSince(r report.Report, since time.Time) {
+	for _, one := range r.Resources {
+		if s := one.Shadow; s != nil && s.Verdict == report.Alike && s.AsOf.Before(since) {
+			s.Verdict, s.Reason = report.NotYetCompared, "its last changes are being compared"
+		}
+	}
+}
 
-// VerdictsSince is VerdictsOf, but takes a shadow as alike only if it has compared what etcd had at a time.
-func VerdictsSince(r report.Report, since time.Time) (v Verdicts) {
+// VerdictsOf gives each resource the worst verdict of its versions.
+func VerdictsOf(r report.Report) (v Verdicts) {
 	worst := map[string]report.Verdict{}
 	for _, one := range r.Resources {
 		if one.Shadow == nil {
 			continue
 		}
 		verdict := verdictOf(one.Shadow)
-		if verdict == report.Alike && one.Shadow.AsOf.Before(since) {
-			verdict = report.NotYetCompared
-		}
 		if known := worst[one.Name]; known == "" || known == report.Alike || verdict == report.Differs {
 			worst[one.Name] = verdict
 		}
