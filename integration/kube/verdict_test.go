@@ -105,13 +105,12 @@ func TestTheVerdictGatesARollout(t *testing.T) {
 
 	fickle.Store(true)
 	touchGizmos()
-	differs := func() (lastLine string) {
+	differs := func() {
 		code, out, complaint := gate("--wait=3m")
 		require.Equal(t, 1, code)
 		require.Contains(t, complaint, "differs from upstream in gizmos.example.com")
 		require.Regexp(t, `gizmos.example.com/v1: a field differs \(contents .*\n +key: .*/odd\n +field: number\n`, out)
 		require.Regexp(t, `freshet_shadow_differences_total{group="example.com",kind="contents",resource="gizmos"} [1-9]`, server.RunKubectl(t, "get", "--raw", "/metrics"))
-		return out[strings.LastIndex(out, "\n--freshet")+1 : len(out)-1]
 	}
 	differs()
 
@@ -128,7 +127,7 @@ func TestTheVerdictGatesARollout(t *testing.T) {
 		_, out, _ = gate()
 		return strings.Contains(out, " 0 not yet compared")
 	})
-	restart("--freshet-mode=shadow", differs())
+	restart("--freshet-mode=shadow", out[strings.LastIndex(out, "\n--freshet")+1:len(out)-1])
 	touchGizmos()
 	found := fetchReport(t, server.Server).Resources
 	require.Greater(t, len(found), 50)

@@ -100,6 +100,13 @@ func startWith(t *testing.T, with setup) *trial {
 	theirs := *config
 	theirs.Transformer = with.transformer
 	upstream, _ := kube137.Decorate(t, registry.StorageWithCacher(), &theirs)
+	// Upstream's cache never stops if a burst of events is on its way. One more revision shows that the last is whole.
+	t.Cleanup(func() {
+		current := fixture.At(fixture.Put(t, upstream, "ns/end", ""), "")
+		fixture.Eventually(t, "upstream has caught up", func() bool {
+			return upstream.GetList(context.Background(), "/pods", current, fixture.NewPodList()) == nil
+		})
+	})
 	for _, id := range with.ids {
 		fixture.Put(t, upstream, id, "word=confidential")
 	}
