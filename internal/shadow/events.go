@@ -174,6 +174,8 @@ type streams struct {
 	subscription *cache.Subscription
 	// unmatched has the changes that have been read, in order. The last revision in it is whole.
 	unmatched []change
+	// matchedAt is the revision of the last change that upstream has sent too.
+	matchedAt int64
 }
 
 // match reports false if the cache cannot tell what it had at the event's revision.
@@ -182,8 +184,7 @@ func (c *streams) match(ctx context.Context, theirs *event) bool {
 		return false
 	}
 	for len(c.unmatched) > 0 && c.unmatched[0].revision < theirs.revision {
-		c.record(&c.events, &report.Difference{Key: c.unmatched[0].Key, Revision: c.unmatched[0].revision, What: extra})
-		c.take(0)
+		c.recordUnsent(c.take(0))
 	}
 	if theirs.kind == watch.Bookmark {
 		return true
@@ -194,6 +195,7 @@ func (c *streams) match(ctx context.Context, theirs *event) bool {
 		return true
 	}
 	ours := c.take(at)
+	c.matchedAt = ours.revision
 	if ours.Fault() != nil || theirs.content == nil && ours.New != nil {
 		c.noteGap()
 	}
@@ -208,6 +210,17 @@ func (c *streams) match(ctx context.Context, theirs *event) bool {
 		c.record(&c.events, c.compareContent(&theirs.version, ours.New, 0))
 	}
 	return true
+}
+
+// recordUnsent takes a change that upstream has passed over. A watch that opens while upstream's
+// cache applies a revision of several keys loses the rest of that revision, so a pass judges those.
+func (c *streams) recordUnsent(ours change) {
+	if ours.revision == c.matchedAt {
+		c.noteGap()
+		c.events.skip(1)
+		return
+	}
+	c.record(&c.events, &report.Difference{Key: ours.Key, Revision: ours.revision, What: extra})
 }
 
 // reach waits until the cache is at a revision. Only if no event takes it there does etcd get a progress request.

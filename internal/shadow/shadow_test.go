@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/apiserver/pkg/apis/example"
 	"k8s.io/apiserver/pkg/registry/generic/registry"
 	apistorage "k8s.io/apiserver/pkg/storage"
@@ -100,11 +101,14 @@ func startWith(t *testing.T, with setup) *trial {
 	theirs := *config
 	theirs.Transformer = with.transformer
 	upstream, _ := kube137.Decorate(t, registry.StorageWithCacher(), &theirs)
-	// Upstream's cache never stops if a burst of events is on its way. One more revision shows that the last is whole.
+	// Upstream's cache never stops if its queue of events is full. That is empty once a watcher has got a later one.
 	t.Cleanup(func() {
-		current := fixture.At(fixture.Put(t, upstream, "ns/end", ""), "")
 		fixture.Eventually(t, "upstream has caught up", func() bool {
-			return upstream.GetList(context.Background(), "/pods", current, fixture.NewPodList()) == nil
+			w, err := upstream.Watch(context.Background(), "/pods", fixture.At(fixture.Put(t, upstream, "ns/end", "step=first"), ""))
+			require.NoError(t, err)
+			defer w.Stop()
+			fixture.Put(t, upstream, "ns/end", "step=second")
+			return fixture.Next(t, w).Type == watch.Modified
 		})
 	})
 	for _, id := range with.ids {

@@ -283,3 +283,20 @@ func TestAPassBlamesNoHalfRevisionOnFreshet(t *testing.T) {
 	slow.Release()
 	tr.awaitVerdict(report.Alike)
 }
+
+func TestTheRestOfARevisionThatUpstreamsWatchLosesIsNoDifference(t *testing.T) {
+	t.Parallel()
+	slow := fixture.HoldValue("ns/second")
+	tr := startWith(t, setup{ids: abc, transformer: slow})
+	defer slow.Release()
+	release := tr.source.Hold()
+	defer release()
+	fixture.Load(t, fixture.Client(t, tr.etcd), []string{"ns/first", "ns/second"}, "")
+	fixture.Eventually(t, "the comparison has broken off", func() bool { return !tr.found().Following })
+	fixture.Eventually(t, "a watch has opened in the middle of the revision", func() bool { return tr.found().Following })
+	release()
+	slow.Release()
+	fixture.Put(t, tr, "ns/later", "")
+	fixture.Eventually(t, "each event is counted", func() bool { return tr.found().Events.Compared+tr.found().Events.Skipped == 3 })
+	require.Nil(t, tr.found().Last)
+}
