@@ -33,15 +33,12 @@ func (s *Shadow) fresh(ctx context.Context) *cache.Snapshot {
 	return snapshot
 }
 
-// sight lets a later report prove the present. It never waits.
-func (s *Shadow) sight() {
-	look := func(ctx context.Context) {
-		now := time.Now()
-		if snapshot := s.fresh(ctx); snapshot != nil {
-			s.sighted.Store(&sighting{now, snapshot.Changes})
-		}
+// sight lets a later report prove the present.
+func (s *Shadow) sight(ctx context.Context) {
+	now := time.Now()
+	if snapshot := s.fresh(ctx); snapshot != nil {
+		s.sighted.Store(&sighting{now, snapshot.Changes})
 	}
-	s.sightings.Do(func() { s.running.Go(look) })
 }
 
 // provedAsOf returns a time before which each write has been compared, or has been overwritten.
@@ -79,7 +76,7 @@ func (s *Shadow) describe(detailed bool) report.Resource {
 		r.Shadow.Verdict, r.Shadow.AsOf = report.Alike, asOf
 	}
 	if detailed {
-		s.sight()
+		s.sightings.Do(func() { s.running.Go(s.sight) })
 		r.Shadow.UpstreamBytes, r.Shadow.FreshetBytes = s.estimate(r.Bytes)
 	}
 	return r

@@ -117,14 +117,6 @@ func TestAnObjectThatOnlyUpstreamCanReadIsNotAlike(t *testing.T) {
 	require.Equal(t, "the shadow cannot read some objects", tr.found().Reason)
 }
 
-// sightNow has the shadow look at etcd, as a report does now and then, and waits for the outcome.
-func (tr *trial) sightNow() {
-	now := time.Now()
-	if snapshot := tr.fresh(tr.t.Context()); snapshot != nil {
-		tr.sighted.Store(&sighting{now, snapshot.Changes})
-	}
-}
-
 func TestAWriteIsProvedOnlyOnceItsFieldsAreCompared(t *testing.T) {
 	t.Parallel()
 	// Each obstacle returns what removes it.
@@ -150,7 +142,7 @@ func TestAWriteIsProvedOnlyOnceItsFieldsAreCompared(t *testing.T) {
 			defer remove()
 			fixture.Load(t, fixture.Client(t, tr.etcd), []string{"ns/new"}, "")
 			written := time.Now()
-			tr.sightNow()
+			tr.sight(t.Context())
 			require.True(t, tr.found().AsOf.Before(written))
 			remove()
 			fixture.Eventually(t, "the write is proved", func() bool { return tr.found().AsOf.After(written) })
