@@ -38,7 +38,7 @@ linters:
           list-mode: lax
           deny: [{pkg: github.com/freshet-io/freshet}]
           allow:
-            - github.com/freshet-io/freshet/internal/kube$
+            - github.com/freshet-io/freshet/internal/monitor
         object:
           files: ["**/internal/object/**", "!$test"]
           list-mode: lax
@@ -72,12 +72,18 @@ linters:
             - github.com/freshet-io/freshet/internal/monitor
             - github.com/freshet-io/freshet/internal/object
             - github.com/freshet-io/freshet/internal/cache
-            - github.com/freshet-io/freshet/internal/delivery
+        the-core-knows-no-feature:
+          files: ["**/internal/cache/**", "**/internal/serve/**"]
+          deny:
+            - {pkg: github.com/freshet-io/freshet/view, desc: a view brings its own serve.SourceReader}
+            - {pkg: github.com/freshet-io/freshet/internal/delivery, desc: cacher and view connect serve with the response filter}
+            - {pkg: github.com/freshet-io/freshet/internal/shadow, desc: the shadow stands on snapshots and subscriptions}
         cacher-and-shadow:
           files: ["**/cacher/*.go", "**/internal/shadow/**", "!$test"]
           list-mode: lax
           deny: [{pkg: github.com/freshet-io/freshet}]
           allow:
+            - github.com/freshet-io/freshet/internal/delivery
             - github.com/freshet-io/freshet/storage
             - github.com/freshet-io/freshet/feature
             - github.com/freshet-io/freshet/internal/base
@@ -102,6 +108,7 @@ linters:
             - github.com/freshet-io/freshet/view/internal/source
             - github.com/freshet-io/freshet/view/internal/memstore
             - github.com/freshet-io/freshet/view/internal/managed
+            - github.com/freshet-io/freshet/view/internal/metadata
         view:
           files: ["**/view/*.go", "!$test"]
           list-mode: lax
@@ -115,6 +122,7 @@ linters:
             - github.com/freshet-io/freshet/internal/object
             - github.com/freshet-io/freshet/internal/cache
             - github.com/freshet-io/freshet/internal/serve
+            - github.com/freshet-io/freshet/internal/delivery
             - github.com/freshet-io/freshet/view/internal
         etcd:
           files: ["**/etcd3/*.go", "**/internal/etcd/**", "!$test"]

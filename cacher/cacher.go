@@ -3,7 +3,7 @@
 // Writes go to the backend, and a cached object only seeds them.
 //
 // A cache holds every object of its resource, packed, and its recent history.
-// Unasked, it reads the resource once, keeps one feed open, and compares its
+// By itself, it reads the resource once, keeps one feed open, and compares its
 // keys with the backend's after each reconnect and about every five minutes,
 // or less often if the backend has a budget for that.
 // Most programs get one through package freshet.
@@ -46,9 +46,9 @@ type Config struct {
 	// HistoryWindow is how long revisions stay in memory, for watches to resume
 	// from and for paged lists. The default is 75 s.
 	HistoryWindow time.Duration
-	// HistoryBytes bounds their memory. The default is 128 MiB.
+	// HistoryBytes bounds the memory of the history. The default is 128 MiB.
 	HistoryBytes int64
-	// HistoryEvents bounds the number of their events. By default that has no bound.
+	// HistoryEvents bounds the number of events in the history. By default there is no such bound.
 	HistoryEvents int
 	// PrivateObjects gives each list and event plain objects of its own, which
 	// the caller may change. It costs a deep copy and an encoding for each.
@@ -61,7 +61,7 @@ type Config struct {
 	// stay decoded only while lists repeat within ten seconds.
 	DecodedObjects bool
 	// ConsistentGets lets a Get without a resource version come from the cache,
-	// when several are under way. Leave it off if each must pass through the
+	// when several are under way. Leave it off if each Get must pass through the
 	// backend's transformer.
 	ConsistentGets bool
 	// Memory bounds decoded copies, encodings and history, together with those of
@@ -77,9 +77,10 @@ func NewMemoryBound(bytes int64) MemoryBound { return MemoryBound{memory.New(byt
 
 // Cacher is a watch cache for one resource. It is safe for concurrent use.
 type Cacher struct {
-	server  *serve.Server
-	cache   *cache.Cache
-	backend storage.Backend
+	server         *serve.Server
+	cache          *cache.Cache
+	backend        storage.Backend
+	privateObjects bool
 }
 
 var _ storage.Store = (*Cacher)(nil)
@@ -115,31 +116,31 @@ func New(config Config) (*Cacher, error) {
 		PlainEvents:    config.PrivateObjects,
 		ConsistentGets: config.ConsistentGets,
 	})
-	return &Cacher{server: server, cache: server.Cache(), backend: config.Backend}, nil
+	return &Cacher{server: server, cache: server.Cache(), backend: config.Backend, privateObjects: config.PrivateObjects}, nil
 }
 
-// Close ends the cache's watches and frees its memory. It is safe twice.
+// Close ends the cache's watches and frees its memory. It is safe to call twice.
 func (c *Cacher) Close() { c.server.Close() }
 
 // ReadinessCheck fails while the cache is filling.
 func (c *Cacher) ReadinessCheck() error { return c.server.ReadinessCheck() }
 
 // Source lets a view follow the cache, at no cost to the backend.
-func (c *Cacher) Source() storage.Source { return c.cache.AsSource() }
+func (c *Cacher) Source() storage.Source { return cache.AsSource(c.cache) }
 
-// Features returns the config's.
+// Features returns Config.Features.
 func (c *Cacher) Features() *feature.Checker { return c.cache.Features }
 
-// ResourcePrefix returns the config's.
+// ResourcePrefix returns Config.ResourcePrefix.
 func (c *Cacher) ResourcePrefix() string { return c.cache.ResourcePrefix }
 
 // Versioner returns the mapping between revisions and resource versions.
 func (c *Cacher) Versioner() apistorage.Versioner { return request.Versioner }
 
-// CompactRevision returns the backend's.
+// CompactRevision returns the oldest revision that the backend can still read.
 func (c *Cacher) CompactRevision() int64 { return c.backend.CompactRevision() }
 
-// GetCurrentResourceVersion returns the backend's.
+// GetCurrentResourceVersion asks the backend for its current revision.
 func (c *Cacher) GetCurrentResourceVersion(ctx context.Context) (uint64, error) {
 	return c.backend.GetCurrentResourceVersion(ctx)
 }
@@ -156,7 +157,7 @@ func (c *Cacher) RequestWatchProgress(context.Context) error {
 	if status := c.cache.Capability(); status.State != feature.Supported {
 		return errors.New(status.Reason)
 	}
-	c.cache.Current().RequestProgress()
+	c.cache.Origin.RequestProgress()
 	return nil
 }
 

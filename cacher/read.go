@@ -8,6 +8,7 @@ import (
 	apistorage "k8s.io/apiserver/pkg/storage"
 
 	"github.com/freshet-io/freshet/internal/base/request"
+	"github.com/freshet-io/freshet/internal/delivery"
 	"github.com/freshet-io/freshet/internal/serve"
 )
 
@@ -18,11 +19,12 @@ func (c *Cacher) Get(ctx context.Context, key string, opts apistorage.GetOptions
 }
 
 // GetList reads the objects at or under key into list. Unless the cache has
-// PrivateObjects, an item shares its insides with the cached copy of that object, as upstream's does.
+// PrivateObjects, an item shares its maps and slices with the cached object, as on upstream.
 //
 // What the cache cannot answer goes to the backend. While it fills or lags, a
 // list may get 429 instead.
 func (c *Cacher) GetList(ctx context.Context, key string, opts apistorage.ListOptions, list runtime.Object) error {
+	delivery.ClaimList(ctx, &c.cache.Metrics.ListBytes)
 	return c.server.List(ctx, serve.Query{Key: key, ListOptions: opts}, list)
 }
 
@@ -32,12 +34,18 @@ func (c *Cacher) GetList(ctx context.Context, key string, opts apistorage.ListOp
 //
 // A malformed request and a 429 come as errors, and anything else as an ERROR event.
 func (c *Cacher) Watch(ctx context.Context, key string, opts apistorage.ListOptions) (watch.Interface, error) {
-	r, err := request.ParseRange(c.cache.ResourcePrefix, key, opts.Recursive)
+	req, err := request.ParseWatch(c.cache.ResourcePrefix, key, opts)
 	if err != nil {
 		return nil, err
 	}
-	if !c.cache.Root.Contains(r.Key) {
+	if !c.cache.Root.Contains(req.Key) {
 		return c.backend.Watch(ctx, key, opts)
 	}
-	return c.server.Watch(ctx, serve.Query{Key: key, ListOptions: opts})
+	q := serve.Query{Key: key, ListOptions: opts}
+	q.OnInitialEvents = delivery.ClaimWatch(ctx, req.List, &c.cache.Metrics.WatchBytes)
+	events, err := c.server.Watch(ctx, q)
+	if err != nil || c.privateObjects {
+		return events, err
+	}
+	return newHookAwareWatch(ctx, events), nil
 }

@@ -43,10 +43,10 @@ func (v *View) prepareOnHost(ctx context.Context, r *read, asked verb) (err erro
 		return err
 	}
 	q.Resumes = q.IsWatch && !startsCurrent
-	if r.At, r.grant, err = v.engine.Read(ctx, q); err != nil {
+	if r.at, r.grant, err = v.engine.Read(ctx, q); err != nil {
 		return err
 	}
-	if startsCurrent && r.At.State == nil {
+	if startsCurrent && r.at.State == nil {
 		return apierrors.NewTooManyRequests("the view changes faster than its history can hold", 1)
 	}
 	if !q.IsWatch {
@@ -81,7 +81,7 @@ func (v *View) prepareOwn(ctx context.Context, r *read, asked verb) (err error) 
 	}
 	at, err := v.engine.Sync(ctx, scope, r.firstOnly)
 	if err == nil && at.State != nil && (startsCurrent || asked != verbWatch) {
-		r.At = at
+		r.at = at
 	}
 	return err
 }

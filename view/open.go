@@ -23,6 +23,7 @@ import (
 	"github.com/freshet-io/freshet/view/internal/api"
 	"github.com/freshet-io/freshet/view/internal/join"
 	"github.com/freshet-io/freshet/view/internal/memstore"
+	"github.com/freshet-io/freshet/view/internal/metadata"
 	"github.com/freshet-io/freshet/view/internal/source"
 )
 
@@ -31,10 +32,22 @@ func serverConfig(served *source.Served, opened source.Opened) serve.Config {
 	gates := kube.ReadGates()
 	// An API is compared with the cache whenever its watch ends, and a source in memory loses no event.
 	gates.PeriodicCheck = gates.PeriodicCheck && opened.Metadata == nil && !opened.HoldsObjects
-	return serve.Config{New: served.New, Metadata: opened.Metadata, Cache: cache.Config{
+	return serve.Config{New: served.New, Cache: cache.Config{
 		Source: opened.Source, Features: opened.Features, ResourcePrefix: opened.Prefix,
 		GetAttrs: served.Attrs, Metrics: served.Metrics, Gates: gates, DecodedObjects: opened.HoldsObjects,
 	}}
+}
+
+// newServer starts the server of an opened source. byMetadata is nil unless the source has Metadata.
+func newServer(config serve.Config, opened source.Opened) (_ *serve.Server, byMetadata *metadata.Reader) {
+	if opened.Metadata != nil {
+		config.NewSourceReader = func(c *cache.Cache, running *group.Group) serve.SourceReader {
+			byMetadata = metadata.NewReader(opened.Metadata, c, running)
+			return byMetadata
+		}
+	}
+	server := serve.New(config)
+	return server, byMetadata
 }
 
 func identity[S any](original S) (runtime.Object, error) {
@@ -65,8 +78,7 @@ func (s Source[S]) verbatim(name schema.GroupResource, filter func(S) bool, hist
 		}
 		config := serverConfig(served, cached.Opened)
 		config.Running, config.Cache.HistoryBytes = running, historyBytes
-		cached.Server = serve.New(config)
-		cached.Close = cached.Server.Close
+		cached.Server, cached.ByMetadata = newServer(config, cached.Opened)
 		return cached, nil
 	}}
 }

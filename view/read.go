@@ -20,7 +20,9 @@ import (
 	storeerrors "k8s.io/apiserver/pkg/storage/errors"
 	"k8s.io/apiserver/pkg/warning"
 
+	"github.com/freshet-io/freshet/internal/base/request"
 	"github.com/freshet-io/freshet/internal/base/stream"
+	"github.com/freshet-io/freshet/internal/delivery"
 	"github.com/freshet-io/freshet/internal/serve"
 	"github.com/freshet-io/freshet/view/internal/join"
 	"github.com/freshet-io/freshet/view/internal/source"
@@ -59,7 +61,7 @@ func (v *View) get(ctx context.Context, name string, options *metav1.GetOptions)
 	if options != nil {
 		pinned.ResourceVersion = options.ResourceVersion
 	}
-	if v.opened.Metadata != nil && pinned.ResourceVersion == "" && source.IsName(name) {
+	if v.byMetadata != nil && pinned.ResourceVersion == "" && source.IsName(name) {
 		return v.getFromSource(ctx, name, pinned)
 	}
 	obj, err := v.getListed(ctx, name, pinned, false)
@@ -94,14 +96,18 @@ func (v *View) getFromSource(ctx context.Context, name string, pinned *metainter
 	if err != nil {
 		return nil, err
 	}
-	obj, err := v.server.GetFromSource(ctx, q.Query)
-	if err != nil {
-		return nil, storeerrors.InterpretListError(err, v.served.Resource)
+	at, err := v.byMetadata.Get(ctx, q.Key)
+	var selected serve.Selection
+	if err == nil {
+		selected, err = v.server.Select(ctx, at, q.Query)
 	}
-	if obj == nil {
+	if err != nil {
+		return nil, storeerrors.InterpretListError(v.server.ClientError(err), v.served.Resource)
+	}
+	if len(selected.Entries) == 0 {
 		return nil, apierrors.NewNotFound(v.served.Resource, name)
 	}
-	return obj, nil
+	return selected.Entries[0].Copy(), nil
 }
 
 // listTries bounds how often a list begins again, because its user's access has changed meanwhile.
@@ -119,7 +125,7 @@ func (v *View) list(ctx context.Context, options *metainternal.ListOptions, aske
 			return nil, err
 		}
 		list := v.newList()
-		switch err := v.server.List(ctx, r.Query, list); {
+		switch err := v.serveList(ctx, r, list); {
 		case !r.grant.Holds():
 		case err != nil:
 			return nil, storeerrors.InterpretListError(err, v.served.Resource)
@@ -140,19 +146,39 @@ func (v *View) Watch(ctx context.Context, options *metainternal.ListOptions) (wa
 		return nil, err
 	}
 	if r.grant == nil {
-		return v.server.Watch(ctx, r.Query)
+		return v.serveWatch(ctx, r)
 	}
 	revoked, done := r.grant.Watch()
 	if !r.grant.Holds() {
 		done()
 		return stream.Failed(ctx, join.ErrAccessChanged()), nil
 	}
-	events, err := v.server.Watch(ctx, r.Query)
+	events, err := v.serveWatch(ctx, r)
 	if err != nil {
 		done()
 		return nil, err
 	}
 	return relay(ctx, events, revoked, done), nil
+}
+
+func (v *View) serveList(ctx context.Context, r *read, list runtime.Object) error {
+	delivery.ClaimList(ctx, &v.served.Metrics.ListBytes)
+	if r.at != nil {
+		return v.server.ListAt(ctx, *r.at, r.Query, list)
+	}
+	return v.server.List(ctx, r.Query, list)
+}
+
+func (v *View) serveWatch(ctx context.Context, r *read) (watch.Interface, error) {
+	parsed, err := request.ParseWatch(v.opened.Prefix, r.Key, r.ListOptions)
+	if err != nil {
+		return nil, err
+	}
+	r.OnInitialEvents = delivery.ClaimWatch(ctx, parsed.List, &v.served.Metrics.WatchBytes)
+	if r.at != nil {
+		return v.server.WatchAt(ctx, *r.at, r.Query)
+	}
+	return v.server.Watch(ctx, r.Query)
 }
 
 type verb int
@@ -167,6 +193,8 @@ const (
 // read is a get, a list or a watch, in the cache's terms.
 type read struct {
 	serve.Query
+	// at is nil unless the engine has chosen the point to answer from.
+	at *serve.Point
 	// namespace is empty for all.
 	namespace string
 	// question and grant are nil if the user's access cannot change.

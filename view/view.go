@@ -31,6 +31,7 @@ import (
 	"github.com/freshet-io/freshet/internal/serve"
 	"github.com/freshet-io/freshet/view/internal/api"
 	"github.com/freshet-io/freshet/view/internal/join"
+	"github.com/freshet-io/freshet/view/internal/metadata"
 	"github.com/freshet-io/freshet/view/internal/source"
 )
 
@@ -148,6 +149,8 @@ type View struct {
 	absences *absences
 	// followsAccess says that each request's access is recorded.
 	followsAccess bool
+	// byMetadata is nil unless the source is an API.
+	byMetadata *metadata.Reader
 }
 
 var _ interface {
@@ -200,7 +203,7 @@ func newView[S any](config Config[S], writer *api.Writer) (*View, error) {
 	if v.engine != nil {
 		server.Cache.SpareRecords = 1 // A watch may resume in the middle of the last revision, however old that is.
 	}
-	v.server = serve.New(server)
+	v.server, v.byMetadata = newServer(server, v.opened)
 	if v.engine != nil {
 		v.engine.Start(v.server.Cache(), v.running)
 	}

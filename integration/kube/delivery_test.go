@@ -159,13 +159,13 @@ func metric(t *testing.T, s *rig.Server, pattern string) float64 {
 }
 
 func (p *pair) checkSizeMetric(t *testing.T) {
-	const sum = `apiserver_response_sizes_sum\{.*resource="configmaps",scope="namespace".*verb="LIST".*\}`
-	for _, s := range []*rig.Server{p.stock, p.ours} {
-		before := metric(t, s, sum)
-		list := readAll(t, way{plainJSON, "h2", "gzip"}.open(t, s, bulk)) //nolint:bodyclose // readAll does.
-		require.Less(t, list.sent, len(list.plain)/10)
-		require.EqualValues(t, list.sent, metric(t, s, sum)-before)
-	}
+	const upstreams = `apiserver_response_sizes_sum\{.*resource="configmaps",scope="namespace".*verb="LIST".*\}`
+	const ours = `freshet_response_bytes_total\{group="",resource="configmaps",verb="list"\}`
+	writtenBefore, sentBefore := metric(t, p.ours, upstreams), metric(t, p.ours, ours)
+	list := readAll(t, way{plainJSON, "h2", "gzip"}.open(t, p.ours, bulk)) //nolint:bodyclose // readAll does.
+	require.Less(t, list.sent, len(list.plain)/10)
+	require.EqualValues(t, len(list.plain), metric(t, p.ours, upstreams)-writtenBefore)
+	require.EqualValues(t, list.sent, metric(t, p.ours, ours)-sentBefore)
 }
 
 func (p *pair) compareWebSocket(t *testing.T) {

@@ -1,8 +1,11 @@
-// Package cache keeps a replica of one source in memory. It offers a snapshot of
-// some freshness, and a subscription from a revision.
+// Package cache keeps a replica of one source in memory.
 //
 //	source ─ feed ─▶ writer ─▶ Snapshot
 //	                   └─────▶ event log ─▶ Subscription
+//
+// A reader takes a snapshot of some freshness with [Cache.Snapshot], or the newest with [Cache.Current].
+// It follows the changes from there with [Snapshot.Subscribe].
+// The statistics are in stats.go. What a reader asks of the source itself goes through [Origin].
 //
 // One goroutine, the writer, applies whole revisions, publishes a snapshot and
 // then wakes the subscribers. It waits for no reader.
@@ -10,7 +13,6 @@ package cache
 
 import (
 	"cmp"
-	"context"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -34,7 +36,7 @@ import (
 // DefaultHistoryBytes holds unless the config has another bound.
 const DefaultHistoryBytes = 128 << 20
 
-// Config describes a cache. Package cacher documents the fields that it shares.
+// Config describes a cache. Most fields are documented in cacher.Config.
 type Config struct {
 	Source         storage.Source
 	Features       *feature.Checker
@@ -59,27 +61,26 @@ type Config struct {
 
 // Cache is safe for concurrent use.
 type Cache struct {
-	// Config has its defaults filled in. Like Root and Objects, it never changes.
+	// Config has its defaults filled in. No exported field ever changes.
 	Config
 	// Root has every key of the resource.
 	Root storage.Range
 	// Objects holds the objects of the entries.
 	Objects *object.Pool
+	// Origin calls the source.
+	Origin *Origin
 
 	running  *group.Group
 	created  time.Time
 	declared []index.Attribute
 
-	// earlierChanges counts those of the epochs that have ended. It changes only between two epochs.
+	// earlierChanges counts the changes of the epochs that have ended. It changes only between two epochs.
 	earlierChanges int64
 
 	current       atomic.Pointer[Snapshot]
-	revisionReads coalesce.Coalescer[int64]
 	verifications coalesce.Coalescer[*Snapshot]
 	// comparing counts the comparisons with the source that are under way.
 	comparing     atomic.Int64
-	lastRead      atomic.Pointer[revisionRead]
-	roundTrip     roundTrip
 	progress      progressLimiter
 	lag           lagMeter
 	indexRequests chan *indexRequest
@@ -105,7 +106,7 @@ func New(config Config, running *group.Group) *Cache {
 		created:       time.Now(),
 		indexRequests: make(chan *indexRequest, maxCandidates),
 	}
-	c.revisionReads = coalesce.Coalescer[int64]{Call: c.readRevision, Running: running, OvertakeAfter: c.overtakeAfter, Timeout: revisionTimeout}
+	c.Origin = newOrigin(c)
 	c.verifications = coalesce.Coalescer[*Snapshot]{
 		Call: c.verify, Running: running, OvertakeAfter: func(int) time.Duration { return taskTimeout }, Timeout: taskTimeout,
 	}
@@ -118,21 +119,4 @@ func New(config Config, running *group.Group) *Cache {
 	c.publish(Snapshot{cutOff: time.Now()})
 	running.Go(c.run)
 	return c
-}
-
-// TransientEntry takes over an item that never enters the cache's state. Its entry gets no lasting copy.
-func (c *Cache) TransientEntry(item storage.Item) *index.Entry {
-	entry := index.NewEntry(item, c.GetAttrs, c.Objects)
-	c.Objects.Retire(&entry.Value)
-	return entry
-}
-
-// ReadSource reads a range past the cache, at a revision or, with zero, as it is now.
-func (c *Cache) ReadSource(ctx context.Context, r storage.Range, revision int64, newEntry func(storage.Item) *index.Entry) (*index.Builder, int64, error) {
-	tree := index.NewBuilder()
-	revision, err := c.Source.Snapshot(ctx, r, revision, func(item storage.Item) error {
-		tree.Set(item.Key, newEntry(item))
-		return nil
-	})
-	return tree, revision, err
 }

@@ -12,7 +12,6 @@ import (
 
 	"github.com/freshet-io/freshet/feature"
 	"github.com/freshet-io/freshet/internal/base/group"
-	"github.com/freshet-io/freshet/internal/base/request"
 	"github.com/freshet-io/freshet/internal/cache/index"
 	"github.com/freshet-io/freshet/internal/cache/replica"
 	"github.com/freshet-io/freshet/storage"
@@ -92,7 +91,7 @@ func (c *checker) checkIfDue(ctx context.Context) {
 	}
 
 	// This also takes a quiet cache past the next compaction, so that its feed can be reopened.
-	if fresher, err := c.Snapshot(ctx, request.Age{Latest: true}, ReadTimeout); err == nil {
+	if fresher, err := c.Snapshot(ctx, Freshness{Latest: true}); err == nil {
 		s = fresher
 	}
 	if !c.mayCompare() {

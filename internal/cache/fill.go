@@ -41,9 +41,11 @@ func (c *Cache) fill(ctx context.Context, number int) (*writer, error) {
 		return nil, err
 	}
 	stopGathering := gather(feed)
-	tree, revision, err := c.ReadSource(e.ctx, c.Root, 0, func(item storage.Item) *index.Entry {
+	tree := index.NewBuilder()
+	revision, err := c.Source.Snapshot(e.ctx, c.Root, 0, func(item storage.Item) error {
 		c.fillCount.Add(1)
-		return index.NewEntry(item, c.GetAttrs, c.Objects)
+		tree.Set(item.Key, index.NewEntry(item, c.GetAttrs, c.Objects))
+		return nil
 	})
 	backlog := stopGathering()
 	if err == nil && revision < opened {
@@ -62,7 +64,7 @@ func (c *Cache) fill(ctx context.Context, number int) (*writer, error) {
 	w.replica = replica.New(tree, revision, c.Memory.History(c.HistoryBytes, c.HistoryEvents), c.GetAttrs, c.Objects)
 	c.Objects.Resume()
 	e.log, e.filledAt = w.replica.Log, time.Now()
-	e.catchUp = &catchup.Reader{Context: e.ctx, Source: c.Source, Root: c.Root, Log: e.log, NewEntry: c.TransientEntry, Metrics: c.Metrics, Running: c.running}
+	e.catchUp = &catchup.Reader{Context: e.ctx, Source: c.Source, Root: c.Root, Log: e.log, NewEntry: c.Origin.Entry, Metrics: c.Metrics, Running: c.running}
 	if number > 0 {
 		e.oldestStart = revision
 	}
@@ -90,7 +92,7 @@ func (c *Cache) openFeed(ctx context.Context, after int64) (storage.Feed, error)
 // openFeedFromNow also returns the revision that the feed starts after.
 func (c *Cache) openFeedFromNow(ctx context.Context) (storage.Feed, int64, error) {
 	for attempt := 1; ; attempt++ {
-		current, err := c.askRevision(ctx)
+		current, err := c.Origin.askRevision(ctx)
 		if err != nil {
 			return nil, 0, err
 		}

@@ -5,6 +5,7 @@ package cache
 // Invariant: the cache asks for progress only while a reader waits, and only a source that is supported.
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -15,15 +16,15 @@ import (
 )
 
 const (
-	// ReadTimeout is how long a read usually waits for the cache to reach a revision.
+	// ReadTimeout is how long a read waits by default for the cache to reach a revision.
 	ReadTimeout = 3 * time.Second
 	// startTimeout is how long after their start a fill and the capability check are
 	// waited for. Later requests do not wait at all, because they would hold their seats.
 	startTimeout = time.Second
 )
 
-// These say why the cache has no snapshot for a read. Each completes "the cache of pods".
-// The first ends in upstream's words for the same.
+// These errors say why the cache has no snapshot for a read. Each completes the sentence "the cache of pods ...".
+// ErrFilling ends in upstream's words for the same state.
 var (
 	ErrFilling    = errors.New("is being filled: storage is (re)initializing")
 	ErrLagging    = errors.New("is behind its source")
@@ -31,9 +32,22 @@ var (
 	ErrSilent     = coalesce.ErrNoAnswer
 )
 
-// Unavailable reports whether err is one of those.
+// Unavailable reports whether err says that the cache has no snapshot for now.
 func Unavailable(err error) bool {
 	return errors.Is(err, ErrFilling) || errors.Is(err, ErrLagging) || errors.Is(err, ErrNoProgress) || errors.Is(err, ErrSilent)
+}
+
+// Freshness says which snapshots a reader accepts. The zero value accepts any that is filled.
+type Freshness struct {
+	// Latest asks for every write from before the call.
+	Latest bool
+	// Revision is the oldest revision accepted.
+	Revision int64
+	// HasEvent says that Revision has changed this resource. The feed is sure to bring
+	// that change, so the source is asked for nothing. Only a live snapshot is accepted.
+	HasEvent bool
+	// Timeout bounds the wait. The default is ReadTimeout.
+	Timeout time.Duration
 }
 
 // target is the revision that a reader waits for.
@@ -48,31 +62,39 @@ func (t target) metBy(s *Snapshot) bool {
 	return s.Filled() && s.Revision >= t.revision && (s.Live() || !t.current)
 }
 
-// Snapshot returns one that is no older than age allows. Its errors are the
-// Unavailable ones, "too large resource version", and the source's.
-func (c *Cache) Snapshot(ctx context.Context, age request.Age, timeout time.Duration) (s *Snapshot, err error) {
-	defer func() {
-		if err == nil {
-			request.Mark(ctx, request.EventFresh)
-		}
-	}()
-	began, t := time.Now(), target{revision: age.Revision, current: age.Latest}
-	if s := c.Current(); !age.Latest && t.metBy(s) {
+// Snapshot waits for a snapshot that is fresh enough. It fails with an error for which
+// Unavailable is true, with "too large resource version", or with the source's error.
+func (c *Cache) Snapshot(ctx context.Context, wanted Freshness) (*Snapshot, error) {
+	wanted.Timeout = cmp.Or(wanted.Timeout, ReadTimeout)
+	if wanted.HasEvent {
+		return c.awaitEvent(ctx, wanted)
+	}
+	s, err := c.awaitProgress(ctx, wanted)
+	if err == nil {
+		request.Mark(ctx, request.EventFresh)
+	}
+	return s, err
+}
+
+// awaitProgress waits for a revision that may have no event for this resource.
+func (c *Cache) awaitProgress(ctx context.Context, wanted Freshness) (*Snapshot, error) {
+	began, t := time.Now(), target{revision: wanted.Revision, current: wanted.Latest}
+	if s := c.Current(); !wanted.Latest && t.metBy(s) {
 		request.Mark(ctx, request.EventWaiting)
 		return s, nil
 	}
-	if age.Latest && c.AwaitCapability(ctx).State != feature.Supported {
+	if wanted.Latest && c.Origin.AwaitCapability(ctx).State != feature.Supported {
 		return nil, ErrNoProgress
 	}
-	s, err = c.AwaitFill(ctx)
+	s, err := c.awaitFill(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if !t.metBy(s) && c.AwaitCapability(ctx).State != feature.Supported {
+	if !t.metBy(s) && c.Origin.AwaitCapability(ctx).State != feature.Supported {
 		return nil, ErrNoProgress
 	}
-	if age.Latest {
-		t.revision, err = c.readTarget(ctx, s, began.Add(timeout))
+	if wanted.Latest {
+		t.revision, err = c.readTarget(ctx, s, began.Add(wanted.Timeout))
 		if err != nil {
 			return nil, err
 		}
@@ -80,7 +102,7 @@ func (c *Cache) Snapshot(ctx context.Context, age request.Age, timeout time.Dura
 
 	request.Mark(ctx, request.EventWaiting)
 	defer c.Metrics.Waited(began)
-	return c.awaitOrVerify(ctx, t, began, timeout)
+	return c.awaitOrVerify(ctx, t, began, wanted.Timeout)
 }
 
 // awaitOrVerify waits for the feed. After each ReadTimeout in vain, it looks for another cause than lag.
@@ -92,11 +114,11 @@ func (c *Cache) awaitOrVerify(ctx context.Context, t target, began time.Time, ti
 		}
 		// The revision may not have been written yet.
 		if !t.current {
-			if err := c.CheckRevision(ctx, t.revision, 0); err != nil {
+			if err := c.Origin.awaitRevision(ctx, t.revision, time.Now()); err != nil {
 				return nil, err
 			}
 		}
-		// A feed that delivers is only late. One that does not may have nothing to deliver.
+		// A feed that delivers is only late. A silent feed may have nothing to deliver, which a comparison can prove.
 		if timeout >= ReadTimeout && time.Since(c.Current().reachedAt) >= leastSilence {
 			s, err := c.verifications.Do(ctx, time.Now().Add(verifyWait))
 			if err == nil && (t.current || s.Revision >= t.revision) {
@@ -112,9 +134,9 @@ func (c *Cache) awaitOrVerify(ctx context.Context, t target, began time.Time, ti
 // readTarget returns the revision that a consistent read must wait for.
 func (c *Cache) readTarget(ctx context.Context, s *Snapshot, deadline time.Time) (int64, error) {
 	if s.Live() && c.progress.sendEarly(s) {
-		s.RequestProgress()
+		s.requestProgress()
 	}
-	current, err := c.SourceRevision(ctx, time.Until(deadline))
+	current, err := c.Origin.revisionWithin(ctx, time.Until(deadline))
 	if err != nil {
 		return 0, err
 	}
@@ -141,12 +163,12 @@ func (c *Cache) awaitTarget(ctx context.Context, t target, deadline time.Time) (
 		case c.expired(deadline):
 			return nil, ErrLagging
 		}
-		c.waitFor(ctx, s.stale, c.requestProgress(s, t))
+		c.waitFor(ctx, s.stale, c.requestProgressIfDue(s, t))
 	}
 }
 
-// requestProgress sends a request if one is due, and returns when to look again.
-func (c *Cache) requestProgress(s *Snapshot, t target) time.Time {
+// requestProgressIfDue returns when to look again.
+func (c *Cache) requestProgressIfDue(s *Snapshot, t target) time.Time {
 	if !s.Live() {
 		return time.Now().Add(lastProgressRetry)
 	}
@@ -155,28 +177,28 @@ func (c *Cache) requestProgress(s *Snapshot, t target) time.Time {
 	}
 	send, next := c.progress.due(s, t)
 	if send {
-		s.RequestProgress()
+		s.requestProgress()
 	}
 	return next
 }
 
-// AwaitEvent waits for a change that the feed is sure to bring, so it needs no
-// progress report. It returns the snapshot then, or after the timeout.
-func (c *Cache) AwaitEvent(ctx context.Context, revision int64, timeout time.Duration) *Snapshot {
-	for deadline := time.Now().Add(timeout); ; {
-		s := c.Current()
-		if !s.Live() || s.Revision >= revision {
-			return s
+// awaitEvent waits for a change that the feed is sure to bring.
+func (c *Cache) awaitEvent(ctx context.Context, wanted Freshness) (*Snapshot, error) {
+	deadline := time.Now().Add(wanted.Timeout)
+	for s := c.Current(); s.Live(); s = c.Current() {
+		if s.Revision >= wanted.Revision {
+			return s, nil
 		}
-		c.lag.note(s, revision)
+		c.lag.note(s, wanted.Revision)
 		if !c.waitFor(ctx, s.stale, deadline) {
-			return s
+			break
 		}
 	}
+	return nil, ErrLagging
 }
 
-// AwaitFill returns the current snapshot. It waits for one only at the start of a fill.
-func (c *Cache) AwaitFill(ctx context.Context) (*Snapshot, error) {
+// awaitFill returns the current snapshot. It waits only in the first moments of a fill.
+func (c *Cache) awaitFill(ctx context.Context) (*Snapshot, error) {
 	for deadline := time.Now().Add(startTimeout); ; {
 		s := c.Current()
 		if s.Filled() {
@@ -187,26 +209,6 @@ func (c *Cache) AwaitFill(ctx context.Context) (*Snapshot, error) {
 		}
 		if !c.waitFor(ctx, s.stale, deadline) {
 			return nil, ErrFilling
-		}
-	}
-}
-
-// Capability tells whether the source can answer progress requests.
-func (c *Cache) Capability() feature.Status {
-	status, _ := c.Features.RequestWatchProgress()
-	return status
-}
-
-// AwaitCapability is Capability, but waits for it to be known just after the start or a fill.
-func (c *Cache) AwaitCapability(ctx context.Context) feature.Status {
-	since := c.created
-	if s := c.Current(); s.epoch != nil {
-		since = s.epoch.filledAt
-	}
-	for {
-		status, stale := c.Features.RequestWatchProgress()
-		if status.State != feature.Unknown || !c.waitFor(ctx, stale, since.Add(startTimeout)) {
-			return status
 		}
 	}
 }

@@ -58,26 +58,6 @@ func (l *lagMeter) reset() {
 	l.lacking = 0
 }
 
-// Lag is how long the cache has been known to be behind its source, or cut off from it.
-func (c *Cache) Lag() time.Duration {
-	s, l := c.Current(), &c.lag
-	if s.feed == nil {
-		return time.Since(s.cutOff)
-	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	var lag time.Duration
-	if l.lacking > s.furthest().Revision {
-		lag = time.Since(l.since)
-	}
-	for _, since := range []time.Time{l.silentSince, silentSince(s.feed)} {
-		if !since.IsZero() {
-			lag = max(lag, time.Since(since))
-		}
-	}
-	return lag
-}
-
 // behind reports whether the cache lacks a revision that a reader has waited for.
 func (l *lagMeter) behind(s *Snapshot) bool {
 	l.mu.Lock()

@@ -17,7 +17,7 @@ type Snapshot struct {
 	// State is nil while the cache is filling, and so is epoch.
 	State    *index.State
 	Revision int64
-	// Changes counts those that the cache has applied since its start, in all epochs. It is zero while the cache is filling.
+	// Changes counts the changes that the cache has applied since its start, in all epochs. It is zero while the cache is filling.
 	Changes int64
 	epoch   *epoch
 
@@ -30,15 +30,14 @@ type Snapshot struct {
 	cutOff time.Time
 	// stale is closed once there is a newer snapshot.
 	stale chan struct{}
-	// verdict is what comparisons have found out about it since.
+	// verdict is what later comparisons with the source have found out about this snapshot.
 	verdict *verdict
 }
 
 // Current returns the newest snapshot, however old that is. It never waits.
 func (c *Cache) Current() *Snapshot { return c.current.Load() }
 
-// publish swaps the snapshot first, and second wakes all who wait for it: the
-// readers, and the subscribers to whom its revisions have given work.
+// publish swaps in a snapshot. Only then does it wake the waiting readers, and the subscribers that have new events.
 func (c *Cache) publish(s Snapshot) {
 	s.stale, s.verdict, s.reachedAt = make(chan struct{}), &verdict{}, time.Now()
 	if last := c.Current(); last != nil && last.Revision == s.Revision {
@@ -61,8 +60,8 @@ func (s *Snapshot) Filled() bool { return s.epoch != nil && s.epoch.ctx.Err() ==
 // Live reports whether the snapshot can serve a consistent read, and seed a write.
 func (s *Snapshot) Live() bool { return s.Filled() && s.feed != nil && !s.feed.Broken() }
 
-// Ready is Filled, unless most objects cannot be read, and those are many. Then
-// a webhook or a key service is probably down, and the fill is not over.
+// Ready is Filled, unless many objects, and more than half of all, cannot be read.
+// Then a webhook or a key service is probably down, and the fill is not over.
 func (s *Snapshot) Ready() bool {
 	return s.Filled() && (s.State.BadLen() < healFailures || s.State.BadLen() <= s.State.Len()/2)
 }
@@ -78,11 +77,8 @@ func (s *Snapshot) StateAt(revision int64) *index.State {
 	return s.epoch.log.StateAt(revision)
 }
 
-// Replaced counts the versions that only the history still has.
-func (s *Snapshot) Replaced() int64 { return s.epoch.log.Replaced() }
-
-// RequestProgress asks the source to report its progress, if the cache has a feed.
-func (s *Snapshot) RequestProgress() {
+// requestProgress does nothing if the snapshot has no feed.
+func (s *Snapshot) requestProgress() {
 	if s.feed != nil {
 		s.feed.RequestProgress()
 	}
@@ -107,7 +103,8 @@ type Subscription struct {
 	caughtUp int64
 }
 
-// Subscribe is eventlog.Log.Open for the snapshot's epoch. The caller must Close the subscription.
+// Subscribe follows the revisions after a given one, within the snapshot's epoch. wake is called when a
+// revision may concern the scope and the terms, and must not block. The caller must Close the subscription.
 func (s *Snapshot) Subscribe(after int64, scope storage.Range, terms []index.Term, wake func()) *Subscription {
 	return &Subscription{Cursor: s.epoch.log.Open(after, scope, terms, wake), epoch: s.epoch}
 }

@@ -6,14 +6,13 @@ import (
 	"time"
 
 	"github.com/freshet-io/freshet/feature"
-	"github.com/freshet-io/freshet/internal/base/request"
 	"github.com/freshet-io/freshet/internal/cache/eventlog"
 	"github.com/freshet-io/freshet/storage"
 )
 
-// AsSource lets another cache follow this one, at no cost to this one's source.
-// Only what is no longer in the history is read from there.
-func (c *Cache) AsSource() storage.Source { return cacheSource{c.Source, c} }
+// AsSource presents a cache's snapshots and subscriptions as the source of another cache.
+// Only what the history no longer has is read from the first cache's own source.
+func AsSource(c *Cache) storage.Source { return cacheSource{c.Source, c} }
 
 type cacheSource struct {
 	storage.Source
@@ -40,7 +39,7 @@ func (c cacheSource) GetCurrentResourceVersion(ctx context.Context) (uint64, err
 	if _, err := c.await(ctx, (*Snapshot).Filled); err != nil {
 		return 0, err
 	}
-	revision, err := c.cache.SourceRevision(ctx, revisionTimeout)
+	revision, err := c.cache.Origin.revisionWithin(ctx, revisionTimeout)
 	return uint64(revision), err
 }
 
@@ -49,7 +48,7 @@ func (c cacheSource) Snapshot(ctx context.Context, r storage.Range, revision int
 	if revision > c.cache.Current().furthest().Revision && c.cache.Capability().State == feature.Supported {
 		_, _ = c.cache.verifications.Do(ctx, time.Now().Add(verifyWait))
 	}
-	s, err := c.cache.Snapshot(ctx, request.Age{Latest: revision == 0, Revision: revision}, ReadTimeout)
+	s, err := c.cache.Snapshot(ctx, Freshness{Latest: revision == 0, Revision: revision})
 	if err != nil || !s.Live() {
 		return c.Source.Snapshot(ctx, r, revision, visit)
 	}
@@ -105,10 +104,10 @@ func (c cacheSource) relay(ctx context.Context, subscription *Subscription, feed
 			select {
 			case <-feed.ProgressRequests():
 				// A reader of the follower waits, so a feed that is stuck must be noticed here.
-				if last := c.cache.lastRead.Load(); last != nil {
+				if last := c.cache.Origin.lastRead.Load(); last != nil {
 					c.cache.lag.note(s, last.revision)
 				}
-				s.RequestProgress()
+				s.requestProgress()
 			case <-s.stale:
 				waiting = false
 			case <-ctx.Done():

@@ -6,8 +6,6 @@ import (
 	"time"
 
 	"k8s.io/klog/v2"
-
-	"github.com/freshet-io/freshet/internal/base/request"
 )
 
 // A feed is reopened when it has delivered nothing for stuckAfter, although its
@@ -32,7 +30,7 @@ func (d *stuckDetector) run(ctx context.Context) {
 	everyTick(ctx, func(ctx context.Context) {
 		// Asking again lets the lag end as soon as the source answers.
 		if d.lag.silent() {
-			_, _ = d.SourceRevision(ctx, revisionTimeout)
+			_, _ = d.Origin.revisionWithin(ctx, revisionTimeout)
 		}
 		d.reopenIfStuck(ctx)
 	})
@@ -53,7 +51,7 @@ func (d *stuckDetector) reopenIfStuck(ctx context.Context) {
 
 	// The last reader's progress request may merely have been dropped.
 	verified := s.furthest().Revision
-	fresher, err := d.Snapshot(ctx, request.Age{Latest: true}, ReadTimeout)
+	fresher, err := d.Snapshot(ctx, Freshness{Latest: true})
 	d.behindSince = time.Now()
 	// A feed is not stuck for saying nothing while the source stands still at a verified revision.
 	sourceHasMore := errors.Is(err, ErrLagging) || err == nil && fresher.Revision > verified

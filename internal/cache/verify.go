@@ -52,7 +52,7 @@ func (s *Snapshot) furthest() *Snapshot {
 
 // verify returns a snapshot that has every write from before the call, or an error.
 func (c *Cache) verify(ctx context.Context) (*Snapshot, error) {
-	current, err := c.SourceRevision(ctx, ReadTimeout)
+	current, err := c.Origin.Revision(ctx)
 	s := c.Current()
 	switch {
 	case err != nil:

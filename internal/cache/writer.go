@@ -154,7 +154,7 @@ func (w *writer) ruleOutRestore(from *Snapshot) error {
 		return nil
 	}
 	// This ends the epoch if the source has gone back.
-	_, err := w.SourceRevision(w.epoch.ctx, revisionTimeout)
+	_, err := w.Origin.revisionWithin(w.epoch.ctx, revisionTimeout)
 	return err
 }
 

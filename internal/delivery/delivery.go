@@ -3,7 +3,7 @@
 // Once objects are encoded, the cost is in small HTTP/2 frames and in gzip. So the filter gathers the
 // handler's writes, and compresses in its place. It sees only bytes, and so can neither add nor drop an object.
 //
-// The filter passes a response through until the cache claims it. That leaves
+// The filter passes a response through until a store or a view claims it. That leaves
 // proxied APIs, and the resources on upstream's storage, as they are.
 package delivery
 
@@ -20,7 +20,7 @@ import (
 	"k8s.io/apiserver/pkg/server/routine"
 	"k8s.io/streaming/pkg/httpstream"
 
-	"github.com/freshet-io/freshet/internal/kube"
+	"github.com/freshet-io/freshet/internal/monitor"
 )
 
 type responseKey struct{}
@@ -43,9 +43,7 @@ func Filter(next http.Handler) http.Handler {
 		}
 		defer r.close()
 		next.ServeHTTP(responsewriter.WrapForHTTP1Or2(r), req)
-		recordSize := kube.TakeResponseSize(r.written)
 		r.finish()
-		recordSize(r.out.sent)
 	})
 }
 
@@ -64,8 +62,7 @@ func takesOverGzip(req *http.Request, info *apirequest.RequestInfo) bool {
 	if info.Verb == "watch" {
 		return responsewriters.ContentEncodingSupported(req, features.WatchListCompression) == "gzip"
 	}
-	// Upstream may record a list of one name as a get, whose size cannot be corrected.
-	return info.Name == "" && responsewriters.ContentEncodingSupported(req, features.APIResponseCompression) == "gzip"
+	return responsewriters.ContentEncodingSupported(req, features.APIResponseCompression) == "gzip"
 }
 
 // responseOf returns nil unless the request has passed the filter.
@@ -74,26 +71,20 @@ func responseOf(ctx context.Context) *response {
 	return r
 }
 
-// ClaimList has the filter deliver the request's list.
-func ClaimList(ctx context.Context) {
+// ClaimList has the filter deliver the request's list, and count the bytes that it sends.
+func ClaimList(ctx context.Context, sent *monitor.Counter) {
 	if r := responseOf(ctx); r != nil && !r.isWatch {
-		r.claim(true)
+		r.claim(true, sent)
 	}
 }
 
-// ClaimWatch has the filter deliver the request's watch. As upstream, it compresses only a watch-list.
-func ClaimWatch(ctx context.Context, watchList bool) {
-	if r := responseOf(ctx); r != nil && r.isWatch {
-		r.claim(watchList)
-	}
-}
-
-// SendingInitial tells the filter that more events follow at once, until done is called.
-func SendingInitial(ctx context.Context) (done func()) {
+// ClaimWatch is ClaimList for a watch. Like upstream, the filter compresses only a watch-list.
+// The returned function tells the filter whether initial events are being sent, which it may then gather.
+func ClaimWatch(ctx context.Context, watchList bool, sent *monitor.Counter) (sendingInitial func(bool)) {
 	r := responseOf(ctx)
-	if r == nil {
-		return func() {}
+	if r == nil || !r.isWatch {
+		return func(bool) {}
 	}
-	r.moreFollows.Store(true)
-	return func() { r.moreFollows.Store(false) }
+	r.claim(watchList, sent)
+	return r.moreFollows.Store
 }

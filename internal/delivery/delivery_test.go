@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
-	"go.opentelemetry.io/otel/trace"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -23,6 +22,7 @@ import (
 	"k8s.io/component-base/metrics/legacyregistry"
 
 	"github.com/freshet-io/freshet/internal/delivery"
+	"github.com/freshet-io/freshet/internal/monitor"
 	"github.com/freshet-io/freshet/internal/testkit/fixture"
 )
 
@@ -93,19 +93,16 @@ func TestAnErrorJustUnderTheSizeForCompressionIsUpstreams(t *testing.T) {
 	require.Equal(t, http.StatusInternalServerError, compare(t, &registry{list: func() (runtime.Object, error) { return list.DeepCopy(), nil }}, listPath).status)
 }
 
-func TestAListOfOneNameIsCompressedByUpstream(t *testing.T) {
+func TestAListOfOneNameIsCompressedToo(t *testing.T) {
 	t.Parallel()
-	r, byName := holding(1, 200_000), ask{listPath + "?fieldSelector=metadata.name%3Dobject-0", runtime.ContentTypeJSON, "gzip"}
-	_, ours, _ := byName.of(t, serve(t, handler(r, true, ""), true))
-	_, stock, _ := byName.of(t, serve(t, handler(r, false, ""), true))
-	require.Equal(t, stock, ours)
+	got := compare(t, holding(1, 200_000), listPath+"?fieldSelector=metadata.name%3Dobject-0")
+	require.Equal(t, "gzip", got.header.Get("Content-Encoding"))
 }
 
 // plainWatch serves a compressed watch without upstream's handler, so that the test chooses the flushes.
 func plainWatch(t *testing.T, write func(ctx context.Context, w http.ResponseWriter)) *httptest.Server {
 	return serve(t, withRequestInfo(delivery.Filter(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		delivery.ClaimWatch(req.Context(), true)
-		write(req.Context(), w)
+		write(claimWatch(req.Context(), true, &monitor.Counter{}), w)
 	}))), true)
 }
 
@@ -127,7 +124,7 @@ func TestATrickleOfInitialEventsIsNotHeldBack(t *testing.T) {
 	t.Parallel()
 	var written atomic.Int64
 	next := follow(t, plainWatch(t, func(ctx context.Context, w http.ResponseWriter) {
-		defer delivery.SendingInitial(ctx)()
+		defer sendingInitial(ctx)()
 		for ctx.Err() == nil && written.Add(1) < 5000 {
 			_, _ = w.Write([]byte("\n"))
 			w.(http.Flusher).Flush()
@@ -165,7 +162,7 @@ func TestNoEventWaitsForAnother(t *testing.T) {
 	for _, path := range []string{watchPath, watchListPath} {
 		wanted := make(chan int)
 		r := &registry{send: func(ctx context.Context, events chan<- watch.Event) {
-			done := delivery.SendingInitial(ctx)
+			done := sendingInitial(ctx)
 			for i := range wanted {
 				if i == 2 {
 					done()
@@ -196,38 +193,15 @@ func responseSizes(t *testing.T, group string) (count uint64, sum float64) {
 	return count, sum
 }
 
-func TestResponseSizesCountWhatTheClientGets(t *testing.T) {
-	for _, filtered := range []bool{true, false} {
-		for _, path := range []string{listPath, watchPath, watchListPath, listPath + "?limit=x"} {
-			group := fixture.Unique(t)
-			_, sent, _ := ask{path, runtime.ContentTypeJSON, "gzip"}.of(t, serve(t, handler(holding(20, 10_000), filtered, group), true))
-			if !filtered {
-				fixture.Eventually(t, "a size that no filter takes is recorded", func() bool {
-					count, _ := responseSizes(t, group)
-					return count > 0
-				})
-			}
-			count, sum := responseSizes(t, group)
-			require.EqualValues(t, 1, count, path)
-			require.EqualValues(t, sent, sum, path)
-		}
+func TestOurMetricCountsWhatTheClientGetsAndUpstreamsWhatItsHandlerWrote(t *testing.T) {
+	for _, path := range []string{listPath, watchPath, watchListPath} {
+		r, group := holding(20, 10_000), fixture.Unique(t)
+		got, sent, _ := ask{path, runtime.ContentTypeJSON, "gzip"}.of(t, serve(t, handler(r, true, group), true))
+		require.EqualValues(t, sent, r.sent.Load(), path)
+		count, sum := responseSizes(t, group)
+		require.EqualValues(t, 1, count, path)
+		require.EqualValues(t, len(got.body), sum, path)
 	}
-}
-
-func TestResponseSizesKeepTheirTraces(t *testing.T) {
-	group := fixture.Unique(t)
-	sampled := trace.NewSpanContext(trace.SpanContextConfig{TraceID: trace.TraceID{1}, SpanID: trace.SpanID{1}, TraceFlags: trace.FlagsSampled})
-	req := ask{listPath, runtime.ContentTypeJSON, "gzip"}.request(trace.ContextWithSpanContext(t.Context(), sampled), "")
-	handler(holding(1, 100), true, group).ServeHTTP(httptest.NewRecorder(), req)
-	families, err := legacyregistry.DefaultGatherer.Gather()
-	require.NoError(t, err)
-	for _, family := range families {
-		if family.GetName() == "apiserver_response_sizes" {
-			require.Contains(t, family.String(), sampled.TraceID().String())
-			return
-		}
-	}
-	t.Fatal("the metric is gone")
 }
 
 func TestEventSizesStayUncompressed(t *testing.T) {

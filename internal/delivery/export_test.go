@@ -1,6 +1,10 @@
 package delivery
 
-import "io"
+import (
+	"io"
+
+	"github.com/freshet-io/freshet/internal/monitor"
+)
 
 // SharedEvents is for tests.
 type SharedEvents = sharedEvents
@@ -11,6 +15,6 @@ func (s *sharedEvents) Deflate(plain []byte) []byte { return s.deflate(plain, &w
 
 // NewMember returns the function that sends a live event to a client.
 func NewMember() func([]byte) {
-	m := &member{out: &gatherer{client: io.Discard}}
+	m := &member{out: &gatherer{client: io.Discard, sent: &monitor.Counter{}}}
 	return m.writeShared
 }

@@ -4,6 +4,8 @@ import (
 	"bufio"
 	"io"
 	"sync"
+
+	"github.com/freshet-io/freshet/internal/monitor"
 )
 
 // gatherBytes is four TLS records. It is also all that a stalled client holds of an uncompressed response.
@@ -15,8 +17,8 @@ var buffers = sync.Pool{New: func() any { return bufio.NewWriterSize(nil, gather
 type gatherer struct {
 	client io.Writer
 	buffer *bufio.Writer
-	sent   int64
-	// err is the client's first. Nothing is sent after it.
+	sent   *monitor.Counter
+	// err is the first failure to write to the client. Nothing is sent after it.
 	err error
 }
 
@@ -29,7 +31,7 @@ func (g *gatherer) Write(p []byte) (n int, _ error) {
 		g.buffer.Reset(g.client)
 	}
 	n, g.err = g.buffer.Write(p)
-	g.sent += int64(n)
+	g.sent.Add(int64(n))
 	return n, g.err
 }
 

@@ -44,7 +44,7 @@ func heapOfWatchers(t *testing.T, filtered, stalls bool, encoding string) (each 
 		var settled atomic.Int64
 		list := configMaps(30, 10_000)
 		h := handler(&registry{send: func(ctx context.Context, events chan<- watch.Event) {
-			done := delivery.SendingInitial(ctx)
+			done := sendingInitial(ctx)
 			for i := range list.Items {
 				send(ctx, events, watch.Added, list.Items[i].DeepCopy())
 			}

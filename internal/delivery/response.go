@@ -10,12 +10,14 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes/scheme"
+
+	"github.com/freshet-io/freshet/internal/monitor"
 )
 
 const (
-	// largestPlainList is upstream's: a list up to this size is not compressed.
+	// largestPlainList is upstream's limit: a list up to this size is not compressed.
 	largestPlainList = 128 << 10
-	// longestHold bounds the wait of initial events for more, which a registry may delay or drop.
+	// longestHold bounds how long initial events wait for the next ones, which a registry may delay or drop.
 	longestHold = 5 * time.Millisecond
 )
 
@@ -45,8 +47,8 @@ type response struct {
 	state state
 	// acceptEncoding is the value in the handler's request. It is nil if the response must not be compressed.
 	acceptEncoding []string
-	// written counts the handler's bytes.
-	written int64
+	// hasBody says that the handler has written to a claimed response.
+	hasBody bool
 	// head has all of an undecided list. The last write began at lastWrite.
 	head      []byte
 	lastWrite int
@@ -60,13 +62,13 @@ type response struct {
 // Unwrap implements responsewriter.UserProvidedDecorator.
 func (r *response) Unwrap() http.ResponseWriter { return r.ResponseWriter }
 
-func (r *response) claim(compressible bool) {
+func (r *response) claim(compressible bool, sent *monitor.Counter) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.state != unclaimed {
 		return
 	}
-	r.state = claimed
+	r.state, r.out.sent = claimed, sent
 	if !compressible {
 		r.acceptEncoding = nil
 	} else if r.acceptEncoding != nil {
@@ -131,10 +133,7 @@ func (r *response) Write(p []byte) (int, error) {
 	case r.state == closed:
 		return 0, http.ErrAbortHandler
 	case r.state == passing:
-		n, err := r.ResponseWriter.Write(p)
-		r.written += int64(n)
-		r.out.sent += int64(n)
-		return n, err
+		return r.ResponseWriter.Write(p)
 	case r.state == undecided:
 		r.lastWrite = len(r.head)
 		r.head = append(r.head, p...)
@@ -148,7 +147,7 @@ func (r *response) Write(p []byte) (int, error) {
 	if r.out.err != nil {
 		return 0, r.out.err
 	}
-	r.written += int64(len(p))
+	r.hasBody = r.hasBody || len(p) > 0
 	return len(p), nil
 }
 
@@ -158,7 +157,7 @@ func (r *response) Flush() {
 	defer r.mu.Unlock()
 	r.start(http.StatusOK)
 	switch {
-	case r.written == 0:
+	case !r.hasBody:
 		r.flush() // The client waits for the header.
 	case !r.moreFollows.Load():
 		r.live = r.isWatch

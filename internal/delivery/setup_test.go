@@ -31,13 +31,13 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/freshet-io/freshet/internal/delivery"
-	"github.com/freshet-io/freshet/internal/kube"
+	"github.com/freshet-io/freshet/internal/monitor"
 	"github.com/freshet-io/freshet/internal/testkit/fixture"
 )
 
 func TestMain(m *testing.M) {
 	fixture.Quiet()
-	kube.HoldResponseSizes()
+	metrics.Register()
 	m.Run()
 }
 
@@ -57,20 +57,22 @@ type registry struct {
 	elsewhere bool
 	// buffer is that of a watch's channel.
 	buffer int
+	// sent counts what the filter has sent.
+	sent monitor.Counter
 }
 
 func (r *registry) NewList() runtime.Object { return &corev1.ConfigMapList{} }
 
 func (r *registry) List(ctx context.Context, _ *metainternal.ListOptions) (runtime.Object, error) {
 	if !r.elsewhere {
-		delivery.ClaimList(ctx)
+		delivery.ClaimList(ctx, &r.sent)
 	}
 	return r.list()
 }
 
 func (r *registry) Watch(ctx context.Context, opts *metainternal.ListOptions) (watch.Interface, error) {
 	if !r.elsewhere {
-		delivery.ClaimWatch(ctx, opts.AllowWatchBookmarks)
+		ctx = claimWatch(ctx, opts.AllowWatchBookmarks, &r.sent)
 	}
 	events := make(chan watch.Event, r.buffer)
 	go func() {
@@ -78,6 +80,22 @@ func (r *registry) Watch(ctx context.Context, opts *metainternal.ListOptions) (w
 		r.send(ctx, events)
 	}()
 	return watch.NewProxyWatcher(events), nil
+}
+
+type sendingKey struct{}
+
+// claimWatch keeps the filter's function in the context, for sendingInitial.
+func claimWatch(ctx context.Context, watchList bool, sent *monitor.Counter) context.Context {
+	return context.WithValue(ctx, sendingKey{}, delivery.ClaimWatch(ctx, watchList, sent))
+}
+
+func sendingInitial(ctx context.Context) (done func()) {
+	tell, claimed := ctx.Value(sendingKey{}).(func(bool))
+	if !claimed {
+		return func() {}
+	}
+	tell(true)
+	return func() { tell(false) }
 }
 
 // handler is upstream's, with or without the filter. Its metrics have the label group.
@@ -197,7 +215,7 @@ func holding(count, size int) *registry {
 	return &registry{
 		list: func() (runtime.Object, error) { return configMaps(count, size), nil },
 		send: func(ctx context.Context, events chan<- watch.Event) {
-			done := delivery.SendingInitial(ctx)
+			done := sendingInitial(ctx)
 			for i := range count {
 				send(ctx, events, watch.Added, configMap(i, size))
 			}

@@ -18,7 +18,7 @@ const (
 )
 
 // ownPackages are those through which a watch comes to the cache.
-var ownPackages = []string{module + "/internal/serve.", module + "/cacher.", module + "/kube138."}
+var ownPackages = []string{module + "/cacher.", module + "/kube138."}
 
 // CalledByHookReader reports whether its caller was called by a registry that has a Decorator hook.
 func CalledByHookReader() bool {

@@ -16,6 +16,12 @@ type Counter struct{ count atomic.Int64 }
 // Inc adds one.
 func (c *Counter) Inc() { c.count.Add(1) }
 
+// Add adds n.
+func (c *Counter) Add(n int64) { c.count.Add(n) }
+
+// Load returns the count.
+func (c *Counter) Load() int64 { return c.count.Load() }
+
 // Labelled has a counter for each value of a label.
 type Labelled struct {
 	values   []string
@@ -31,7 +37,7 @@ func (l Labelled) Inc(value string) { l.Add(value, 1) }
 func (l Labelled) Add(value string, n int64) {
 	for i := range l.values {
 		if l.values[i] == value {
-			l.counters[i].count.Add(n)
+			l.counters[i].Add(n)
 		}
 	}
 }
@@ -46,6 +52,8 @@ var (
 // Counters are those of one resource.
 type Counters struct {
 	Refused, CatchUps, Unpackable Counter
+	// These two count what the response filter sends.
+	ListBytes, WatchBytes Counter
 	// Rebuilds is by cause, and CatchUpsRefused by bound.
 	Rebuilds, CatchUpsRefused Labelled
 	// These three are by kind, and are shown only for a shadow.
@@ -67,13 +75,14 @@ var (
 	catchUps   = desc("freshet_catch_ups_total", "Reads of the source's history for watches older than the cache's own.")
 	refusals   = desc("freshet_catch_ups_refused_total", "Watches that got 410 because reading the source's history would cost too much.", "bound")
 	failures   = desc("freshet_view_source_errors_total", "Failed calls to a view's source.")
+	sent       = desc("freshet_response_bytes_total", "Bytes of lists and watches that the response filter has sent, after compression.", "verb")
 	unpackable = desc("freshet_unpackable_objects_total", "Objects that stay decoded because of a field that cannot be packed. The log names the field.")
 
 	comparisons = desc("freshet_shadow_comparisons_total", "Objects, gets, lists and events of upstream that the shadow was compared with.", "kind")
 	differences = desc("freshet_shadow_differences_total", "Those in which the shadow differed, and its panics.", "kind")
 	skipped     = desc("freshet_shadow_skipped_total", "Comparisons that could not be made.", "kind")
 
-	counterFamilies = []family{refused, rebuilds, catchUps, refusals, failures, unpackable, comparisons, differences, skipped}
+	counterFamilies = []family{refused, rebuilds, catchUps, refusals, failures, sent, unpackable, comparisons, differences, skipped}
 )
 
 // counted is a resource's counters, with the kinds of its recorders.
@@ -98,7 +107,7 @@ func countedResources() map[schema.GroupResource]counted {
 
 func (c counted) collect(out chan<- metrics.Metric, name schema.GroupResource) {
 	one := func(f family, counter *Counter, label ...string) {
-		f.send(out, metrics.CounterValue, float64(counter.count.Load()), name, label...)
+		f.send(out, metrics.CounterValue, float64(counter.Load()), name, label...)
 	}
 	each := func(f family, l Labelled) {
 		for i, value := range l.values {
@@ -107,6 +116,8 @@ func (c counted) collect(out chan<- metrics.Metric, name schema.GroupResource) {
 	}
 	one(refused, &c.Refused)
 	one(catchUps, &c.CatchUps)
+	one(sent, &c.ListBytes, "list")
+	one(sent, &c.WatchBytes, "watch")
 	one(unpackable, &c.Unpackable)
 	each(rebuilds, c.Rebuilds)
 	each(refusals, c.CatchUpsRefused)

@@ -100,8 +100,8 @@ func TestAWatchListStartsAtTheRevisionThatItsCallerFoundCurrent(t *testing.T) {
 		w.put("", "ns/late")
 		synctest.Wait()
 		now := w.Server.Cache().Current()
-		at := &serve.Point{Snapshot: now, Revision: current, State: now.StateAt(current)}
-		events, err := w.Server.Watch(t.Context(), serve.Query{Key: "/pods", ListOptions: fixture.WatchList(""), At: at})
+		at := serve.Point{Snapshot: now, Revision: current, State: now.StateAt(current)}
+		events, err := w.WatchAt(t.Context(), at, serve.Query{Key: "/pods", ListOptions: fixture.WatchList("")})
 		require.NoError(t, err)
 		defer events.Stop()
 		require.Equal(t, []string{"ADDED ns/a", "ADDED ns/b", "END", "ADDED ns/late"}, drain(events))

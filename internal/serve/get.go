@@ -13,7 +13,6 @@ import (
 	"github.com/freshet-io/freshet/feature"
 	"github.com/freshet-io/freshet/internal/base/request"
 	"github.com/freshet-io/freshet/internal/cache"
-	"github.com/freshet-io/freshet/internal/cache/index"
 	"github.com/freshet-io/freshet/storage"
 )
 
@@ -21,7 +20,7 @@ const (
 	// Up to directGets consistent gets at once go to the source. That is one round
 	// trip, where finding out whether the cache is fresh can take two.
 	directGets = 3
-	// getTimeout is how long any others wait for the cache.
+	// getTimeout is how long the other consistent gets wait for the cache.
 	getTimeout = 100 * time.Millisecond
 )
 
@@ -43,19 +42,19 @@ func (s *Server) Get(ctx context.Context, key string, opts apistorage.GetOptions
 		underWay := s.gets.Add(1)
 		defer s.gets.Add(-1)
 		if underWay <= directGets || !s.servesConsistentGets(out) {
-			return s.cache.MeasureRoundTrip(fromSource)
+			return s.cache.Origin.RoundTrip.Measure(fromSource)
 		}
 		timeout = getTimeout
 	}
 	ctx, span := s.trace(ctx, "cacher.Get", key, attribute.String("resource-version", opts.ResourceVersion))
 	defer span.End(request.Slow)
 
-	snapshot, err := s.cache.Snapshot(ctx, age, timeout)
+	snapshot, err := s.cache.Snapshot(ctx, cache.Freshness{Latest: age.Latest, Revision: age.Revision, Timeout: timeout})
 	switch {
 	case age.Latest && cache.Unavailable(err):
 		return fromSource()
 	case errors.Is(err, cache.ErrSilent), errors.Is(err, cache.ErrLagging) && !s.fallbacks.Allow():
-		return s.tooManyRequests(err)
+		return s.ClientError(err)
 	case cache.Unavailable(err):
 		return fromSource()
 	case err != nil:
@@ -74,36 +73,15 @@ func (s *Server) Get(ctx context.Context, key string, opts apistorage.GetOptions
 	return request.Assign(out, entry.Copy())
 }
 
-// servesConsistentGets reports whether the cache may, and is likely to be quick about it.
+// servesConsistentGets reports whether the cache may answer a consistent get, and is likely to do so quickly.
 func (s *Server) servesConsistentGets(out runtime.Object) bool {
 	snapshot := s.cache.Current()
 	allowed := s.config.ConsistentGets && reflect.TypeOf(out) == s.objectType
-	return allowed && s.cache.SourceIsNear() && snapshot.Live() && s.cache.Capability().State == feature.Supported && s.cache.Lag() < getTimeout/2
+	return allowed && s.cache.Origin.RoundTrip.IsShort() && snapshot.Live() && s.cache.Capability().State == feature.Supported && s.cache.Lag() < getTimeout/2
 }
 
-// GetFromSource returns a copy of an object as the MetadataSource has it now, or nil if the query finds none.
-func (s *Server) GetFromSource(ctx context.Context, q Query) (runtime.Object, error) {
-	key := storage.Range{Key: q.Key}
-	read, err := s.sourceReads.Do(ctx, SourceQuery{Range: key, Get: true})
-	if cache.Unavailable(err) {
-		return nil, s.tooManyRequests(err)
-	}
-	if err != nil {
-		return nil, err
-	}
-	selector := index.NewSelector(q.Predicate, q.Access)
-	if err := s.checkFaults(read.state, key, "", &selector); err != nil {
-		return nil, err
-	}
-	entry := selector.Shown(read.state.Get(q.Key))
-	if matches, err := selector.Matches(entry); !matches {
-		return nil, err
-	}
-	return entry.Copy(), nil
-}
-
-// Seed returns a copy of the cached object, for a write whose result has like's type. A snapshot that
-// is not live gives none: after a restore, its revision could stand for another content.
+// Seed returns a copy of the cached object, if that has the same type as like. A snapshot that is not live
+// gives no seed: after a restore, its revision could stand for other content.
 func (s *Server) Seed(key string, like runtime.Object) storage.Seed {
 	snapshot := s.cache.Current()
 	if !snapshot.Live() {

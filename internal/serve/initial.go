@@ -16,27 +16,26 @@ import (
 	"github.com/freshet-io/freshet/internal/base/stream"
 	"github.com/freshet-io/freshet/internal/cache"
 	"github.com/freshet-io/freshet/internal/cache/index"
-	"github.com/freshet-io/freshet/internal/delivery"
 	"github.com/freshet-io/freshet/internal/object"
 )
 
 // provePause spaces out the questions to a source that refuses them at once.
 const provePause = 100 * time.Millisecond
 
-func (s *Server) startWatcher(ctx context.Context, req *watchRequest, at start) watch.Interface {
+func (s *Server) startWatcher(ctx context.Context, req *watchRequest, at Point) watch.Interface {
 	w := s.newWatcher(ctx, req, at)
 	var err error
 	// One key's events fit in the channel, so they need no goroutine to wait for them.
 	if !req.Recursive {
-		err = w.sendInitial(&at, req.List)
+		err = w.sendInitial(req, &at)
 	}
 	go func() {
 		if req.Recursive {
-			err = w.sendInitial(&at, req.List)
+			err = w.sendInitial(req, &at)
 		}
 		utilflowcontrol.WatchInitialized(w.ctx)
 		if err == nil && at.unproven {
-			err = w.proveStart(at.revision)
+			err = w.proveStart(at.Revision)
 		}
 		if err != nil {
 			w.end(err)
@@ -47,16 +46,13 @@ func (s *Server) startWatcher(ctx context.Context, req *watchRequest, at start) 
 		}
 		w.work()
 	}()
-	if s.config.PlainEvents {
-		return w.out
-	}
-	return newHookAwareWatch(ctx, w.out)
+	return w.out
 }
 
-// proveStart fails if the source turns out not to have the revision. As upstream's, the watch outlasts a silent source.
+// proveStart fails if the source turns out not to have the revision. As on upstream, a source that does not answer ends no watch.
 func (w *watcher) proveStart(revision int64) error {
 	for {
-		err := w.server.cache.CheckRevision(w.ctx, revision, cache.ReadTimeout)
+		err := w.server.cache.Origin.AwaitRevision(w.ctx, revision)
 		if !errors.Is(err, cache.ErrSilent) {
 			return err
 		}
@@ -66,10 +62,16 @@ func (w *watcher) proveStart(revision int64) error {
 	}
 }
 
+func (req *watchRequest) sendingInitial(sending bool) {
+	if req.onInitialEvents != nil {
+		req.onInitialEvents(sending)
+	}
+}
+
 // sendInitial takes the state out of at, so that the watcher does not keep it alive.
-func (w *watcher) sendInitial(at *start, endBookmark bool) error {
-	state := at.state
-	at.state, at.snapshot = nil, nil
+func (w *watcher) sendInitial(req *watchRequest, at *Point) error {
+	state := at.State
+	at.State, at.Snapshot = nil, nil
 	if state == nil {
 		return nil
 	}
@@ -87,7 +89,7 @@ func (w *watcher) sendInitial(at *start, endBookmark bool) error {
 	sent := 0
 	var sendErr error
 	query := index.Query{Range: w.filter.scope, Selector: &w.filter.selector}
-	doneSending := delivery.SendingInitial(w.ctx)
+	req.sendingInitial(true)
 	err := query.Run(state, func(entry *index.Entry) bool {
 		sent++
 		if w.out.Room() == 0 {
@@ -96,7 +98,7 @@ func (w *watcher) sendInitial(at *start, endBookmark bool) error {
 		sendErr = w.out.SendUntil(w.ctx, w.filter.event(watch.Added, entry, kind), stall.C)
 		return sendErr == nil
 	})
-	doneSending()
+	req.sendingInitial(false)
 	w.server.noteScan(w.ctx, &query)
 	w.server.cache.Metrics.Initial.Add(float64(sent))
 	if errors.Is(sendErr, stream.ErrStalled) {
@@ -107,8 +109,8 @@ func (w *watcher) sendInitial(at *start, endBookmark bool) error {
 	if err := cmp.Or(err, sendErr); err != nil {
 		return err
 	}
-	if endBookmark {
-		if err := w.sendBookmark(at.revision, true); err != nil {
+	if req.List {
+		if err := w.sendBookmark(at.Revision, true); err != nil {
 			return err
 		}
 	}

@@ -15,7 +15,6 @@ import (
 	"github.com/freshet-io/freshet/internal/base/request"
 	"github.com/freshet-io/freshet/internal/cache"
 	"github.com/freshet-io/freshet/internal/cache/index"
-	"github.com/freshet-io/freshet/internal/delivery"
 	"github.com/freshet-io/freshet/internal/object"
 	"github.com/freshet-io/freshet/storage"
 )
@@ -23,24 +22,24 @@ import (
 // maxRemembered bounds the paged lists whose counts are kept.
 const maxRemembered = 1024
 
-// listRequest is a checked list.
-type listRequest struct {
+// ListRequest is a checked list.
+type ListRequest struct {
 	request.List
-	pred     apistorage.SelectionPredicate
-	selector index.Selector
+	Predicate apistorage.SelectionPredicate
+	Selector  index.Selector
 }
 
-func (s *Server) parseList(q Query) (listRequest, error) {
+func (s *Server) parseList(q Query) (ListRequest, error) {
 	list, err := request.ParseList(s.cache.ResourcePrefix, q.Key, q.ListOptions)
-	return listRequest{list, q.Predicate, index.NewSelector(q.Predicate, q.Access)}, err
+	return ListRequest{list, q.Predicate, index.NewSelector(q.Predicate, q.Access)}, err
 }
 
-// content is some keys at a revision, from the cache or from the source.
-type content struct {
-	state    *index.State
-	revision int64
-	// rest is empty, unless the range has keys after those of the state.
-	rest string
+// forCache drops the limit of a list at resource version 0. Upstream's cache ignores it, and clients count on getting everything.
+func (req ListRequest) forCache(resourceVersion string) ListRequest {
+	if resourceVersion == "0" && !req.Continued {
+		req.Predicate.Limit = 0
+	}
+	return req
 }
 
 // List reads the objects that a query selects into list.
@@ -58,16 +57,12 @@ func (s *Server) List(ctx context.Context, q Query, list runtime.Object) (err er
 	if err != nil {
 		return err
 	}
-	delivery.ClaimList(ctx)
-	if q.At != nil {
-		return s.listAt(ctx, *q.At, req, list)
-	}
 	fromSource := func() error {
 		// Storage has no notion of access, so a restricted list must not go there.
 		if s.config.ListFromSource != nil && q.Access.Visible == nil {
 			return s.config.ListFromSource(ctx, q.Key, q.ListOptions, list)
 		}
-		return s.listThrough(ctx, req, list)
+		return s.listFromSource(ctx, req, list)
 	}
 	compacted := s.cache.Source.CompactRevision()
 	needsHistory := req.Exact || req.Continued
@@ -77,11 +72,8 @@ func (s *Server) List(ctx context.Context, q Query, list runtime.Object) (err er
 	ctx, span := s.trace(ctx, "cacher.GetList", q.Key)
 	defer span.End(request.Slow)
 
-	cached := req
-	if q.ResourceVersion == "0" && !req.Continued {
-		cached.pred.Limit = 0 // Clients count on getting everything.
-	}
-	if cached.pred.Limit > 0 && !req.Exact && !req.Latest {
+	cached := req.forCache(q.ResourceVersion)
+	if cached.Predicate.Limit > 0 && !req.Exact && !req.Latest {
 		cached.Revision = max(req.Revision, compacted) // The token of an older page would have expired already.
 	}
 	fellBack := "false"
@@ -92,51 +84,52 @@ func (s *Server) List(ctx context.Context, q Query, list runtime.Object) (err er
 	if s.cache.Current().Filled() {
 		span.AddEvent(request.EventFilled)
 	}
-	snapshot, err := s.cache.Snapshot(ctx, cached.Age, cache.ReadTimeout)
-	cheap := !req.Recursive || req.pred.Limit > 0 && req.selector.Empty()
+	snapshot, err := s.cache.Snapshot(ctx, cache.Freshness{Latest: cached.Latest, Revision: cached.Revision})
+	cheap := !req.Recursive || req.Predicate.Limit > 0 && req.Selector.Empty()
 	switch {
 	case errors.Is(err, cache.ErrFilling) && !cheap:
-		return s.tooManyRequests(err)
+		return s.ClientError(err)
 	case errors.Is(err, cache.ErrSilent), errors.Is(err, cache.ErrLagging) && (s.cache.Gates.SkipFallback || !s.fallbacks.Allow()):
 		fellBack = "skipped"
-		return s.tooManyRequests(err)
+		return s.ClientError(err)
 	case cache.Unavailable(err):
 		fellBack = "true"
 		return fromSource()
 	case err != nil:
 		return err
 	}
-	from, found := content{state: snapshot.State, revision: snapshot.Revision}, request.EventNewest
+	at, found := pointOf(snapshot), request.EventNewest
 	if req.Exact {
-		from, found = content{state: snapshot.StateAt(req.Revision), revision: req.Revision}, request.EventExact
+		at.Revision, at.State, found = req.Revision, snapshot.StateAt(req.Revision), request.EventExact
 	}
 	// A value that was bad in an older state may be readable by now.
-	if from.state == nil || from.state != snapshot.State && s.checkFaults(from.state, req.Range, req.From, &req.selector) != nil {
+	if at.State == nil || at.State != snapshot.State && s.checkFaults(at.State, req.Range, req.From, &req.Selector) != nil {
 		return fromSource()
 	}
 	span.AddEvent(found)
-	return s.fillList(ctx, from, cached, snapshot.Epoch(), list)
+	return s.fillList(ctx, at, cached, list)
 }
 
-func (s *Server) listAt(ctx context.Context, at Point, req listRequest, list runtime.Object) error {
+// ListAt reads the objects that a query selects at a point into list.
+func (s *Server) ListAt(ctx context.Context, at Point, q Query, list runtime.Object) error {
+	req, err := s.parseList(q)
+	if err != nil {
+		return err
+	}
 	if at.State == nil {
 		return req.Expired()
 	}
 	ctx, span := s.trace(ctx, "cacher.GetList", req.Key)
 	defer span.End(request.Slow)
-	if !req.Latest && req.Revision == 0 {
-		req.pred.Limit = 0 // Clients count on getting everything.
-	}
-	return s.fillList(ctx, content{state: at.State, revision: at.Revision}, req, at.Snapshot.Epoch(), list)
+	return s.fillList(ctx, at, req.forCache(q.ResourceVersion), list)
 }
 
-// fillList takes uncached as the epoch of content that is not the cache's.
-func (s *Server) fillList(ctx context.Context, from content, req listRequest, epoch int, list runtime.Object) error {
-	if err := s.checkFaults(from.state, req.Range, req.From, &req.selector); err != nil {
+func (s *Server) fillList(ctx context.Context, at Point, req ListRequest, list runtime.Object) error {
+	if err := s.checkFaults(at.State, req.Range, req.From, &req.Selector); err != nil {
 		return err
 	}
-	values := make([]*object.Value, 0, s.expectedItems(from.state, req))
-	query, lastKey, err := selectPage(ctx, from.state, req, func(entry *index.Entry) { values = append(values, &entry.Value) })
+	values := make([]*object.Value, 0, s.expectedItems(at.State, req))
+	query, lastKey, err := selectPage(ctx, at.State, req, func(entry *index.Entry) { values = append(values, &entry.Value) })
 	s.noteScan(ctx, query)
 	s.cache.Metrics.Listed(query.Index, query.Examined, len(values))
 	if err != nil {
@@ -151,11 +144,11 @@ func (s *Server) fillList(ctx context.Context, from content, req listRequest, ep
 	if !s.config.PrivateItems {
 		defer holdInFlight(ctx, list, objects)
 	}
-	page := request.Page{Objects: objects, Revision: from.revision, LastKey: lastKey}
-	if lastKey != "" && req.selector.Empty() && from.rest == "" {
-		page.Remaining = s.countRemaining(from, req.List, len(page.Objects), lastKey, epoch)
+	page := request.Page{Objects: objects, Revision: at.Revision, LastKey: lastKey}
+	if lastKey != "" && req.Selector.Empty() && !at.Truncated {
+		page.Remaining = s.countRemaining(at, req.List, len(page.Objects), lastKey, at.epoch())
 	}
-	return req.Fill(list, page, req.pred)
+	return req.Fill(list, page, req.Predicate)
 }
 
 // readObjects returns the items of a list.
@@ -169,11 +162,11 @@ func (s *Server) readObjects(ctx context.Context, values []*object.Value) ([]run
 }
 
 // selectPage calls add with the matches, up to the limit. lastKey is empty unless another page follows.
-func selectPage(ctx context.Context, state *index.State, req listRequest, add func(*index.Entry)) (query *index.Query, lastKey string, err error) {
-	query = &index.Query{Range: req.Range, From: req.From, Selector: &req.selector}
+func selectPage(ctx context.Context, state *index.State, req ListRequest, add func(*index.Entry)) (query *index.Query, lastKey string, err error) {
+	query = &index.Query{Range: req.Range, From: req.From, Selector: &req.Selector}
 	// With a declared index it is cheap to look for a further match, which can save the client an empty page.
 	// A restricted reader always looks, or its token would tell that hidden keys follow.
-	looksAhead := len(req.pred.MatcherIndex(ctx)) > 0 || req.selector.Restricted()
+	looksAhead := len(req.Predicate.MatcherIndex(ctx)) > 0 || req.Selector.Restricted()
 	more := false
 	var added int64
 	err = query.Run(state, func(entry *index.Entry) bool {
@@ -183,7 +176,7 @@ func selectPage(ctx context.Context, state *index.State, req listRequest, add fu
 		}
 		add(entry)
 		added++
-		if added != req.pred.Limit {
+		if added != req.Predicate.Limit {
 			return true
 		}
 		lastKey = entry.Key
@@ -203,8 +196,15 @@ func isEmpty(entries func(func(*index.Entry) bool)) bool {
 	return true
 }
 
-// uncached stands for no epoch. Its counts are not remembered, as a restore may change them.
-const uncached = -1
+// noEpoch is the epoch of a point from the source. Its counts are not remembered, because a restore may change them.
+const noEpoch = -1
+
+func (at Point) epoch() int {
+	if at.Snapshot == nil {
+		return noEpoch
+	}
+	return at.Snapshot.Epoch()
+}
 
 type pageStart struct {
 	epoch       int
@@ -214,32 +214,32 @@ type pageStart struct {
 
 // countRemaining counts the keys that follow an unfiltered page. It remembers
 // the result, so that only a list's first page has to walk over them.
-func (s *Server) countRemaining(from content, req request.List, items int, lastKey string, epoch int) int64 {
-	remembered, _ := s.remaining.Get(pageStart{epoch, from.revision, req.Key, req.From})
+func (s *Server) countRemaining(at Point, req request.List, items int, lastKey string, epoch int) int64 {
+	remembered, _ := s.remaining.Get(pageStart{epoch, at.Revision, req.Key, req.From})
 	count, known := remembered.(int64)
 	switch {
 	case known:
 	case req.Range == s.cache.Root && !req.Continued:
-		count = int64(from.state.Len())
+		count = int64(at.State.Len())
 	default:
-		for range from.state.All(req.Range, req.From) {
+		for range at.State.All(req.Range, req.From) {
 			count++
 		}
 	}
 	count -= int64(items)
-	if epoch != uncached {
-		s.remaining.Add(pageStart{epoch, from.revision, req.Key, lastKey + "\x00"}, count)
+	if epoch != noEpoch {
+		s.remaining.Add(pageStart{epoch, at.Revision, req.Key, lastKey + "\x00"}, count)
 	}
 	return count
 }
 
 // expectedItems is the length of a list, or zero if that is not known beforehand.
-func (s *Server) expectedItems(state *index.State, req listRequest) int {
-	if req.Range != s.cache.Root || !req.selector.Empty() {
+func (s *Server) expectedItems(state *index.State, req ListRequest) int {
+	if req.Range != s.cache.Root || !req.Selector.Empty() {
 		return 0
 	}
-	if req.pred.Limit > 0 {
-		return int(min(int64(state.Len()), req.pred.Limit))
+	if req.Predicate.Limit > 0 {
+		return int(min(int64(state.Len()), req.Predicate.Limit))
 	}
 	return state.Len()
 }
@@ -255,8 +255,8 @@ func (s *Server) checkFaults(state *index.State, r storage.Range, from string, s
 	return faults.Err()
 }
 
-// holdInFlight holds the objects of which a list has shallow copies, so that other lists share their insides.
-// That goes for kept copies too, which the next list may drop.
+// holdInFlight keeps alive the objects of which a list has shallow copies, so that concurrent lists share them.
+// It holds the copies that the cache keeps too, because the next list may drop those.
 // It lets go when the request ends, or when the garbage collector finds the list's items dropped.
 func holdInFlight(ctx context.Context, list runtime.Object, objects []runtime.Object) {
 	items := request.FirstItem(list)

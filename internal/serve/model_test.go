@@ -192,7 +192,7 @@ func (m *machine) list(t *rapid.T) {
 	require.False(t, m.covers(scope, at, m.unreadable))
 	for req := (request.List{Range: scope, From: scope.Key}); ; {
 		var page []string
-		_, lastKey, err := selectPage(t.Context(), state, listRequest{req, pred, selector}, func(entry *index.Entry) {
+		_, lastKey, err := selectPage(t.Context(), state, ListRequest{req, pred, selector}, func(entry *index.Entry) {
 			page = append(page, show(m.server.cache.Objects.Get(&entry.Value)))
 		})
 		require.NoError(t, err)
@@ -202,7 +202,7 @@ func (m *machine) list(t *rapid.T) {
 		}
 		require.Len(t, page, int(pred.Limit))
 		if pred.Empty() {
-			require.EqualValues(t, len(want)-len(got), m.server.countRemaining(content{state: state, revision: at}, req, len(page), lastKey, m.epoch))
+			require.EqualValues(t, len(want)-len(got), m.server.countRemaining(Point{State: state, Revision: at}, req, len(page), lastKey, m.epoch))
 		}
 		req.From, req.Continued = lastKey+"\x00", true
 	}

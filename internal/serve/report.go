@@ -13,19 +13,17 @@ import (
 	apirequest "k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/klog/v2"
 
-	"github.com/freshet-io/freshet/feature"
 	"github.com/freshet-io/freshet/internal/base/report"
 	"github.com/freshet-io/freshet/internal/base/request"
 	"github.com/freshet-io/freshet/internal/cache/index"
 	"github.com/freshet-io/freshet/storage"
 )
 
-// Describe is the cache's, with what the server knows of its clients.
+// Describe adds what the server knows of its clients to the cache's description.
 func (s *Server) Describe(detailed bool) report.Resource {
 	r := s.cache.Describe(detailed)
-	if s.config.Metadata != nil {
-		r.Capability, r.Reason = feature.Supported.String(), "reads that the cache cannot prove fresh go to the source"
-	}
+	status := s.source.Capability()
+	r.Capability, r.Reason = status.State.String(), status.Reason
 	if detailed {
 		r.Version = s.config.New().GetObjectKind().GroupVersionKind().Version
 		r.Scans, r.Behind = s.scans.worst(), s.slowest()

@@ -27,7 +27,7 @@ type scans struct {
 	bySelector *utilcache.LRUExpireCache
 }
 
-// noteScan takes a query that has run. If that passed over many objects, the cache and the operator learn of it.
+// noteScan takes a query that has run. If it skipped many objects, the cache may build an index, and the report shows the selector.
 func (s *Server) noteScan(ctx context.Context, query *index.Query) {
 	if !query.Wasteful() {
 		return

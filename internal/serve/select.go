@@ -16,23 +16,23 @@ type Selection struct {
 	Remaining int64
 }
 
-// Select chooses what List would, from the cache's state at a revision. It unpacks nothing, so a shadow can afford it.
-func (s *Server) Select(ctx context.Context, q Query, state *index.State, revision int64) (selected Selection, _ error) {
+// Select chooses what List would, at a point. It unpacks nothing, and records no list in the metrics.
+func (s *Server) Select(ctx context.Context, at Point, q Query) (selected Selection, _ error) {
 	req, err := s.parseList(q)
 	if err != nil {
 		return selected, err
 	}
-	if err := s.checkFaults(state, req.Range, req.From, &req.selector); err != nil {
+	if err := s.checkFaults(at.State, req.Range, req.From, &req.Selector); err != nil {
 		return selected, err
 	}
-	query, lastKey, err := selectPage(ctx, state, req, func(entry *index.Entry) { selected.Entries = append(selected.Entries, entry) })
+	query, lastKey, err := selectPage(ctx, at.State, req, func(entry *index.Entry) { selected.Entries = append(selected.Entries, entry) })
 	s.noteScan(ctx, query)
 	if err != nil || lastKey == "" {
 		return selected, err
 	}
-	if req.selector.Empty() {
-		selected.Remaining = s.countRemaining(content{state: state, revision: revision}, req.List, len(selected.Entries), lastKey, uncached)
+	if req.Selector.Empty() {
+		selected.Remaining = s.countRemaining(at, req.List, len(selected.Entries), lastKey, at.epoch())
 	}
-	selected.Token, err = apistorage.EncodeContinue(lastKey+"\x00", req.Key, revision)
+	selected.Token, err = apistorage.EncodeContinue(lastKey+"\x00", req.Key, at.Revision)
 	return selected, err
 }

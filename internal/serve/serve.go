@@ -1,5 +1,8 @@
 // Package serve answers gets, lists and watches in the apiserver's terms, from a
 // cache's snapshots and subscriptions. It also decides what goes to the source instead.
+//
+// A list or a watch has two steps: find the [Point] that is fresh enough, and answer from that point.
+// List and Watch take both. ListAt and WatchAt are the second step alone.
 package serve
 
 import (
@@ -19,7 +22,6 @@ import (
 	"k8s.io/utils/lru"
 
 	"github.com/freshet-io/freshet/feature"
-	"github.com/freshet-io/freshet/internal/base/coalesce"
 	"github.com/freshet-io/freshet/internal/base/group"
 	"github.com/freshet-io/freshet/internal/base/request"
 	"github.com/freshet-io/freshet/internal/cache"
@@ -36,14 +38,14 @@ const (
 	maxRetryAfter   = 30 * time.Second
 )
 
-// Config describes a server. Package cacher documents the fields that it shares.
+// Config describes a server. Most fields are documented in cacher.Config.
 type Config struct {
 	Cache cache.Config
 	New   func() runtime.Object
-	// ListFromSource takes the lists that the cache cannot answer. If it is nil, the server reads the source itself.
+	// ListFromSource takes the lists that the cache cannot answer. If it is nil, they go to the SourceReader.
 	ListFromSource func(context.Context, string, apistorage.ListOptions, runtime.Object) error
-	// Metadata is nil, or the cache's source. With it, watch-lists need no progress reports.
-	Metadata MetadataSource
+	// NewSourceReader is called once, with the server's cache. The default reader reads whole ranges.
+	NewSourceReader func(*cache.Cache, *group.Group) SourceReader
 	// PrivateItems and PlainEvents give each list, and each watch, objects of its own.
 	PrivateItems, PlainEvents bool
 	ConsistentGets            bool
@@ -56,35 +58,40 @@ type Query struct {
 	Key string
 	apistorage.ListOptions
 	Access index.Access
-	// At is nil, unless the caller has chosen the revision to answer at.
-	At *Point
+	// OnInitialEvents, unless nil, is told when a watch begins to send its initial events, and when it has sent the last.
+	OnInitialEvents func(sending bool)
 }
 
-// Point is a revision that the source is known to have. It may be ahead of the cache.
+// Point is the resource at one revision, from the cache or from the source. A list reads a point, and a watch starts at one.
 type Point struct {
-	// Snapshot is the one whose events follow.
-	Snapshot *cache.Snapshot
+	// Revision may be ahead of the cache.
 	Revision int64
-	// State has at least the query's range at that revision. A watch without initial events needs none. A list without one has expired.
+	// State has the query's range at that revision. A watch without initial events has none. A list without one has expired.
 	State *index.State
-	// MidRevision says that such a watch may have seen only some events of the revision. It gets all but the first again.
+	// Truncated says that the range has further keys, after those of State.
+	Truncated bool
+	// Snapshot is the one that a watch subscribes to. A point that is only listed may have none.
+	Snapshot *cache.Snapshot
+	// MidRevision says that the watch's client may have only the first event of Revision. It gets the others again.
 	MidRevision bool
+	// unproven says that the source may not have reached Revision.
+	unproven bool
+}
+
+func pointOf(snapshot *cache.Snapshot) Point {
+	return Point{Revision: snapshot.Revision, State: snapshot.State, Snapshot: snapshot}
 }
 
 // Server serves one resource. It is safe for concurrent use.
 type Server struct {
 	config  Config
 	cache   *cache.Cache
+	source  SourceReader
 	running *group.Group
-	// objectType is that of the served objects.
+	// objectType is the Go type of the served objects.
 	objectType reflect.Type
 
-	fallbacks   *rate.Limiter
-	sourceReads coalesce.Keyed[SourceQuery, content]
-	// lastRevision is that of the last consistent read of the source.
-	lastRevision atomic.Int64
-	// sourceBusy says that the source's revision is probably past the cache's.
-	sourceBusy atomic.Bool
+	fallbacks *rate.Limiter
 	// gets counts the consistent gets that are under way.
 	gets atomic.Int64
 	// remaining has the number of keys from each pageStart on.
@@ -101,6 +108,9 @@ func New(config Config) *Server {
 	if config.Running == nil {
 		config.Running = group.New()
 	}
+	if config.NewSourceReader == nil {
+		config.NewSourceReader = newRangeReader
+	}
 	s := &Server{
 		config:     config,
 		running:    config.Running,
@@ -111,22 +121,23 @@ func New(config Config) *Server {
 		slowLog:    newWatcherLog("A watcher was too slow, and got 410"),
 		refusedLog: newWatcherLog("A watch was refused its replay, and got 410"),
 	}
-	s.sourceReads = coalesce.Keyed[SourceQuery, content]{Call: s.fetch, Running: s.running, Timeout: sourceTimeout}
 	s.cache = cache.New(config.Cache, s.running)
+	s.source = config.NewSourceReader(s.cache, s.running)
 	s.cache.Metrics.Publish(s.Describe)
 	return s
 }
 
-// Cache returns the server's.
+// Cache returns the server's cache.
 func (s *Server) Cache() *cache.Cache { return s.cache }
 
-// Close ends the watches, frees the cache and closes its recorder. It is safe twice.
+// Close ends the watches, frees the cache and closes its recorder. It is safe to call twice.
 func (s *Server) Close() {
 	s.running.CloseWith(s.redefinition())
 	s.cache.Metrics.Close()
 }
 
-// redefinition returns a 410 if the watchers' objects may be outdated by a new definition. Otherwise, they can resume elsewhere.
+// redefinition returns a 410 if the watchers' objects may be outdated by a new definition, such as a CRD's.
+// It returns nil if the watchers can resume on another store.
 func (s *Server) redefinition() error {
 	source, defined := s.cache.Source.(storage.DefinedSource)
 	// A source that is out of reach has not just been changed, and must not delay a shutdown.
@@ -155,7 +166,7 @@ func (s *Server) Stats(ctx context.Context) (stats apistorage.Stats, ok bool) {
 	var err error
 	// Without progress reports, a count that is a moment old beats a scan of the source.
 	if snapshot.Live() && s.cache.Capability().State == feature.Supported {
-		snapshot, err = s.cache.Snapshot(ctx, request.Age{Latest: true}, cache.ReadTimeout)
+		snapshot, err = s.cache.Snapshot(ctx, cache.Freshness{Latest: true})
 	}
 	if err != nil || !snapshot.Live() {
 		return stats, false
@@ -167,10 +178,14 @@ func (s *Server) Stats(ctx context.Context) (stats apistorage.Stats, ok bool) {
 	return stats, true
 }
 
-// tooManyRequests asks the client to try again. The longer the cache has lagged, the longer the client waits.
-func (s *Server) tooManyRequests(why error) error {
+// ClientError turns an error of an unavailable cache into a 429, and returns any other as it is.
+// The longer the cache has lagged, the longer the client is told to wait.
+func (s *Server) ClientError(err error) error {
+	if !cache.Unavailable(err) {
+		return err
+	}
 	pause := min(max(s.cache.Lag()/retryAfterShare, time.Second), maxRetryAfter)
-	return apierrors.NewTooManyRequests(fmt.Sprintf("the cache of %s %v", s.cache.Metrics.Resource, why), int(pause.Seconds()))
+	return apierrors.NewTooManyRequests(fmt.Sprintf("the cache of %s %v", s.cache.Metrics.Resource, err), int(pause.Seconds()))
 }
 
 func (s *Server) trace(ctx context.Context, name, key string, more ...attribute.KeyValue) (context.Context, *tracing.Span) {

@@ -16,7 +16,6 @@ import (
 	"github.com/freshet-io/freshet/internal/base/stream"
 	"github.com/freshet-io/freshet/internal/cache"
 	"github.com/freshet-io/freshet/internal/cache/index"
-	"github.com/freshet-io/freshet/internal/delivery"
 )
 
 // watchTimeout is how long a watch waits for a lagging cache. Refusing it
@@ -26,107 +25,95 @@ const watchTimeout = 30 * time.Second
 // watchRequest is a checked watch.
 type watchRequest struct {
 	request.Watch
-	pred     apistorage.SelectionPredicate
-	selector index.Selector
+	pred            apistorage.SelectionPredicate
+	selector        index.Selector
+	onInitialEvents func(sending bool)
 }
 
-// start is where a watch begins.
-type start struct {
-	// snapshot is the one to subscribe to.
-	snapshot *cache.Snapshot
-	// content has the revision, and a state only if there are initial events.
-	content
-	// unproven says that the source may not have reached the revision.
-	unproven bool
-	// midRevision says that the events of the revision itself come first.
-	midRevision bool
-}
-
-// after is the revision that the watch's first record follows.
-func (at start) after() int64 {
-	if at.midRevision {
-		return at.revision - 1
+// after is the revision that a watch's first record follows.
+func (at Point) after() int64 {
+	if at.MidRevision {
+		return at.Revision - 1
 	}
-	return at.revision
-}
-
-func startAt(snapshot *cache.Snapshot) start {
-	return start{snapshot: snapshot, content: content{state: snapshot.State, revision: snapshot.Revision}}
+	return at.Revision
 }
 
 // Watch reports the changes that a query selects. A malformed request and a 429 come
 // as errors, and anything else as an ERROR event.
-func (s *Server) Watch(ctx context.Context, q Query) (_ watch.Interface, err error) {
-	req := &watchRequest{pred: q.Predicate, selector: index.NewSelector(q.Predicate, q.Access)}
-	req.Watch, err = request.ParseWatch(s.cache.ResourcePrefix, q.Key, q.ListOptions)
+func (s *Server) Watch(ctx context.Context, q Query) (watch.Interface, error) {
+	return s.watch(ctx, q, s.findStart)
+}
+
+// WatchAt is Watch from a point.
+func (s *Server) WatchAt(ctx context.Context, at Point, q Query) (watch.Interface, error) {
+	return s.watch(ctx, q, func(context.Context, *watchRequest) (Point, error) { return at, nil })
+}
+
+func (s *Server) watch(ctx context.Context, q Query, findStart func(context.Context, *watchRequest) (Point, error)) (watch.Interface, error) {
+	parsed, err := request.ParseWatch(s.cache.ResourcePrefix, q.Key, q.ListOptions)
 	if err != nil {
 		return nil, err
 	}
-	delivery.ClaimWatch(ctx, req.List)
+	req := &watchRequest{parsed, q.Predicate, index.NewSelector(q.Predicate, q.Access), q.OnInitialEvents}
 	traced, span := s.trace(ctx, "cacher.Watch", q.Key)
 	defer span.End(request.Slow)
 
-	at, err := s.findStart(traced, req, q.At)
+	at, err := findStart(traced, req)
+	if err == nil {
+		err = s.checkStart(req, at)
+	}
 	if err == nil {
 		return s.startWatcher(ctx, req, at), nil
 	}
 	utilflowcontrol.WatchInitialized(ctx)
 	if cache.Unavailable(err) && ctx.Err() == nil {
-		return nil, s.tooManyRequests(err)
+		return nil, s.ClientError(err)
 	}
 	return stream.Failed(ctx, err), nil
 }
 
-func (s *Server) findStart(ctx context.Context, req *watchRequest, chosen *Point) (at start, err error) {
-	switch {
-	case chosen != nil:
-		at = start{snapshot: chosen.Snapshot, content: content{state: chosen.State, revision: chosen.Revision}, midRevision: chosen.MidRevision}
-	case req.Initial:
-		at, err = s.waitUntilWatchCacheFreshAndForceAllEvents(ctx, req)
-	default:
-		at, err = s.resume(ctx, req)
+func (s *Server) findStart(ctx context.Context, req *watchRequest) (Point, error) {
+	if req.Initial {
+		return s.waitUntilWatchCacheFreshAndForceAllEvents(ctx, req)
 	}
-	switch {
-	case err != nil:
-		return start{}, err
-	case req.Initial:
-		return at, s.checkFaults(at.state, req.Range, "", &req.selector)
-	}
-	return at, s.checkResumption(req, at)
+	return s.resume(ctx, req)
 }
 
 // waitUntilWatchCacheFreshAndForceAllEvents finds the state whose every object
 // a watch gets as an initial event. It is the one place where a watch waits for
 // freshness.
-func (s *Server) waitUntilWatchCacheFreshAndForceAllEvents(ctx context.Context, req *watchRequest) (start, error) {
-	if req.List && s.config.Metadata == nil {
-		status := s.cache.AwaitCapability(ctx)
-		if status.State != feature.Supported {
-			return start{}, s.refuseWatchList(status)
-		}
+func (s *Server) waitUntilWatchCacheFreshAndForceAllEvents(ctx context.Context, req *watchRequest) (Point, error) {
+	if err := s.checkCapability(ctx, req); err != nil {
+		return Point{}, err
 	}
 	// Upstream gives up after ReadTimeout. A watch that waits longer must not keep its seats.
 	freeSeats := time.AfterFunc(cache.ReadTimeout, func() { utilflowcontrol.WatchInitialized(ctx) })
-	snapshot, err := s.cache.Snapshot(ctx, req.Age, watchTimeout)
+	snapshot, err := s.cache.Snapshot(ctx, cache.Freshness{Latest: req.Latest, Revision: req.Revision, Timeout: watchTimeout})
 	freeSeats.Stop()
 	switch {
 	case err == nil:
-		return startAt(snapshot), nil
+		return pointOf(snapshot), nil
 	case !errors.Is(err, cache.ErrNoProgress):
-		return start{}, err
-	case !req.List || s.config.Metadata != nil:
-		return s.startFromSource(ctx, req)
+		return Point{}, err
 	}
-	// The capability was lost during the wait. If it is back, the client may try again.
-	if status := s.cache.Capability(); status.State != feature.Supported {
-		return start{}, s.refuseWatchList(status)
+	// The source may have lost its capability during the wait.
+	if err := s.checkCapability(ctx, req); err != nil {
+		return Point{}, err
 	}
-	return start{}, err
+	return s.startFromSource(ctx, req)
 }
 
-// refuseWatchList answers 500, on which clients fall back to LIST. They would
-// keep retrying a 410, a 429 or a "too large resource version".
-func (s *Server) refuseWatchList(status feature.Status) error {
+// checkCapability refuses a watch-list that the source cannot serve. It answers 500, on which clients
+// fall back to LIST. They would keep retrying a 410, a 429 or a "too large resource version".
+func (s *Server) checkCapability(ctx context.Context, req *watchRequest) error {
+	if !req.List {
+		return nil
+	}
+	s.cache.Origin.AwaitCapability(ctx)
+	status := s.source.Capability()
+	if status.State == feature.Supported {
+		return nil
+	}
 	s.cache.Metrics.Refused.Inc()
 	return apierrors.NewInternalError(fmt.Errorf("a watch stream was requested by the client but the required storage feature %s is disabled: %s",
 		apistorage.RequestWatchProgress, status.Reason))
@@ -134,50 +121,60 @@ func (s *Server) refuseWatchList(status feature.Status) error {
 
 // startFromSource reads the initial state from the source. The cache's log then
 // reaches that revision by itself, with the next event.
-func (s *Server) startFromSource(ctx context.Context, req *watchRequest) (start, error) {
-	snapshot, err := s.cache.AwaitFill(ctx)
+func (s *Server) startFromSource(ctx context.Context, req *watchRequest) (Point, error) {
+	snapshot, err := s.filled(ctx)
 	if err != nil {
-		return start{}, err
+		return Point{}, err
 	}
 	if !req.Latest && snapshot.Revision >= req.Revision {
-		return startAt(snapshot), nil
+		return pointOf(snapshot), nil
 	}
-	if err := s.cache.CheckRevision(ctx, req.Revision, cache.ReadTimeout); err != nil {
-		return start{}, err
+	if err := s.cache.Origin.AwaitRevision(ctx, req.Revision); err != nil {
+		return Point{}, err
 	}
-	all := listRequest{request.List{Range: req.Range, Age: req.Age, From: req.Key}, req.pred, req.selector}
-	all.pred.Limit = 0
-	read, err := s.readThrough(ctx, all)
-	snapshot.SawSourceAt(read.revision)
-	return start{snapshot: snapshot, content: read}, err
+	all := ListRequest{request.List{Range: req.Range, Age: req.Age, From: req.Key}, req.pred, req.selector}
+	all.Predicate.Limit = 0
+	at, err := s.ReadSource(ctx, all)
+	s.cache.Origin.Saw(snapshot, at.Revision)
+	at.Snapshot = snapshot
+	return at, err
 }
 
 // resume finds the start of a watch without initial events.
-func (s *Server) resume(ctx context.Context, req *watchRequest) (start, error) {
-	snapshot, err := s.cache.AwaitFill(ctx)
+func (s *Server) resume(ctx context.Context, req *watchRequest) (Point, error) {
+	snapshot, err := s.filled(ctx)
 	if err != nil {
-		return start{}, err
+		return Point{}, err
 	}
-	at := start{snapshot: snapshot, content: content{revision: req.Revision}, unproven: req.Revision > snapshot.Revision}
+	at := Point{Revision: req.Revision, Snapshot: snapshot, unproven: req.Revision > snapshot.Revision}
 	switch {
 	case req.Latest:
-		at.revision, err = s.cache.SourceRevision(ctx, cache.ReadTimeout)
-		if err != nil {
-			return start{}, err
-		}
+		at.Revision, err = s.cache.Origin.Revision(ctx)
 	case req.Revision == 0:
-		at.revision = snapshot.Revision
+		at.Revision = snapshot.Revision
 	}
-	return at, nil
+	return at, err
 }
 
-func (s *Server) checkResumption(req *watchRequest, at start) error {
-	if err := at.snapshot.CheckStart(at.after(), s.cache.Source.CompactRevision()); err != nil {
+// filled returns a snapshot of any age. It asks the cache to wait only if it must, because a wait shows in the request's trace.
+func (s *Server) filled(ctx context.Context) (*cache.Snapshot, error) {
+	if snapshot := s.cache.Current(); snapshot.Filled() {
+		return snapshot, nil
+	}
+	return s.cache.Snapshot(ctx, cache.Freshness{})
+}
+
+// checkStart fails if the point is too old to resume from, or if the watch covers a value that cannot be read.
+func (s *Server) checkStart(req *watchRequest, at Point) error {
+	if req.Initial {
+		return s.checkFaults(at.State, req.Range, "", &req.selector)
+	}
+	if err := at.Snapshot.CheckStart(at.after(), s.cache.Source.CompactRevision()); err != nil {
 		return err
 	}
 	// A bad entry that comes later than the start is met in the log.
-	for bad := range at.snapshot.State.Bad(req.Range, "") {
-		if fault := req.selector.FaultOf(bad); fault != nil && bad.Revision <= at.revision && at.revision <= at.snapshot.Revision {
+	for bad := range at.Snapshot.State.Bad(req.Range, "") {
+		if fault := req.selector.FaultOf(bad); fault != nil && bad.Revision <= at.Revision && at.Revision <= at.Snapshot.Revision {
 			return fault
 		}
 	}

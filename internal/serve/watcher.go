@@ -51,24 +51,24 @@ type watcher struct {
 	started bool
 }
 
-// newWatcher returns a watcher for which the caller works.
-func (s *Server) newWatcher(ctx context.Context, req *watchRequest, at start) *watcher {
+// newWatcher returns a watcher. The calling goroutine works for it, and must go on to call work or end.
+func (s *Server) newWatcher(ctx context.Context, req *watchRequest, at Point) *watcher {
 	w := &watcher{
 		server:  s,
 		filter:  eventFilter{scope: req.Range, selector: req.selector, current: s.cache.Current, objects: s.cache.Objects, plain: s.config.PlainEvents},
 		opened:  s.cache.Current().Revision,
-		from:    at.revision,
-		started: at.state != nil,
+		from:    at.Revision,
+		started: at.State != nil,
 	}
 	w.wakes.Store(1)
-	w.out, ctx = stream.Open(ctx, s.running, at.snapshot.State.MeanSize())
+	w.out, ctx = stream.Open(ctx, s.running, at.Snapshot.State.MeanSize())
 	ctx, cancel := context.WithCancel(ctx)
 	w.ctx = ctx
 	if shard := req.pred.ShardSelector; shard != nil && !shard.Empty() {
 		w.filter.hidden = s.cache.Metrics.Filtered
 		context.AfterFunc(ctx, s.cache.Metrics.Sharded())
 	}
-	w.subscription = at.snapshot.Subscribe(at.after(), req.Range, req.selector.Terms, w.wake)
+	w.subscription = at.Snapshot.Subscribe(at.after(), req.Range, req.selector.Terms, w.wake)
 	stopFollowing := context.AfterFunc(w.subscription.Context(), cancel)
 	leave := s.watchers.Add(w)
 	w.release = func() {
@@ -175,7 +175,7 @@ func (w *watcher) sendRecords(records []*eventlog.Record) error {
 // sendRecord sends all that the watch sees of a revision, or nothing. It makes
 // one event at a time, so a stalled watcher holds no copy of a large revision.
 func (w *watcher) sendRecord(record *eventlog.Record) error {
-	// A client has its revision from a list or a bookmark, or else from one of the revision's events.
+	// Only a watch that starts in the middle of a revision reads that revision. Its client has the first event already.
 	hasFirst := record.Revision == w.from
 	switch err := w.filter.check(record); {
 	case err != nil && hasFirst:

@@ -13,7 +13,6 @@ import (
 
 	"github.com/freshet-io/freshet/internal/base/group"
 	"github.com/freshet-io/freshet/internal/base/report"
-	"github.com/freshet-io/freshet/internal/base/request"
 	"github.com/freshet-io/freshet/internal/base/stream"
 	"github.com/freshet-io/freshet/internal/cache"
 	"github.com/freshet-io/freshet/internal/cache/eventlog"
@@ -225,8 +224,8 @@ func (c *streams) recordUnsent(ours change) {
 
 // reach waits until the cache is at a revision. Only if no event takes it there does etcd get a progress request.
 func (c *streams) reach(ctx context.Context, revision int64) bool {
-	if c.cache.AwaitEvent(ctx, revision, eventTimeout).Revision < revision {
-		_, _ = c.cache.Snapshot(ctx, request.Age{Revision: revision}, cache.ReadTimeout)
+	if _, err := c.cache.Snapshot(ctx, cache.Freshness{Revision: revision, HasEvent: true, Timeout: eventTimeout}); err != nil {
+		_, _ = c.cache.Snapshot(ctx, cache.Freshness{Revision: revision})
 	}
 	// A comparison of the keys can vouch for a stalled cache's state, but not for its events.
 	return ctx.Err() == nil && c.cache.Current().Revision >= revision

@@ -7,7 +7,6 @@ import (
 	apistorage "k8s.io/apiserver/pkg/storage"
 
 	"github.com/freshet-io/freshet/internal/base/report"
-	"github.com/freshet-io/freshet/internal/base/request"
 	"github.com/freshet-io/freshet/internal/cache"
 	"github.com/freshet-io/freshet/internal/cache/index"
 )
@@ -38,7 +37,7 @@ func (s *Shadow) enqueue(t *tally, compare func(context.Context)) {
 
 // stateAt waits for a revision. It returns nil if the epoch of before does not get there in time, or no longer has it.
 func (s *Shadow) stateAt(ctx context.Context, before *cache.Snapshot, revision int64) *index.State {
-	snapshot, err := s.cache.Snapshot(ctx, request.Age{Revision: revision}, cache.ReadTimeout)
+	snapshot, err := s.cache.Snapshot(ctx, cache.Freshness{Revision: revision})
 	if err != nil || !snapshot.Live() || snapshot.Epoch() != before.Epoch() {
 		return nil
 	}
@@ -125,7 +124,7 @@ func (s *Shadow) compareAbsence(ctx context.Context, get *getSample) (_ *report.
 	if !get.consistent {
 		return nil, false
 	}
-	after, err := s.cache.Snapshot(ctx, request.Age{Latest: true}, cache.ReadTimeout)
+	after, err := s.cache.Snapshot(ctx, cache.Freshness{Latest: true})
 	if err == nil && after.State.Get(get.key) == held {
 		return &report.Difference{Key: get.key, Revision: after.Revision, What: extra}, true
 	}

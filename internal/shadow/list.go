@@ -87,7 +87,7 @@ func (s *Shadow) compareList(ctx context.Context, before *cache.Snapshot, theirs
 	if theirs.token == "" {
 		theirs.query.Predicate.Limit = 0
 	}
-	ours, err := s.server.Select(ctx, theirs.query, state, theirs.revision)
+	ours, err := s.server.Select(ctx, serve.Point{Revision: theirs.revision, State: state}, theirs.query)
 	if err != nil {
 		s.lists.skip(1) // An object cannot be read, which has a metric of its own.
 		return

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/freshet-io/freshet/internal/base/report"
-	"github.com/freshet-io/freshet/internal/base/request"
 	"github.com/freshet-io/freshet/internal/cache"
 )
 
@@ -23,7 +22,7 @@ type sighting struct {
 
 // fresh returns a snapshot that has each write from before the call, or nil. Without progress reports, the current one has to do.
 func (s *Shadow) fresh(ctx context.Context) *cache.Snapshot {
-	snapshot, err := s.cache.Snapshot(ctx, request.Age{Latest: true}, cache.ReadTimeout)
+	snapshot, err := s.cache.Snapshot(ctx, cache.Freshness{Latest: true})
 	if errors.Is(err, cache.ErrNoProgress) {
 		snapshot, err = s.cache.Current(), nil
 	}

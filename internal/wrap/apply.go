@@ -23,7 +23,6 @@ import (
 
 	"github.com/freshet-io/freshet/internal/base/request"
 	"github.com/freshet-io/freshet/internal/delivery"
-	"github.com/freshet-io/freshet/internal/kube"
 	"github.com/freshet-io/freshet/internal/monitor"
 )
 
@@ -75,9 +74,6 @@ func IdentifyClients(config *server.Config) {
 func FilterResponses(config *server.Config) {
 	buildChain := config.BuildHandlerChainFunc
 	config.BuildHandlerChainFunc = func(api http.Handler, c *server.Config) http.Handler {
-		if c.EnableMetrics {
-			kube.HoldResponseSizes()
-		}
 		return buildChain(delivery.Filter(api), c)
 	}
 }

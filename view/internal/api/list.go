@@ -11,8 +11,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"github.com/freshet-io/freshet/internal/serve"
 	"github.com/freshet-io/freshet/storage"
+	"github.com/freshet-io/freshet/view/internal/metadata"
 	"github.com/freshet-io/freshet/view/internal/source"
 )
 
@@ -45,7 +45,7 @@ func (part selection) after(token string) selection {
 }
 
 // page makes one call. Without objects, its items are stamps.
-func (s *Source) page(ctx context.Context, part selection, withObjects bool) (read serve.Part, err error) {
+func (s *Source) page(ctx context.Context, part selection, withObjects bool) (read metadata.Page, err error) {
 	var list metav1.ListInterface
 	if withObjects {
 		list, read.Items, err = s.listObjects(ctx, part)
@@ -58,7 +58,7 @@ func (s *Source) page(ctx context.Context, part selection, withObjects bool) (re
 	if err != nil {
 		return read, s.readError(ctx, err)
 	}
-	read.Rest = list.GetContinue()
+	read.Continue = list.GetContinue()
 	read.Revision, err = parseRevision(list.GetResourceVersion())
 	if err == nil && part.revision != 0 && read.Revision != part.revision {
 		return read, storage.ErrCompacted // This source ignores resourceVersionMatch, so it has no past to read.
@@ -104,26 +104,26 @@ func (s *Source) listStamps(ctx context.Context, part selection) (_ metav1.ListI
 }
 
 // eachPage follows the source's tokens for as long as visit says. It returns the last page.
-func (s *Source) eachPage(ctx context.Context, part selection, withObjects bool, visit func(serve.Part) (bool, error)) (serve.Part, error) {
+func (s *Source) eachPage(ctx context.Context, part selection, withObjects bool, visit func(metadata.Page) (bool, error)) (metadata.Page, error) {
 	for {
 		page, err := s.page(ctx, part, withObjects)
 		if err != nil {
 			return page, err
 		}
 		more, err := visit(page)
-		if err != nil || !more || page.Rest == "" {
+		if err != nil || !more || page.Continue == "" {
 			return page, err
 		}
-		part = part.after(page.Rest)
+		part = part.after(page.Continue)
 	}
 }
 
 // gather joins pages, up to the last one or to a token that it may stop at.
-func (s *Source) gather(ctx context.Context, part selection, withObjects bool, mayStop func(token string) bool) (serve.Part, error) {
+func (s *Source) gather(ctx context.Context, part selection, withObjects bool, mayStop func(token string) bool) (metadata.Page, error) {
 	var items []storage.Item
-	last, err := s.eachPage(ctx, part, withObjects, func(page serve.Part) (bool, error) {
+	last, err := s.eachPage(ctx, part, withObjects, func(page metadata.Page) (bool, error) {
 		items = append(items, page.Items...)
-		return !mayStop(page.Rest), nil
+		return !mayStop(page.Continue), nil
 	})
 	last.Items = items
 	return last, err

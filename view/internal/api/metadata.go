@@ -15,28 +15,28 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	apistorage "k8s.io/apiserver/pkg/storage"
 
-	"github.com/freshet-io/freshet/internal/serve"
 	"github.com/freshet-io/freshet/storage"
+	"github.com/freshet-io/freshet/view/internal/metadata"
 	"github.com/freshet-io/freshet/view/internal/source"
 )
 
-// Read implements serve.MetadataSource.
-func (s *Source) Read(ctx context.Context, query serve.SourceQuery, withObjects bool) (serve.Part, error) {
+// Read implements metadata.Source.
+func (s *Source) Read(ctx context.Context, query metadata.Query, withObjects bool) (metadata.Page, error) {
 	if query.Get {
 		original, err := s.Get(ctx, source.IDOfKey(Prefix, query.Key))
 		if original == nil {
-			return serve.Part{}, err
+			return metadata.Page{}, err
 		}
-		return serve.Part{Items: s.appendItem(nil, original)}, nil
+		return metadata.Page{Items: s.appendItem(nil, original)}, nil
 	}
 	part, ok := s.selectRange(query.Range, query.Name)
 	if !ok {
 		current, err := s.GetCurrentResourceVersion(ctx)
-		return serve.Part{Revision: cmp.Or(query.Revision, int64(current))}, err
+		return metadata.Page{Revision: cmp.Or(query.Revision, int64(current))}, err
 	}
 	if query.Recursive {
 		if err := s.rangeReads.Acquire(ctx, 1); err != nil {
-			return serve.Part{}, err
+			return metadata.Page{}, err
 		}
 		defer s.rangeReads.Release(1)
 	}
@@ -51,7 +51,7 @@ func (part selection) narrow(more labels.Requirements) selection {
 }
 
 // readPart passes the limit and the start down, if the source has its objects in the view's order.
-func (s *Source) readPart(ctx context.Context, whole selection, query serve.SourceQuery, withObjects bool) (serve.Part, error) {
+func (s *Source) readPart(ctx context.Context, whole selection, query metadata.Query, withObjects bool) (metadata.Page, error) {
 	rename, part := s.mapper.Rename, whole
 	if rename.Name.KeepsOrder() && (whole.namespace != "" || rename.Namespace.KeepsOrder()) {
 		part.options.Limit = query.Limit
@@ -71,7 +71,7 @@ func (s *Source) readPart(ctx context.Context, whole selection, query serve.Sour
 }
 
 // tokenFor translates a query's start. Without a token, the read begins with the range.
-func (s *Source) tokenFor(part selection, query serve.SourceQuery) string {
+func (s *Source) tokenFor(part selection, query metadata.Query) string {
 	last, isPage := strings.CutSuffix(query.From, "\x00")
 	id, ok := s.mapper.Rename.ToSource(source.IDOfKey(Prefix, last))
 	if !isPage || !ok {

@@ -13,8 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/watch"
 
-	"github.com/freshet-io/freshet/internal/serve"
 	"github.com/freshet-io/freshet/storage"
+	"github.com/freshet-io/freshet/view/internal/metadata"
 	"github.com/freshet-io/freshet/view/internal/source"
 )
 
@@ -54,7 +54,7 @@ func (s *Source) Stamps(ctx context.Context, r storage.Range, opts storage.Stamp
 		return err
 	}
 	all.options.Limit = listPage
-	_, err = s.eachPage(ctx, all.at(opts.Revision), opts.Checksums, func(page serve.Part) (bool, error) {
+	_, err = s.eachPage(ctx, all.at(opts.Revision), opts.Checksums, func(page metadata.Page) (bool, error) {
 		return true, source.VisitSorted(page.Items, r, func(item storage.Item) error { return visit(item.Stamp) })
 	})
 	return err
@@ -66,7 +66,7 @@ func (s *Source) Snapshot(ctx context.Context, r storage.Range, at int64, visit 
 	if err != nil {
 		return 0, err
 	}
-	read, err := serve.Part{}, errNoWatchList
+	read, err := metadata.Page{}, errNoWatchList
 	if at == 0 && time.Now().Unix() >= s.noWatchListUntil.Load() {
 		read, err = s.watchList(ctx, all)
 	}
@@ -81,7 +81,7 @@ func (s *Source) Snapshot(ctx context.Context, r storage.Range, at int64, visit 
 }
 
 // watchList reads a part as it is now. Unless ctx has ended, any failure of the call is errNoWatchList.
-func (s *Source) watchList(ctx context.Context, part selection) (read serve.Part, err error) {
+func (s *Source) watchList(ctx context.Context, part selection) (read metadata.Page, err error) {
 	call, cancel := context.WithCancel(ctx)
 	defer cancel()
 	idle := time.AfterFunc(watchListTimeout, cancel)
@@ -117,5 +117,5 @@ func (s *Source) watchList(ctx context.Context, part selection) (read serve.Part
 	if ctx.Err() == nil && (err == nil || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err)) {
 		s.noWatchListUntil.Store(time.Now().Add(refusalLifetime).Unix())
 	}
-	return serve.Part{}, cmp.Or(ctx.Err(), errNoWatchList)
+	return metadata.Page{}, cmp.Or(ctx.Err(), errNoWatchList)
 }

@@ -101,11 +101,11 @@ func (in *input) stateBefore(ctx context.Context, s *cache.Snapshot) (*index.Sta
 		return state, nil
 	}
 	// A host that has just started has no history to watch.
-	tree, _, err := in.cache().ReadSource(ctx, in.root(), s.Revision-1, in.cache().TransientEntry)
+	state, _, err := in.cache().Origin.Read(ctx, in.root(), s.Revision-1)
 	if errors.Is(err, storage.ErrCompacted) {
 		return s.State, nil
 	}
-	return tree.Freeze(), err
+	return state, err
 }
 
 // undoLast asks the source only for the events of the snapshot's revision.

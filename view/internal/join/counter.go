@@ -12,9 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/freshet-io/freshet/internal/base/group"
-	"github.com/freshet-io/freshet/internal/base/request"
 	"github.com/freshet-io/freshet/internal/cache"
-	"github.com/freshet-io/freshet/internal/serve"
+	"github.com/freshet-io/freshet/view/internal/metadata"
 	"github.com/freshet-io/freshet/view/internal/source"
 )
 
@@ -118,7 +117,7 @@ func (e *Engine) checkCounter(ctx context.Context) error {
 		return err
 	}
 	for _, in := range e.inputs {
-		in.cache().AwaitCapability(ctx)
+		in.cache().Origin.AwaitCapability(ctx)
 		if !in.ReportsProgress() {
 			return fmt.Errorf("%s does not report its progress, so %w", in.source.Name, errNoOrder)
 		}
@@ -131,7 +130,7 @@ func (e *Engine) checkCounter(ctx context.Context) error {
 func (e *Engine) readInTurn(ctx context.Context) error {
 	last, lastRevision := e.first, int64(0)
 	for _, in := range append(slices.Clone(e.inputs), e.first) {
-		revision, err := in.cache().SourceRevision(ctx, cache.ReadTimeout)
+		revision, err := in.cache().Origin.Revision(ctx)
 		if err != nil {
 			return err
 		}
@@ -172,7 +171,7 @@ func (e *Engine) prove(ctx context.Context, in *input) {
 		switch {
 		case !lacks:
 		case in.Metadata != nil:
-			in.cache().Current().RequestProgress()
+			in.cache().Origin.RequestProgress()
 			if in.SilentAt() >= revision && time.Since(compared) > stallTime {
 				compared = time.Now()
 				e.compare(ctx, in, in.SilentAt())
@@ -180,7 +179,7 @@ func (e *Engine) prove(ctx context.Context, in *input) {
 			group.Sleep(ctx, apiPause)
 		default:
 			next := time.Now().Add(storePause)
-			reached, err := in.cache().Snapshot(ctx, request.Age{Revision: revision}, cache.ReadTimeout)
+			reached, err := in.cache().Snapshot(ctx, cache.Freshness{Revision: revision})
 			if err == nil && reached.Revision > in.cache().Current().Revision {
 				e.update(func() { e.noteVerified(in, reached) })
 			}
@@ -191,7 +190,7 @@ func (e *Engine) prove(ctx context.Context, in *input) {
 
 // compare finds an API complete up to a revision at which it was silent, if the API then had the versions that have arrived.
 func (e *Engine) compare(ctx context.Context, in *input, revision int64) {
-	listed, err := in.Metadata.Read(ctx, serve.SourceQuery{Range: in.root()}, false)
+	listed, err := in.Metadata.Read(ctx, metadata.Query{Range: in.root()}, false)
 	if err != nil || listed.Revision != revision {
 		return
 	}

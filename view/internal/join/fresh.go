@@ -18,12 +18,6 @@ import (
 // eventWait is how long a read waits for the changes that a source has shown it, before it asks again.
 const eventWait = time.Second
 
-// barrier is what a scope held at some time after the read began.
-type barrier struct {
-	scope
-	serve.Barrier
-}
-
 // Sync returns the cache at a revision at which a range has every write to its sources from before the call.
 // A later revision may show an object that was deleted before the call, if both its events come late.
 func (e *Engine) Sync(ctx context.Context, r storage.Range, firstOnly bool) (*serve.Point, error) {
@@ -96,8 +90,7 @@ func (e *Engine) readBarriers(ctx context.Context, scopes []scope) ([]barrier, e
 			if err := e.prepare(ctx, s); err != nil {
 				return e.blame(s.in, err)
 			}
-			barriers[i].scope = s
-			barriers[i].Barrier, err = s.in.Server.Barrier(ctx, s.Range)
+			barriers[i], err = readBarrier(ctx, s)
 			return e.blame(s.in, err)
 		})
 	}
@@ -133,7 +126,7 @@ type position struct {
 
 func (o observation) passes(b barrier) bool {
 	at, live := o.positions[b.in]
-	return live && b.PassedBy(at.state, at.revision)
+	return live && b.passedBy(at.state, at.revision)
 }
 
 func (e *Engine) observe(scopes func() []scope) observation {

@@ -29,9 +29,9 @@ import (
 	"github.com/freshet-io/freshet/internal/base/coalesce"
 	"github.com/freshet-io/freshet/internal/base/group"
 	"github.com/freshet-io/freshet/internal/cache"
-	"github.com/freshet-io/freshet/internal/serve"
 	"github.com/freshet-io/freshet/storage"
 	"github.com/freshet-io/freshet/view/internal/memstore"
+	"github.com/freshet-io/freshet/view/internal/metadata"
 	"github.com/freshet-io/freshet/view/internal/source"
 )
 
@@ -89,7 +89,7 @@ type Engine struct {
 	inputs  []*input
 	inputOf map[*Source]*input
 	// stampReads lets readings share their calls to the host, and stampReaders counts those who wait for one.
-	stampReads   coalesce.Keyed[stampQuery, serve.Part]
+	stampReads   coalesce.Keyed[stampQuery, metadata.Page]
 	stampReaders atomic.Int64
 	// agreedAt is the revision at which the counters were last found in order. movedTogether says that they were at another too.
 	agreedAt      atomic.Int64
@@ -169,7 +169,7 @@ func (e *Engine) release() {
 // Start follows the sources until the group is closed. served is the cache that follows the store.
 func (e *Engine) Start(served *cache.Cache, running *group.Group) {
 	e.cache = served
-	e.stampReads = coalesce.Keyed[stampQuery, serve.Part]{Call: readStamps, Running: running, Timeout: readTimeout}
+	e.stampReads = coalesce.Keyed[stampQuery, metadata.Page]{Call: readStamps, Running: running, Timeout: readTimeout}
 	if e.mayShareCounter() {
 		running.Go(e.supervise)
 		for _, in := range e.inputs {

@@ -101,7 +101,7 @@ func (e *Engine) readCache(ctx context.Context, q Read, now *publication) (*serv
 
 // pointAt waits for the cache to get a revision that the store has. The point has no state if the history has dropped that.
 func (e *Engine) pointAt(ctx context.Context, revision int64) (*serve.Point, error) {
-	snapshot, err := e.cache.Snapshot(ctx, request.Age{Revision: revision}, cache.ReadTimeout)
+	snapshot, err := e.cache.Snapshot(ctx, cache.Freshness{Revision: revision})
 	if cache.Unavailable(err) || apierrors.IsTimeout(err) {
 		err = errStarting()
 	}
@@ -164,7 +164,7 @@ func (r *Reading) goTo(ctx context.Context, age request.Age, part *scope) error 
 	if r.revision <= r.seen {
 		return nil
 	}
-	return r.engine.blame(r.engine.first, r.engine.first.cache().CheckRevision(ctx, r.revision, cache.ReadTimeout))
+	return r.engine.blame(r.engine.first, r.engine.first.cache().Origin.AwaitRevision(ctx, r.revision))
 }
 
 // changesAccess reports whether the reading's very revision has changed what a grant has read.
@@ -194,7 +194,7 @@ func (r *Reading) pointOf(ctx context.Context, q Read, p preview) (*serve.Point,
 	for key, record := range p.changed {
 		var entry *index.Entry
 		if record.Exists() {
-			entry = r.engine.cache.TransientEntry(record.Item)
+			entry = r.engine.cache.Origin.Entry(record.Item)
 		}
 		tree.Set(key, entry)
 	}

@@ -12,9 +12,8 @@ import (
 	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/freshet-io/freshet/internal/cache"
-	"github.com/freshet-io/freshet/internal/serve"
 	"github.com/freshet-io/freshet/storage"
+	"github.com/freshet-io/freshet/view/internal/metadata"
 )
 
 const (
@@ -38,7 +37,7 @@ type Reading struct {
 	budget    int
 	timelines []timeline
 	// stamps has what the host has listed. It has nil for a part that is not to be listed.
-	stamps map[check]*serve.Part
+	stamps map[check]*metadata.Page
 	// moved says that a step up to the revision has arrived.
 	moved bool
 }
@@ -79,7 +78,7 @@ func (e *Engine) newReading() (*Reading, error) {
 	if e.order != onHost {
 		return nil, errStarting()
 	}
-	r := &Reading{engine: e, budget: smallScope, stamps: map[check]*serve.Part{}}
+	r := &Reading{engine: e, budget: smallScope, stamps: map[check]*metadata.Page{}}
 	if !e.hasGap {
 		r.from = e.revision
 	}
@@ -124,7 +123,7 @@ func (r *Reading) sourcesAt(revision int64) sources {
 func (r *Reading) goToCurrent(ctx context.Context, part *scope) (err error) {
 	e, before := r.engine, r.engine.first.cache().Current()
 	if part != nil && r.mayList(check{scope: *part, revision: r.seen}) {
-		var listed *serve.Part
+		var listed *metadata.Page
 		if listed, r.revision, err = r.list(ctx, check{scope: *part}); err == nil {
 			r.stamps[check{scope: *part, revision: r.revision}] = listed
 		}
@@ -137,7 +136,7 @@ func (r *Reading) goToCurrent(ctx context.Context, part *scope) (err error) {
 	if r.revision < r.seen {
 		return e.doubt()
 	}
-	before.SawSourceAt(r.revision)
+	e.first.cache().Origin.Saw(before, r.revision)
 	// Two counters may be equal by chance, until one moves.
 	if len(e.inputs) > 1 && !e.movedTogether.Load() && errors.Is(e.readInTurn(ctx), errNoOrder) {
 		return e.doubt()
@@ -146,7 +145,7 @@ func (r *Reading) goToCurrent(ctx context.Context, part *scope) (err error) {
 }
 
 func (e *Engine) currentRevision(ctx context.Context) (int64, error) {
-	revision, err := e.first.cache().SourceRevision(ctx, cache.ReadTimeout)
+	revision, err := e.first.cache().Origin.Revision(ctx)
 	return revision, e.blame(e.first, err)
 }
 
@@ -233,7 +232,7 @@ func (r *Reading) listAll(ctx context.Context, checks []check, deadline time.Tim
 		_, asked := r.stamps[c]
 		return asked || !r.mayList(c)
 	})
-	parts := make([]*serve.Part, len(checks))
+	parts := make([]*metadata.Page, len(checks))
 	for i, c := range checks {
 		calls.Go(func() (err error) {
 			parts[i], _, err = r.list(ctx, c)
@@ -252,19 +251,19 @@ func (r *Reading) listAll(ctx context.Context, checks []check, deadline time.Tim
 // stampQuery is a list of metadata.
 type stampQuery struct {
 	in *input
-	serve.SourceQuery
+	metadata.Query
 }
 
-func readStamps(ctx context.Context, q stampQuery) (serve.Part, error) {
-	return q.in.Metadata.Read(ctx, q.SourceQuery, false)
+func readStamps(ctx context.Context, q stampQuery) (metadata.Page, error) {
+	return q.in.Metadata.Read(ctx, q.Query, false)
 }
 
 // list takes zero for the current revision. It gives no part if that is large after all, or if the host no longer has the revision.
-func (r *Reading) list(ctx context.Context, c check) (_ *serve.Part, revision int64, _ error) {
+func (r *Reading) list(ctx context.Context, c check) (_ *metadata.Page, revision int64, _ error) {
 	e := r.engine
 	e.stampReaders.Add(1)
 	defer e.stampReaders.Add(-1)
-	query := serve.SourceQuery{Range: c.Range, Revision: c.revision, Limit: int64(r.budget)}
+	query := metadata.Query{Range: c.Range, Revision: c.revision, Limit: int64(r.budget)}
 	if c.byLabel != nil {
 		query.Labels = *c.byLabel.Label + "=" + c.value
 	}
@@ -274,7 +273,7 @@ func (r *Reading) list(ctx context.Context, c check) (_ *serve.Part, revision in
 		return nil, 0, e.doubt()
 	case errors.Is(err, storage.ErrCompacted) && c.revision > 0:
 		return nil, c.revision, nil
-	case err != nil || part.Rest != "":
+	case err != nil || part.Continue != "":
 		return nil, part.Revision, e.blame(c.in, err)
 	}
 	return &part, part.Revision, nil

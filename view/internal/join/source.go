@@ -6,6 +6,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/freshet-io/freshet/internal/serve"
+	"github.com/freshet-io/freshet/view/internal/metadata"
 	"github.com/freshet-io/freshet/view/internal/source"
 )
 
@@ -24,7 +25,8 @@ type Source struct {
 type Cached struct {
 	source.Opened
 	Server *serve.Server
-	Close  func()
+	// ByMetadata is nil unless the source has Metadata.
+	ByMetadata *metadata.Reader
 }
 
 // Index finds a source's objects by the values that a function gives for each.
@@ -52,7 +54,7 @@ func (s *Source) release() {
 	defer s.mu.Unlock()
 	s.users--
 	if s.users == 0 {
-		s.cached.Close()
+		s.cached.Server.Close()
 		s.cached = Cached{}
 	}
 }

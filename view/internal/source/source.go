@@ -9,6 +9,7 @@ import (
 	"github.com/freshet-io/freshet/feature"
 	"github.com/freshet-io/freshet/internal/serve"
 	"github.com/freshet-io/freshet/storage"
+	"github.com/freshet-io/freshet/view/internal/metadata"
 )
 
 // CallTimeout bounds each call to a source that has no setting for that.
@@ -34,7 +35,7 @@ type Opened struct {
 	// Cycle is the longest that a poll and its pause take, or zero.
 	Cycle time.Duration
 	// Metadata is set for a source that can say which versions it has, without sending them.
-	Metadata serve.MetadataSource
+	Metadata metadata.Source
 	// HoldsObjects says that the source keeps each object decoded, so that packing would save nothing.
 	HoldsObjects bool
 	// Prepare, unless nil, is called before each list and watch. It may change the query.

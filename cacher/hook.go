@@ -1,4 +1,4 @@
-package serve
+package cacher
 
 import (
 	"context"
@@ -6,7 +6,6 @@ import (
 
 	"k8s.io/apimachinery/pkg/watch"
 
-	"github.com/freshet-io/freshet/internal/base/stream"
 	"github.com/freshet-io/freshet/internal/kube"
 	"github.com/freshet-io/freshet/internal/object"
 )
@@ -18,8 +17,8 @@ const relayBuffer = 10
 // at the type of each object, and skip a handle where upstream shows it a plain object.
 // So if a hook reads the watch, the events are relayed in the forms that upstream has.
 type hookAwareWatch struct {
-	out *stream.Stream
-	// request is the client's, which outlasts the stream's end.
+	watch.Interface
+	// request is the client's context. It outlasts the end of the inner watch.
 	request context.Context
 
 	asked atomic.Bool
@@ -28,8 +27,8 @@ type hookAwareWatch struct {
 }
 
 // newHookAwareWatch must be called on the goroutine that has asked for the watch.
-func newHookAwareWatch(request context.Context, out *stream.Stream) *hookAwareWatch {
-	h := &hookAwareWatch{out: out, request: request}
+func newHookAwareWatch(request context.Context, inner watch.Interface) *hookAwareWatch {
+	h := &hookAwareWatch{Interface: inner, request: request}
 	// Code between the registry and the cache may hide a hook, or act as one.
 	if kube.CalledThroughOtherStorage() {
 		h.asked.Store(true)
@@ -46,12 +45,12 @@ func (h *hookAwareWatch) ResultChan() <-chan watch.Event {
 	if relay := h.relay.Load(); relay != nil {
 		return relay.ResultChan()
 	}
-	return h.out.Events
+	return h.Interface.ResultChan()
 }
 
 // Stop implements watch.Interface.
 func (h *hookAwareWatch) Stop() {
-	h.out.Stop()
+	h.Interface.Stop()
 	if relay := h.relay.Load(); relay != nil {
 		relay.Stop()
 	}
@@ -65,7 +64,7 @@ func (h *hookAwareWatch) startRelay() {
 	h.relay.Store(relay)
 	go func() {
 		defer close(events)
-		for event := range h.out.Events {
+		for event := range h.Interface.ResultChan() {
 			event.Object = object.ForHook(event.Object)
 			select {
 			case events <- event:

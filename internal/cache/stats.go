@@ -1,17 +1,50 @@
 package cache
 
+// This file has the statistics. None of them waits, or holds up the writer.
+
 import (
 	"slices"
+	"time"
 
+	"github.com/freshet-io/freshet/feature"
 	"github.com/freshet-io/freshet/internal/base/report"
 	"github.com/freshet-io/freshet/internal/monitor"
 	"github.com/freshet-io/freshet/storage"
 )
 
-// Describe reads a snapshot, so it does not hold up the writer. In detail, it looks at every object.
+// Capability tells whether the source can answer progress requests.
+func (c *Cache) Capability() feature.Status {
+	status, _ := c.Features.RequestWatchProgress()
+	return status
+}
+
+// Lag is how long the cache has been known to be behind its source, or cut off from it.
+func (c *Cache) Lag() time.Duration {
+	s, l := c.Current(), &c.lag
+	if s.feed == nil {
+		return time.Since(s.cutOff)
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	var lag time.Duration
+	if l.lacking > s.furthest().Revision {
+		lag = time.Since(l.since)
+	}
+	for _, since := range []time.Time{l.silentSince, silentSince(s.feed)} {
+		if !since.IsZero() {
+			lag = max(lag, time.Since(since))
+		}
+	}
+	return lag
+}
+
+// Replaced counts the versions that only the history still has.
+func (s *Snapshot) Replaced() int64 { return s.epoch.log.Replaced() }
+
+// Describe returns the cache's row in the metrics and in the operator's report. A detailed row costs a look at every object.
 func (c *Cache) Describe(detailed bool) report.Resource {
-	s, status := c.Current(), c.Capability()
-	r := report.Resource{Capability: status.State.String(), Reason: status.Reason, LastRebuild: c.lastRebuild.Load(), SourceError: c.sourceError()}
+	s := c.Current()
+	r := report.Resource{LastRebuild: c.lastRebuild.Load(), SourceError: c.sourceError()}
 	r.Gauges = report.Gauges{Lag: c.Lag(), HistoryLimit: c.HistoryBytes, FreeIndexPlaces: maxIndexes}
 	if !s.Filled() {
 		r.ObjectsRead = c.fillCount.Load()
