@@ -7,7 +7,6 @@ import (
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apiserver/pkg/admission"
 	"k8s.io/apiserver/pkg/server"
 	serveroptions "k8s.io/apiserver/pkg/server/options"
 	"k8s.io/apiserver/pkg/util/compatibility"
@@ -23,10 +22,7 @@ func TestAnApiserversAdmissionGetsAPackedInformer(t *testing.T) {
 	options.CoreAPI.CoreAPIKubeconfigPath = filepath.Join(t.TempDir(), "kubeconfig")
 	const kubeconfig = `{"current-context":"a","contexts":[{"name":"a","context":{"cluster":"a"}}],"clusters":[{"name":"a","cluster":{"server":"https://127.0.0.1:0"}}]}`
 	require.NoError(t, os.WriteFile(options.CoreAPI.CoreAPIKubeconfigPath, []byte(kubeconfig), 0o600))
-	options.ExtraAdmissionInitializers = func(config *server.RecommendedConfig) ([]admission.PluginInitializer, error) {
-		factory := config.SharedInformerFactory
-		return nil, informer.Register(factory, factory.Core().V1().Namespaces())
-	}
+	options.ExtraAdmissionInitializers = packNamespaces
 	config := server.NewRecommendedConfig(scheme.Codecs)
 	config.EffectiveVersion = compatibility.DefaultBuildEffectiveVersion()
 	require.NoError(t, options.ApplyTo(config))

@@ -11,6 +11,9 @@ spec:
       served: true
       storage: true
       subresources: {status: {}}
+      additionalPrinterColumns:
+        - {name: Message, type: string, jsonPath: .status.message}
+        - {name: Guests, type: integer, jsonPath: .status.guests}
       schema:
         openAPIV3Schema:
           type: object

@@ -1,4 +1,4 @@
-package reconciler_test
+package main
 
 import (
 	"context"
@@ -15,7 +15,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	metrics "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
-	"github.com/freshet-io/freshet/examples/reconciler"
 	"github.com/freshet-io/freshet/freshettest"
 )
 
@@ -29,10 +28,10 @@ func liveHeap() int64 {
 
 // cacheHeap is what a manager's cache holds for the greetings. The server shares this process, so the
 // figure is what emptying the cache frees: that takes a moment, in which the server's heap stays as it is.
-func cacheHeap(t *testing.T, server *rest.Config, greetings int, newManager func(*rest.Config, manager.Options) (manager.Manager, error)) int64 {
-	mgr, err := newManager(server, manager.Options{Metrics: metrics.Options{BindAddress: "0"}})
+func cacheHeap(t *testing.T, server *rest.Config, greetings int, construct func(*rest.Config, manager.Options) (manager.Manager, error)) int64 {
+	mgr, err := construct(server, manager.Options{Metrics: metrics.Options{BindAddress: "0"}})
 	require.NoError(t, err)
-	informer, err := mgr.GetCache().GetInformer(t.Context(), reconciler.NewGreeting())
+	informer, err := mgr.GetCache().GetInformer(t.Context(), newGreeting())
 	require.NoError(t, err)
 	ctx, stop := context.WithCancel(t.Context())
 	var running sync.WaitGroup
@@ -56,7 +55,7 @@ func TestItsCacheTakesAFifthOfTheHeap(t *testing.T) {
 	c, err := client.New(server, client.Options{})
 	require.NoError(t, err)
 	for i := range greetings {
-		greeting := reconciler.NewGreeting()
+		greeting := newGreeting()
 		greeting.SetNamespace("default")
 		greeting.SetName(fmt.Sprint("greeting-", i))
 		labels := map[string]string{}
@@ -66,7 +65,7 @@ func TestItsCacheTakesAFifthOfTheHeap(t *testing.T) {
 		greeting.SetLabels(labels)
 		require.NoError(t, c.Create(t.Context(), greeting))
 	}
-	ordinary, packed := cacheHeap(t, server, greetings, manager.New), cacheHeap(t, server, greetings, reconciler.NewManager)
+	ordinary, packed := cacheHeap(t, server, greetings, manager.New), cacheHeap(t, server, greetings, newManager)
 	t.Logf("ordinary: %d bytes; packed: %d", ordinary, packed)
 	require.Positive(t, ordinary)
 	require.Less(t, packed, ordinary/5)

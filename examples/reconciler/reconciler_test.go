@@ -1,4 +1,4 @@
-package reconciler_test
+package main
 
 import (
 	"fmt"
@@ -23,7 +23,6 @@ import (
 	registry "sigs.k8s.io/controller-runtime/pkg/metrics"
 	metrics "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
-	"github.com/freshet-io/freshet/examples/reconciler"
 	"github.com/freshet-io/freshet/freshettest"
 )
 
@@ -33,23 +32,28 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
+func TestItGreets(t *testing.T) {
+	requireGreeted(t, start(t, freshettest.StartEtcd(t)), "world")
+}
+
 // start runs the controller against a new server, until the test ends.
 func start(t *testing.T, etcd *freshettest.Etcd) client.Client {
 	server := etcd.StartServer(t, freshettest.ReadCRDs(t, "crd.yaml")...)
-	mgr, err := reconciler.NewManager(server, manager.Options{
+	mgr, err := newManager(server, manager.Options{
 		Metrics:    metrics.Options{BindAddress: "0"},
 		Controller: config.Controller{SkipNameValidation: new(true)},
 	})
 	require.NoError(t, err)
-	require.NoError(t, reconciler.Register(mgr))
+	require.NoError(t, addGreeter(mgr))
 	var running sync.WaitGroup
 	running.Go(func() { assert.NoError(t, mgr.Start(t.Context())) })
 	t.Cleanup(running.Wait)
 	return mgr.GetClient()
 }
 
+// requireGreeted creates a greeting, and waits for the controller to write its status.
 func requireGreeted(t *testing.T, c client.Client, name string) {
-	greeting := reconciler.NewGreeting()
+	greeting := newGreeting()
 	greeting.SetNamespace("default")
 	greeting.SetName(name)
 	require.NoError(t, unstructured.SetNestedField(greeting.Object, name, "spec", "name"))
@@ -59,10 +63,6 @@ func requireGreeted(t *testing.T, c client.Client, name string) {
 		message, _, _ := unstructured.NestedString(greeting.Object, "status", "message")
 		require.Equal(collect, "Hello, "+name, message)
 	}, time.Minute, 10*time.Millisecond)
-}
-
-func TestItGreets(t *testing.T) {
-	requireGreeted(t, start(t, freshettest.StartEtcd(t)), "world")
 }
 
 func TestItGreetsWithoutWatchList(t *testing.T) {
@@ -83,15 +83,15 @@ func TestItCountsAPartyAndShowsItsMetrics(t *testing.T) {
 	c := start(t, freshettest.StartEtcd(t))
 	const greetings, parties = 100, 20
 	for i := range greetings {
-		greeting := reconciler.NewGreeting()
+		greeting := newGreeting()
 		greeting.SetNamespace("default")
 		greeting.SetName(fmt.Sprint("guest-", i))
-		greeting.SetLabels(map[string]string{reconciler.PartyLabel: fmt.Sprint(i % parties)})
+		greeting.SetLabels(map[string]string{partyLabel: fmt.Sprint(i % parties)})
 		require.NoError(t, c.Create(t.Context(), greeting))
 	}
 	require.EventuallyWithT(t, func(collect *assert.CollectT) {
 		for i := range greetings {
-			greeting := reconciler.NewGreeting()
+			greeting := newGreeting()
 			require.NoError(collect, c.Get(t.Context(), client.ObjectKey{Namespace: "default", Name: fmt.Sprint("guest-", i)}, greeting))
 			guests, _, _ := unstructured.NestedInt64(greeting.Object, "status", "guests")
 			require.EqualValues(collect, greetings/parties, guests)
