@@ -2,7 +2,8 @@
 //
 //	mgr, err := manager.New(config, manager.Options{NewCache: controllercache.New})
 //
-// All of cache.Options work as before, and reads give what controller-runtime's own cache does.
+// All cache.Options still apply, and reads return the same results as from controller-runtime's own cache. The package needs
+// controller-runtime v0.25.
 package controllercache
 
 import (
@@ -23,13 +24,16 @@ import (
 	"github.com/freshet-io/freshet/informer"
 )
 
-// New is a cache.NewCacheFunc. If options has a NewInformer of its own, that should call informer.New.
-// Its lists are then split only if config has informer.SplitLists, as that sets rules for list functions.
+// New creates the cache. Use it as manager.Options.NewCache.
 //
-// A list by label unpacks only its matches, and uses indexes as informer.List does. With a field selector on one field,
-// the field's index is used in their place. With several fields, all objects that have the first are unpacked.
+// A list by label unpacks only its matches, and uses indexes as [informer.List] does. A list with a field selector uses the
+// field's index instead. If it selects on several fields, the cache unpacks every object that matches the first field. With
+// client.MatchingFields, which is a map, any of the fields may be first.
 //
-// The informers' informer.Stats are in controller-runtime's metrics, as freshet_informer_*.
+// If you set options.NewInformer, your function must call [informer.New], or nothing is packed. New then does not add
+// [informer.SplitLists] to config, because that is not safe for every list function. You may add it yourself.
+//
+// Each informer's [informer.Stats] appear in controller-runtime's metrics registry, as freshet_informer_*.
 func New(config *rest.Config, options cache.Options) (cache.Cache, error) {
 	if err := registerMetrics(); err != nil {
 		return nil, fmt.Errorf("registering the metrics of packed informers: %w", err)
@@ -50,7 +54,7 @@ func New(config *rest.Config, options cache.Options) (cache.Cache, error) {
 	return c, nil
 }
 
-// splitting returns copies that split lists. httpClient may be nil.
+// splitting returns copies of config and httpClient that use informer.SplitLists. httpClient may be nil.
 func splitting(config *rest.Config, httpClient *http.Client) (*rest.Config, *http.Client) {
 	config = rest.CopyConfig(config)
 	config.Wrap(informer.SplitLists)
@@ -61,7 +65,8 @@ func splitting(config *rest.Config, httpClient *http.Client) (*rest.Config, *htt
 	return config, httpClient
 }
 
-// selectingCache is controller-runtime's, which still routes each read, copies its results and reports its errors.
+// selectingCache passes label selectors on to the informers. controller-runtime's cache still routes each read, copies the
+// results and reports errors.
 type selectingCache struct {
 	cache.Cache
 	queries queries
@@ -75,22 +80,22 @@ func (c *selectingCache) List(ctx context.Context, list client.ObjectList, opts 
 }
 
 func (c *selectingCache) GetInformer(ctx context.Context, obj client.Object, opts ...cache.InformerGetOption) (cache.Informer, error) {
-	return asMade(c.Cache.GetInformer(ctx, obj, opts...))
+	return unwrap(c.Cache.GetInformer(ctx, obj, opts...))
 }
 
 func (c *selectingCache) GetInformerForKind(ctx context.Context, kind schema.GroupVersionKind, opts ...cache.InformerGetOption) (cache.Informer, error) {
-	return asMade(c.Cache.GetInformerForKind(ctx, kind, opts...))
+	return unwrap(c.Cache.GetInformerForKind(ctx, kind, opts...))
 }
 
-// asMade returns what NewInformer has, with all of its methods.
-func asMade(i cache.Informer, err error) (cache.Informer, error) {
+// unwrap returns the informer that NewInformer created, because cacheInformer hides its optional methods.
+func unwrap(i cache.Informer, err error) (cache.Informer, error) {
 	if wrapped, ok := i.(*cacheInformer); ok {
 		return wrapped.SharedIndexInformer, err
 	}
 	return i, err
 }
 
-// NeedLeaderElection has a manager start the cache on each replica, if a program adds it as a runnable.
+// NeedLeaderElection makes a manager start the cache on every replica, if a program adds the cache as a runnable.
 func (*selectingCache) NeedLeaderElection() bool { return false }
 
 // cacheInformer is an informer as controller-runtime's cache sees it.
@@ -104,7 +109,7 @@ func (i *cacheInformer) GetIndexer() toolscache.Indexer {
 	return queryIndexer{i.SharedIndexInformer.GetIndexer(), i.queries}
 }
 
-// RunWithContext is how controller-runtime runs an informer, until that is removed or the cache stops.
+// RunWithContext reports the informer's metrics while it runs: until the informer is removed or the cache stops.
 func (i *cacheInformer) RunWithContext(ctx context.Context) {
 	running.add(i)
 	defer running.remove(i)

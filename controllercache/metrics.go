@@ -14,7 +14,8 @@ import (
 	"github.com/freshet-io/freshet/informer"
 )
 
-// series has the labels of an informer's metrics. The informers of several namespaces, or of several caches, add up in one.
+// series is the label set of an informer's metrics. Informers with the same labels, as for several namespaces or caches, are
+// summed.
 type series struct {
 	schema.GroupVersionKind
 	form string
@@ -43,17 +44,18 @@ var (
 	unpackingsMetric  = describe("unpackings_total", "Objects that the informer has unpacked.")
 )
 
-// running is global, as controller-runtime's registry is.
+// running is global because controller-runtime's registry is global.
 var running = &collector{informers: map[*cacheInformer]struct{}{}, pastUnpackings: map[series]int64{}}
 
 var registerMetrics = sync.OnceValue(func() error { return metrics.Registry.Register(running) })
 
-// collector reports the informers that run. Any goroutine may use it.
+// collector reports the metrics of the running informers. It is safe for concurrent use.
 type collector struct {
 	// mu is never held while an informer is read: an index function, under its store's lock, may start another informer.
 	mu        sync.Mutex
 	informers map[*cacheInformer]struct{}
-	// pastUnpackings has those of informers that have stopped, so that a counter never falls. It has only series that still have an informer.
+	// pastUnpackings holds the counts of stopped informers, so that a counter never decreases. A series is deleted when its
+	// last informer stops.
 	pastUnpackings map[series]int64
 }
 

@@ -1,9 +1,10 @@
 package controllercache
 
-// This file takes a list's label selector past controller-runtime, to its informers.
+// This file passes a list's label selector through controller-runtime to the informers.
 //
-// controller-runtime applies that selector only after it has read an informer. But it passes on a
-// field selector, as a look-up in an index. So the list goes as a field selector whose value is a ticket.
+// controller-runtime applies a label selector only after it has read the objects, which would unpack all of them. But it
+// passes a field selector to the informer, as an index lookup. So the query is stored under a ticket, and the list gets a
+// field selector whose value is that ticket.
 
 import (
 	"crypto/rand"
@@ -21,10 +22,10 @@ import (
 	"github.com/freshet-io/freshet/internal/packed"
 )
 
-// ticketMark is in no value of a user's.
+// ticketMark starts each ticket. It is random, so that no field value contains it.
 var ticketMark = "\x00" + rand.Text()
 
-// queries has the lists that are under way. Any goroutine may use it.
+// queries holds the lists in progress, by ticket. It is safe for concurrent use.
 type queries struct {
 	byTicket sync.Map
 	issued   atomic.Uint64
@@ -32,12 +33,12 @@ type queries struct {
 
 type query struct {
 	packed.Query
-	// byField says that the list has a field selector of its own, for fieldValue.
+	// byField is true if the caller's list has a field selector. fieldValue is the value that it selects.
 	byField    bool
 	fieldValue string
 }
 
-// begin puts a ticket into a list's options, where that can save work. The ticket holds until end is called.
+// begin adds a ticket to a list's options, if that can save work. The ticket is valid until end is called.
 func (all *queries) begin(options *client.ListOptions) (end func()) {
 	q := &query{Query: packed.Query{Namespace: options.Namespace, Selector: options.LabelSelector, Limit: int(max(options.Limit, 0))}}
 	if q.Selector == nil {
@@ -48,7 +49,8 @@ func (all *queries) begin(options *client.ListOptions) (end func()) {
 	}
 	field := "labels"
 	if options.FieldSelector != nil {
-		// controller-runtime applies further fields to what the first gives, and refuses other operators.
+		// controller-runtime filters by further fields after the lookup, and rejects other operators. Leave both cases to
+		// it.
 		terms := options.FieldSelector.Requirements()
 		if len(terms) != 1 || terms[0].Operator != selection.Equals && terms[0].Operator != selection.DoubleEquals {
 			return func() {}
@@ -61,7 +63,7 @@ func (all *queries) begin(options *client.ListOptions) (end func()) {
 	return func() { all.byTicket.Delete(ticket) }
 }
 
-// queryIndexer answers the look-up of a ticket with the matches of its list.
+// queryIndexer answers an index lookup for a ticket with the objects that match the ticket's query.
 type queryIndexer struct {
 	toolscache.Indexer
 	queries *queries

@@ -22,12 +22,14 @@ import (
 
 const crdKind = "CustomResourceDefinition"
 
-// lineEnds has YAML's three. The reader of documents knows only the last.
+// lineEnds turns CRLF and CR into LF. YAML allows all three, but apimachinery splits documents only at LF.
 var lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
 
-// ReadCRDs reads the CRDs in YAML or JSON files, as kubectl does, and in the lists that those
-// hold. For a directory, it reads the files directly in it. It skips objects of other kinds and
-// kustomize's patches. It fails if a path has no CRD, or one that is not of apiextensions.k8s.io/v1.
+// ReadCRDs reads CRDs from files, or from the files directly in a directory.
+//
+// It accepts what kubectl does: YAML or JSON, with several documents or a list, in UTF-8 or in UTF-16 with a byte order
+// mark. It skips objects of other kinds, and kustomize patches. It fails the test if a path has no CRD, or if a CRD is not
+// apiextensions.k8s.io/v1.
 func ReadCRDs(t testing.TB, paths ...string) (all []*apiextensionsv1.CustomResourceDefinition) {
 	t.Helper()
 	for _, path := range paths {
@@ -49,7 +51,7 @@ func ReadCRDs(t testing.TB, paths ...string) (all []*apiextensionsv1.CustomResou
 func manifests(path string) (files []string) {
 	entries, err := os.ReadDir(path)
 	if err != nil {
-		return []string{path} // Reading it as a file tells what is wrong, if anything.
+		return []string{path} // Treat it as a file. Reading the file reports any error.
 	}
 	for _, entry := range entries {
 		if !entry.IsDir() && slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(entry.Name()))) {
@@ -84,13 +86,14 @@ func readFile(file string) (crds []*apiextensionsv1.CustomResourceDefinition, er
 	}
 }
 
-// appendCRDs adds those of one JSON value. implied is its type if it names none, as in a list that a server has sent.
+// appendCRDs appends the CRDs in one JSON value. implied is the value's type if it has no kind, as with the items of a list
+// from a server.
 func appendCRDs(crds []*apiextensionsv1.CustomResourceDefinition, value []byte, implied metav1.TypeMeta) (_ []*apiextensionsv1.CustomResourceDefinition, err error) {
 	object := struct {
 		metav1.TypeMeta
 		Items []json.RawMessage
 	}{TypeMeta: implied}
-	_ = json.Unmarshal(value, &object) // What is no object has no kind, and is skipped.
+	_ = json.Unmarshal(value, &object) // A value that is not an object has no kind, and is skipped.
 	if itemKind, isList := strings.CutSuffix(object.Kind, "List"); isList {
 		for _, item := range object.Items {
 			if crds, err = appendCRDs(crds, item, metav1.TypeMeta{APIVersion: object.APIVersion, Kind: itemKind}); err != nil {

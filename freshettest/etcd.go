@@ -1,11 +1,11 @@
-// Package freshettest gives tests an etcd, storage on it, and an apiserver for
-// custom resources. All run in the test's process, listen only on loopback, and
-// end with the test. Nothing is downloaded.
+// Package freshettest runs etcd, Freshet's storage, and an apiserver for custom resources inside a test's process. The
+// servers listen only on loopback, and stop when the test ends. Nothing is downloaded.
 //
 //	etcd := freshettest.StartEtcd(t)
 //	config := etcd.StartServer(t, freshettest.ReadCRDs(t, "config/crd")...)
 //
-// It is for k8s.io/apiserver v0.37. The apiserver logs through klog.
+// The package needs k8s.io/apiserver v0.37. The apiserver logs through klog. Importing this package links an etcd server
+// into the program, which Freshet's other library packages do not.
 package freshettest
 
 import (
@@ -30,11 +30,11 @@ import (
 const (
 	// timeout only keeps a failing test from hanging.
 	timeout = time.Minute
-	// oldVersion is the last of its line that cannot answer progress requests.
+	// oldVersion is the last etcd 3.5 release that cannot answer progress requests.
 	oldVersion = "3.5.12"
 )
 
-// Etcd is a single member. Its methods must not run while Restart does.
+// Etcd is an etcd cluster with one member. Do not call its other methods while Restart is running.
 type Etcd struct {
 	config embedded.Config
 	// version, unless empty, is reported in place of the real one.
@@ -42,18 +42,18 @@ type Etcd struct {
 	stores  server.Stores
 
 	member *embed.Etcd
-	// hangUp ends the member's streams, for which it would otherwise wait seconds.
+	// hangUp ends the member's gRPC streams. Otherwise closing the member would wait seconds for them.
 	hangUp context.CancelFunc
 }
 
 // Option changes a default of StartEtcd.
 type Option func(*Etcd)
 
-// WithoutWatchList makes etcd report a version that is too old for progress
-// requests. Watch-lists are then refused, and clients fall back to LIST.
+// WithoutWatchList makes etcd report version 3.5.12, which is too old for progress requests. The apiserver then refuses
+// watch-lists, and clients fall back to LIST.
 func WithoutWatchList() Option { return func(e *Etcd) { e.version = oldVersion } }
 
-// StartEtcd returns once an empty etcd serves.
+// StartEtcd starts an empty etcd, and returns once it is serving.
 func StartEtcd(t testing.TB, opts ...Option) *Etcd {
 	t.Helper()
 	e := &Etcd{config: embedded.Config{Dir: t.TempDir(), Listen: url.URL{Scheme: "http", Host: "127.0.0.1:0"}, Volatile: true}}
@@ -68,21 +68,21 @@ func StartEtcd(t testing.TB, opts ...Option) *Etcd {
 	return e
 }
 
-// URL is where clients reach it, also after a restart.
+// URL returns etcd's client URL, which stays the same after a restart.
 func (e *Etcd) URL() string { return e.config.Listen.String() }
 
-// Restart breaks every connection, and returns once etcd serves its data again.
-// Clients reconnect by themselves, and a request that is under way may fail.
+// Restart breaks every connection, and returns once etcd is serving again, with the same data and address. Clients reconnect
+// automatically. Requests in flight may fail.
 func (e *Etcd) Restart(t testing.TB) {
 	t.Helper()
 	e.stop()
-	// Some connection may be using the port for a moment.
+	// Retry, because an outgoing connection may briefly have the port.
 	await(t, "restarting etcd", func(context.Context) error { return e.start() })
 }
 
-// Compact drops the history before the current revision, and returns once every
-// store from this Etcd knows. A watch that has missed an event of that history
-// then gets 410, and so does the next page of a list from before.
+// Compact drops the history before the current revision, and returns once every store created from this Etcd has seen the
+// compaction. A watch that still needs an event from the dropped history then gets 410 Gone. So does the next page of an
+// earlier list.
 func (e *Etcd) Compact(t testing.TB) {
 	t.Helper()
 	client, err := etcdconn.Dial(storagebackend.TransportConfig{ServerList: []string{e.URL()}})
@@ -135,7 +135,7 @@ func (e *Etcd) stop() {
 	}
 }
 
-// await tries until an attempt succeeds.
+// await retries attempt until it succeeds, and fails the test after the timeout.
 func await(t testing.TB, what string, attempt func(context.Context) error) {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)

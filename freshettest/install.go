@@ -19,7 +19,7 @@ import (
 	"k8s.io/client-go/util/retry"
 )
 
-// installable returns the last CRD of each name, without what belongs to another cluster.
+// installable returns the last CRD of each name, without the status and metadata that another cluster has set.
 func installable(crds []*apiextensionsv1.CustomResourceDefinition) map[string]*apiextensionsv1.CustomResourceDefinition {
 	byName := map[string]*apiextensionsv1.CustomResourceDefinition{}
 	for _, given := range crds {
@@ -34,7 +34,7 @@ func installable(crds []*apiextensionsv1.CustomResourceDefinition) map[string]*a
 	return byName
 }
 
-// install creates or replaces the CRDs. It reports whether the spec of one that was there has changed.
+// install creates or replaces the CRDs. It reports whether it changed the spec of an existing CRD.
 func install(t testing.TB, config *rest.Config, crds map[string]*apiextensionsv1.CustomResourceDefinition) (changed bool) {
 	t.Helper()
 	ctx, client := context.Background(), crdclient.NewForConfigOrDie(config).CustomResourceDefinitions()
@@ -59,7 +59,7 @@ func install(t testing.TB, config *rest.Config, crds map[string]*apiextensionsv1
 	return changed
 }
 
-// awaitUsable waits for each CRD.
+// awaitUsable waits until each CRD is established and served.
 func awaitUsable(t testing.TB, config *rest.Config, crds map[string]*apiextensionsv1.CustomResourceDefinition) {
 	t.Helper()
 	client := crdclient.NewForConfigOrDie(config).CustomResourceDefinitions()
@@ -71,8 +71,8 @@ func awaitUsable(t testing.TB, config *rest.Config, crds map[string]*apiextensio
 	}
 }
 
-// backdate fails until a CRD is established. The apiserver delays each create by two
-// seconds while that is recent, for the sake of other replicas, so it moves the time back.
+// backdate moves a CRD's Established condition into the past, and fails if the CRD is not established yet. While the
+// condition is recent, the apiserver delays each create by two seconds, so that other replicas can catch up.
 func backdate(ctx context.Context, client crdclient.CustomResourceDefinitionInterface, name string) error {
 	crd, err := client.Get(ctx, name, metav1.GetOptions{})
 	if err != nil {

@@ -15,18 +15,21 @@ import (
 	"github.com/freshet-io/freshet/internal/command/server"
 )
 
-// StartServer starts an apiserver on Freshet that serves custom resources and
-// nothing else, as "freshet serve" does. It returns once the CRDs can be used.
+// StartServer starts an apiserver on Freshet that serves only custom resources, as "freshet serve" does. It installs the
+// CRDs, and returns a client configuration once they are usable.
 //
-// It has no namespaces, so any name will do for one, and it collects no garbage.
-// Several servers on one Etcd share their objects, as replicas do. Of two CRDs with one
-// name, the later one counts, and earlier servers follow it in a moment. A conversion
-// webhook that is a Service is left out, so that only the apiVersion is converted.
+// The server has no built-in resources and no garbage collector. It accepts any namespace name.
+//
+// Several servers on one Etcd share their objects, as replicas do. If two CRDs have the same name, the later CRD wins, also
+// across servers. Servers that are already running pick up the change shortly after.
+//
+// The server calls a conversion webhook that has a URL. It ignores a webhook that names a Service, and then converts only
+// the apiVersion.
 func (e *Etcd) StartServer(t testing.TB, crds ...*apiextensionsv1.CustomResourceDefinition) *rest.Config {
 	t.Helper()
 	wanted := installable(crds)
 	config, stop := e.runServer(t)
-	// A server does not tell when it has taken a changed CRD in. A new one starts with it.
+	// There is no signal that a running server has applied a changed CRD, so start a new server.
 	if changed := install(t, config, wanted); changed {
 		stop()
 		config, _ = e.runServer(t)

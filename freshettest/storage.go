@@ -16,14 +16,14 @@ import (
 	"github.com/freshet-io/freshet/internal/command/server"
 )
 
-// RESTOptions is for a registry that is built from options. Its store is ready
-// by the time that CompleteWithOptions returns, and is destroyed with the test.
+// RESTOptions returns the options for one resource's registry, with Freshet's storage on this etcd. The store is ready when
+// the registry's CompleteWithOptions returns, and is destroyed when the test ends.
 func (e *Etcd) RESTOptions(t testing.TB, resource schema.GroupResource, codec runtime.Codec, opts ...freshet.Option) generic.RESTOptions {
 	options, _ := e.RESTOptionsGetter(t, codec, opts...).GetRESTOptions(resource, nil) // It cannot fail.
 	return options
 }
 
-// RESTOptionsGetter gives RESTOptions for any resource.
+// RESTOptionsGetter returns a getter that provides [Etcd.RESTOptions] for any resource.
 func (e *Etcd) RESTOptionsGetter(t testing.TB, codec runtime.Codec, opts ...freshet.Option) generic.RESTOptionsGetter {
 	config := storagebackend.NewDefaultConfig(keyPrefix, codec)
 	config.Transport.ServerList = []string{e.URL()}

@@ -11,22 +11,23 @@ import (
 	"github.com/freshet-io/freshet/internal/packed"
 )
 
-// Factory is a generated shared informer factory: client-go's, or one for your own types.
+// Factory is a generated shared informer factory, from client-go or for your own types.
 type Factory[NewFunc any] interface {
 	InformerFor(example runtime.Object, newFunc NewFunc) cache.SharedIndexInformer
 }
 
-// Resource is what a factory has for one resource, such as factory.Core().V1().Pods().
+// Resource is a factory's accessor for one resource, such as factory.Core().V1().Pods().
 type Resource interface {
 	Informer() cache.SharedIndexInformer
 }
 
-// Register makes a factory's informers for some resources packed ones. They have
-// the factory's namespace, list options, resync periods and transform.
+// Register makes the factory use packed informers for the given resources. The informers have the factory's namespace, list
+// options, resync periods and transform.
 //
 //	err := informer.Register(factory, factory.Core().V1().Pods(), factory.Core().V1().Secrets())
 //
-// It fails if the factory has already made an ordinary informer for one of them.
+// Call Register before a resource's Informer or Lister method. It fails if the factory already has an ordinary informer for
+// the resource. The factory's Start runs every registered informer, even if nothing reads from it.
 func Register[Client any, NewFunc ~func(Client, time.Duration) cache.SharedIndexInformer](factory Factory[NewFunc], resources ...Resource) error {
 	for _, resource := range resources {
 		packing := &packingFactory[Client, NewFunc]{factory: factory}
@@ -35,14 +36,14 @@ func Register[Client any, NewFunc ~func(Client, time.Duration) cache.SharedIndex
 			return fmt.Errorf("registering a packed informer: %w", err)
 		}
 		redirected.Informer()
-		if packing.result == nil || !packed.Is(packing.result) {
+		if packing.result == nil || !packed.IsPacked(packing.result) {
 			return fmt.Errorf("the factory already has an ordinary informer for %T: call Register before Informer or Lister", packing.example)
 		}
 	}
 	return nil
 }
 
-// packingFactory stands between a generated resource and its factory, for one call.
+// packingFactory intercepts one call from a generated resource to its factory, and packs the new informer.
 type packingFactory[Client any, NewFunc ~func(Client, time.Duration) cache.SharedIndexInformer] struct {
 	factory Factory[NewFunc]
 	example runtime.Object
@@ -57,7 +58,7 @@ func (f *packingFactory[Client, NewFunc]) InformerFor(example runtime.Object, ne
 	return f.result
 }
 
-// InformerName is asked for only by generated code whose factory has that method.
+// InformerName is called only by generated code whose real factory has this method.
 func (f *packingFactory[Client, NewFunc]) InformerName() *cache.InformerName {
 	return f.factory.(interface{ InformerName() *cache.InformerName }).InformerName()
 }

@@ -10,12 +10,14 @@ import (
 	"github.com/freshet-io/freshet/internal/packed"
 )
 
-// List returns what a lister does for a namespace, or for all if that is empty. It unpacks only the matches.
+// List returns the objects that match the selector, as a lister does, but unpacks only the matches. An empty namespace means
+// all namespaces.
 //
 //	pods, err := informer.List[*corev1.Pod](factory.Core().V1().Pods().Informer(), "default", selector)
 //
-// Terms with =, == and in are looked up. A label gets its index once a list by it has rejected 64 objects.
-// An informer has up to 64 such indexes, until it next lists from its server. On an ordinary informer, List scans.
+// Selector terms with =, == and in use an index. A label is indexed automatically once a list by that label has rejected 64
+// objects. An informer keeps up to 64 such indexes, and drops them when it relists. Other selectors are matched against each
+// object's labels, without unpacking. On an ordinary informer, List always scans.
 func List[T any](from cache.SharedIndexInformer, namespace string, selector labels.Selector) ([]T, error) {
 	if labels.MatchesNothing(selector) {
 		return nil, nil

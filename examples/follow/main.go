@@ -1,4 +1,5 @@
-// Command follow prints each change to any resources of the cluster in your kubeconfig. It holds their objects packed.
+// Command follow prints each change to the given resources, in the cluster of your kubeconfig. It uses packed dynamic
+// informers.
 //
 //	go run ./examples/follow apps/v1/deployments v1/pods
 package main
@@ -63,7 +64,7 @@ func parseResources(args []string) (resources []schema.GroupVersionResource, _ e
 	return resources, nil
 }
 
-// follow ends with ctx, and then tells what each informer holds.
+// follow prints changes until ctx ends, and then prints each informer's statistics.
 func follow(ctx context.Context, client dynamic.Interface, resources []schema.GroupVersionResource, to io.Writer) error {
 	out := log.New(to, "", 0)
 	factory := dynamicinformer.NewDynamicSharedInformerFactory(client, 0)

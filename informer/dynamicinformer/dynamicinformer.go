@@ -18,10 +18,10 @@ import (
 	"github.com/freshet-io/freshet/internal/packed"
 )
 
-// DynamicSharedInformerFactory is client-go's own interface.
+// DynamicSharedInformerFactory is an alias of client-go's interface.
 type DynamicSharedInformerFactory = clientgo.DynamicSharedInformerFactory
 
-// TweakListOptionsFunc is client-go's own type.
+// TweakListOptionsFunc is an alias of client-go's type.
 type TweakListOptionsFunc = clientgo.TweakListOptionsFunc
 
 var kind = generic.Kind{
@@ -31,7 +31,7 @@ var kind = generic.Kind{
 	},
 }
 
-// factory has a method of the inner one only where generic.Factory has none, as that is embedded less deeply.
+// factory prefers the methods of generic.Factory. client-go's factory is embedded one level deeper, and supplies the rest.
 type factory struct {
 	*generic.Factory
 	inner
@@ -44,13 +44,14 @@ func NewDynamicSharedInformerFactory(client dynamic.Interface, resync time.Durat
 	return NewFilteredDynamicSharedInformerFactory(client, resync, metav1.NamespaceAll, nil)
 }
 
-// NewFilteredDynamicSharedInformerFactory returns a factory for one namespace, or for all if that is empty. tweak may be nil.
+// NewFilteredDynamicSharedInformerFactory returns a factory for one namespace. An empty namespace means all namespaces.
+// tweak may be nil.
 func NewFilteredDynamicSharedInformerFactory(client dynamic.Interface, resync time.Duration, namespace string, tweak TweakListOptionsFunc) DynamicSharedInformerFactory {
 	own := clientgo.NewFilteredDynamicSharedInformerFactory(client, resync, namespace, tweak)
 	return factory{kind.NewFactory(own), inner{own}}
 }
 
-// NewFilteredDynamicInformer returns an informer that belongs to no factory, so that it can be stopped by itself.
+// NewFilteredDynamicInformer returns an informer without a factory. The caller runs and stops it.
 func NewFilteredDynamicInformer(client dynamic.Interface, resource schema.GroupVersionResource, namespace string, resync time.Duration, indexers cache.Indexers, tweak TweakListOptionsFunc) informers.GenericInformer {
-	return kind.Pack(clientgo.NewFilteredDynamicInformer(client, resource, namespace, resync, packed.Own(indexers), tweak), resource)
+	return kind.Pack(clientgo.NewFilteredDynamicInformer(client, resource, namespace, resync, packed.CloneIndexers(indexers), tweak), resource)
 }

@@ -17,13 +17,13 @@ import (
 	"github.com/freshet-io/freshet/internal/packed"
 )
 
-// SharedInformerFactory is client-go's own interface.
+// SharedInformerFactory is an alias of client-go's interface.
 type SharedInformerFactory = clientgo.SharedInformerFactory
 
-// SharedInformerOption is client-go's own type.
+// SharedInformerOption is an alias of client-go's type.
 type SharedInformerOption = clientgo.SharedInformerOption
 
-// TweakListOptionsFunc is client-go's own type.
+// TweakListOptionsFunc is an alias of client-go's type.
 type TweakListOptionsFunc = clientgo.TweakListOptionsFunc
 
 var kind = generic.Kind{
@@ -33,7 +33,7 @@ var kind = generic.Kind{
 	},
 }
 
-// factory has a method of the inner one only where generic.Factory has none, as that is embedded less deeply.
+// factory prefers the methods of generic.Factory. client-go's factory is embedded one level deeper, and supplies the rest.
 type factory struct {
 	*generic.Factory
 	inner
@@ -45,7 +45,7 @@ func pack(own SharedInformerFactory) SharedInformerFactory {
 	return factory{kind.NewFactory(own), inner{own}}
 }
 
-// WithTransform gives each informer of a factory a transform.
+// WithTransform sets the transform of all the factory's informers.
 func WithTransform(transform cache.TransformFunc) SharedInformerOption {
 	return clientgo.WithTransform(transform)
 }
@@ -55,17 +55,18 @@ func NewSharedInformerFactory(client metadata.Interface, resync time.Duration) S
 	return pack(clientgo.NewSharedInformerFactory(client, resync))
 }
 
-// NewFilteredSharedInformerFactory returns a factory for one namespace, or for all if that is empty. tweak may be nil.
+// NewFilteredSharedInformerFactory returns a factory for one namespace. An empty namespace means all namespaces. tweak may
+// be nil.
 func NewFilteredSharedInformerFactory(client metadata.Interface, resync time.Duration, namespace string, tweak TweakListOptionsFunc) SharedInformerFactory {
 	return pack(clientgo.NewFilteredSharedInformerFactory(client, resync, namespace, tweak))
 }
 
-// NewSharedInformerFactoryWithOptions takes client-go's options too.
+// NewSharedInformerFactoryWithOptions returns a factory with options from this package or from client-go's.
 func NewSharedInformerFactoryWithOptions(client metadata.Interface, resync time.Duration, options ...SharedInformerOption) SharedInformerFactory {
 	return pack(clientgo.NewSharedInformerFactoryWithOptions(client, resync, options...))
 }
 
-// NewFilteredMetadataInformer returns an informer that belongs to no factory, so that it can be stopped by itself.
+// NewFilteredMetadataInformer returns an informer without a factory. The caller runs and stops it.
 func NewFilteredMetadataInformer(client metadata.Interface, resource schema.GroupVersionResource, namespace string, resync time.Duration, indexers cache.Indexers, tweak TweakListOptionsFunc) informers.GenericInformer {
-	return kind.Pack(clientgo.NewFilteredMetadataInformer(client, resource, namespace, resync, packed.Own(indexers), tweak), resource)
+	return kind.Pack(clientgo.NewFilteredMetadataInformer(client, resource, namespace, resync, packed.CloneIndexers(indexers), tweak), resource)
 }

@@ -28,7 +28,7 @@ var (
 	byKubelet    = metav1.UpdateOptions{FieldManager: "kubelet"}
 )
 
-// cluster has one user at a time.
+// cluster is a stock control plane with simulated workloads. It is not safe for concurrent use.
 type cluster struct {
 	etcd   *rig.Member
 	server *rig.Server
@@ -38,7 +38,7 @@ type cluster struct {
 	workloads, changes int
 }
 
-// startCluster starts one without workloads, with its files in dir. The caller must stop it, also after an error.
+// startCluster starts an empty cluster, with its files in dir. The caller must stop the cluster, even after an error.
 func startCluster(ctx context.Context, dir string) (c *cluster, err error) {
 	c = &cluster{}
 	binary, err := rig.KubeBinary(rig.KubeStock)
@@ -87,7 +87,7 @@ func (c *cluster) addNamespacesAndNodes(ctx context.Context) error {
 	return nil
 }
 
-// grow adds workloads until there are so many. It writes through the API, so that the objects get their real managed fields.
+// grow adds workloads up to the given total. It writes through the API, so that the objects get real managed fields.
 func (c *cluster) grow(ctx context.Context, models []model, workloads int) error {
 	writers, ctx := errgroup.WithContext(ctx)
 	writers.SetLimit(8)
@@ -147,7 +147,7 @@ func (c *cluster) churn(ctx context.Context, duration time.Duration) error {
 	return nil
 }
 
-// readyPods follows from the changes: they make all flapping pods unready, then all ready, and so on.
+// readyPods returns how many pods are ready. The changes make all flapping pods unready, then all ready, and so on.
 func (c *cluster) readyPods() int {
 	phase := c.changes % (2 * namespaces)
 	return c.workloads*podsPerWorkload - min(phase, 2*namespaces-phase)

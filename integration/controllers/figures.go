@@ -33,7 +33,7 @@ func layerName(packed bool) string {
 	return "stock"
 }
 
-// playRounds has the layers take turns. Each round starts with the other one.
+// playRounds runs the stock and the Freshet variant once in each round, and alternates which goes first.
 func playRounds(figures []figure, run func(packed bool) (map[string]result, error)) ([]round, error) {
 	rounds := make([]round, max(1, *count))
 	for i := range rounds {

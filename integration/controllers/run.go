@@ -36,7 +36,7 @@ const (
 	headStart = 5 * time.Second
 )
 
-// sample is some bytes, at a time since a program's start.
+// sample is a memory size, at a time since the program's start.
 type sample struct {
 	at    time.Duration
 	bytes int64
@@ -46,7 +46,7 @@ type sample struct {
 type result struct {
 	// live has a sample for each garbage collection.
 	live, rss []sample
-	// largestHeap is the largest of those after the sync. endHeap is from a forced collection.
+	// largestHeap is the largest live heap after the sync. endHeap is the live heap after a final, forced collection.
 	largestHeap, endHeap, peakRSS int64
 	cpu                           time.Duration
 }
@@ -58,7 +58,7 @@ type stage struct {
 	dir string
 	// resync has each program's period.
 	resync map[string]time.Duration
-	// profiles, unless empty, is the directory for those.
+	// profiles, if set, is the directory for CPU and heap profiles.
 	profiles string
 }
 
@@ -192,7 +192,7 @@ func (p *process) record(lines <-chan gauge.Line) {
 	}
 }
 
-// memoryStatus asks Linux for a figure of a process's memory. It is zero once the process has ended.
+// memoryStatus returns a memory figure from /proc/PID/status, or zero once the process has ended.
 func memoryStatus(pid int, name string) (bytes int64) {
 	text, _ := os.ReadFile(fmt.Sprint("/proc/", pid, "/status"))
 	_, figure, _ := strings.Cut(string(text), name+":")

@@ -12,7 +12,7 @@ import (
 	"github.com/freshet-io/freshet/integration/rig"
 )
 
-// serverSettles lets what is kept for seconds expire, and Go hand some memory back.
+// serverSettles is long enough for kept copies to expire, and for Go to return some memory to the system.
 const serverSettles = 20 * time.Second
 
 // compareServers grows the cluster from the size of a small one to that of a large one.
@@ -58,7 +58,7 @@ func (s *stage) measureServer(ctx context.Context, onFreshet bool) (r result, _ 
 	time.Sleep(serverSettles)
 	r.peakRSS = memoryStatus(server.PID(), "VmHWM")
 
-	// The first collection leaves what pools hold.
+	// Collect twice, because a sync.Pool keeps its contents through one collection.
 	var profile []byte
 	for range 2 {
 		if profile, err = server.Raw().Get().RequestURI("/debug/pprof/heap?gc=1&debug=1").DoRaw(ctx); err != nil {

@@ -104,7 +104,7 @@ func childOf(owner metav1.Object, kind, suffix string, labels map[string]string)
 	}
 }
 
-// newReplicaSet returns one that the deployment controller takes for its own.
+// newReplicaSet returns a replica set that the deployment controller accepts as the deployment's current one.
 func newReplicaSet(owner *appsv1.Deployment) *appsv1.ReplicaSet {
 	spec, revision := owner.Spec.DeepCopy(), hash(owner.Name)[:10]
 	spec.Selector.MatchLabels[appsv1.DefaultDeploymentUniqueLabelKey] = revision

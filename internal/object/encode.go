@@ -22,8 +22,7 @@ func (p *Pool) SendingInitial() (done func()) {
 	return func() { p.initials.Add(-1) }
 }
 
-// isTable reports whether an encoding is a table's row. That holds the object's
-// age, so it is shared only while its event is live.
+// isTable reports whether an encoding is a Table row. A row shows the object's age, so it is shared only for a live event.
 func isTable(id runtime.Identifier) bool { return strings.Contains(string(id), "Kind=Table") }
 
 func (o *handle) CacheEncode(id runtime.Identifier, encode encodeFunc, w io.Writer) error {
@@ -41,7 +40,7 @@ func (o *handle) CacheEncode(id runtime.Identifier, encode encodeFunc, w io.Writ
 	e := p.recent.find(o.value, &key)
 	e.once.Do(func() { o.fill(e, encode) })
 	if e.data == nil {
-		// A failure may pass, or be one caller's alone, so each caller encodes for itself.
+		// The failure may be transient, or specific to one caller, so each caller encodes for itself.
 		return encode(o.GetObject(), w)
 	}
 	// The handler's buffers can take the bytes over without a copy.
@@ -53,7 +52,8 @@ func (o *handle) CacheEncode(id runtime.Identifier, encode encodeFunc, w io.Writ
 	return err
 }
 
-// encodingKey reports false if no one else may use the encoding, or would.
+// encodingKey returns the key to share this encoding under. shareable is false if no other watcher may use the encoding, or
+// is likely to.
 func (o *handle) encodingKey(id runtime.Identifier) (key encodingKey, shareable bool) {
 	key = encodingKey{id: id, gone: o.goneAt != 0}
 	switch {
@@ -69,7 +69,7 @@ func (o *handle) encodingKey(id runtime.Identifier) (key encodingKey, shareable 
 	return key, mayExist || o.origin == Replayed || o.pool.initials.Load() > 1 || o.pool.room(o.value) > 0
 }
 
-// fill encodes the object for all who wait for e.
+// fill encodes the object for all the watchers that wait for e.
 func (o *handle) fill(e *encoding, encode encodeFunc) {
 	var data []byte
 	// This also runs if the encoder panics.
@@ -94,8 +94,7 @@ func (k *keptEncoding) writeTo(w io.Writer) error {
 	return err
 }
 
-// look returns an object that must not be changed, and that does not show goneAt.
-// A packed value's is shared for a few seconds.
+// look returns a read-only object, whose resource version ignores goneAt. A packed value's copy is shared for a few seconds.
 func (o *handle) look() runtime.Object {
 	switch {
 	case o.private != nil:

@@ -10,11 +10,10 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
-// handle is one watcher's view on a Value. Its first change gives it a
-// private copy. Like any object, it is not safe for
-// concurrent changes.
+// handle is one watcher's view of a Value. The first edit gives the handle a private copy. Like any API object, it is not
+// safe for concurrent edits.
 //
-// One is made for each event of each watcher, so it is kept to two words.
+// Each event of each watcher allocates a handle, so it has only two words.
 type handle struct {
 	value *Value
 	*mode
@@ -26,9 +25,9 @@ type mode struct {
 	// goneAt, unless zero, is the revision to show in place of the value's own.
 	goneAt int64
 	origin Origin
-	// unselected says that the object has left the watch's selector, and was not deleted.
+	// unselected means that the object no longer matches the watch's selector, but still exists.
 	unselected bool
-	// hooked says that edits to what the getters return must show in the event.
+	// hooked means that edits to the results of getters must show in the event.
 	hooked bool
 
 	private runtime.Object
@@ -46,7 +45,7 @@ type Origin uint8
 const (
 	// Live is an event that came while its watch was open.
 	Live Origin = iota
-	// Replayed is an earlier one, or the initial event of a single key.
+	// Replayed is an event from before the watch opened, or the initial event of a watch on one key.
 	Replayed
 	// Initial is one of the initial events of a range.
 	Initial
@@ -56,7 +55,8 @@ const (
 // Event says which event a handle is for.
 type Event struct {
 	Origin Origin
-	// GoneAt is the revision of a DELETED event, and otherwise zero. A value has only one.
+	// GoneAt is the revision of a DELETED event, and zero for other events. All DELETED events of a value have the same
+	// revision.
 	GoneAt int64
 	// Unselected marks a DELETED event whose object still exists.
 	Unselected bool
@@ -90,7 +90,7 @@ func (o *handle) hook() {
 	o.mode = &hooked
 }
 
-// CopyFor returns a plain object for one event, which is the caller's own.
+// CopyFor returns a plain object for one event, which the caller may edit.
 func (v *Value) CopyFor(event Event) runtime.Object {
 	obj := v.Copy()
 	if event.GoneAt != 0 {
@@ -159,8 +159,8 @@ func (o *handle) write() metav1.Object {
 	return o.read()
 }
 
-// lend returns a part of the metadata that the caller may change. The change shows
-// in the event wherever upstream's object would be the caller's own.
+// lend returns a part of the metadata that the caller may edit. The edit shows in the event in the cases where upstream
+// gives the caller its own object.
 func lend[T any](o *handle, get func(metav1.Object) T, clone func(T) T) T {
 	if o.hooked || o.private != nil || o.origin != Live {
 		return get(o.write())

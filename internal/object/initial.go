@@ -14,7 +14,7 @@ import (
 const (
 	// formatLifetime is how long a format's encodings are kept after its last use.
 	formatLifetime = time.Hour
-	// maxFormats bounds those of one pool.
+	// maxFormats bounds the formats of one pool.
 	maxFormats = 4
 	// keptOverhead is what a kept encoding takes beside its bytes.
 	keptOverhead = 48
@@ -29,12 +29,12 @@ type format struct {
 	ended atomic.Bool
 }
 
-// formats has those that are in use. Any goroutine may use it.
+// formats is the set of formats in use. It is safe for concurrent use.
 type formats struct {
-	// mu is for those who replace all.
+	// mu serializes the writers of all. Readers take no lock.
 	mu  sync.Mutex
 	all atomic.Pointer[[]*format]
-	// ending says that the last call of expire ended one.
+	// ending is true if the last call of expire ended a format.
 	ending bool
 }
 
@@ -54,7 +54,7 @@ func (fs *formats) find(id runtime.Identifier) *format {
 	return nil
 }
 
-// touch returns a format that is in use, or nil, and counts that as a use.
+// touch finds a format and records its use. It returns nil if the format is not in use.
 func (fs *formats) touch(id runtime.Identifier, now int64) *format {
 	f := fs.find(id)
 	if f != nil && f.used.Load() != now {
@@ -76,8 +76,8 @@ func (fs *formats) use(id runtime.Identifier, now int64) *format {
 	return f
 }
 
-// expire ends the unused formats, and reports whether values may have encodings
-// in an ended one. It says so twice, as one may be added during the first sweep.
+// expire ends the unused formats, and reports whether values may still have encodings in an ended format. It reports true
+// twice in a row, because an encoding may be added during the first sweep.
 func (fs *formats) expire(now time.Time) (ended bool) {
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
@@ -120,10 +120,9 @@ func (k *keptEncoding) total() (bytes int) {
 	return bytes
 }
 
-// room is the size of the largest encoding that a value may still keep. It is
-// zero where a try would be in vain.
+// room returns the size of the largest encoding that a value may still keep, or zero if an attempt is not worthwhile.
 func (p *Pool) room(v *Value) int {
-	// What does not pack has no encoding that does.
+	// If the object does not compress, its encodings will not compress either.
 	if !v.is(sent) || v.is(retired|full) || !v.IsPacked() && !p.config.KeepDecoded {
 		return 0
 	}
@@ -156,12 +155,12 @@ func (p *Pool) keep(v *Value, id runtime.Identifier, data []byte) (kept bool) {
 	if !p.config.Memory.Take(k.bytes()) {
 		return false
 	}
-	// Whoever loses a race here leaves it to the next watch-list.
+	// If another watcher wins this race, a later watch-list keeps the encoding.
 	if !v.kept.CompareAndSwap(k.next, k) {
 		p.config.Memory.Release(k.bytes())
 		return false
 	}
-	// Retire may have looked just before the swap.
+	// Retire may have run just before the swap, and missed this encoding.
 	if v.is(retired) {
 		p.dropKept(v, func(*format) bool { return true })
 	}

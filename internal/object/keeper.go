@@ -1,8 +1,8 @@
 package object
 
-// This file decides which decoded copies are kept beyond their readers.
+// This file decides which decoded copies are kept after their readers have dropped them.
 //
-// A process is sized for its peak, so a read leaves nothing behind, with two exceptions:
+// A process is sized for its peak memory, so a read normally keeps nothing. There are two exceptions:
 //
 //   - A list that is repeated keeps its objects, within the bytes of that one list.
 //     They have been in memory together already, so they raise no peak.
@@ -21,18 +21,18 @@ const (
 	lifetime       = seconds(KeptLifetime / time.Second)
 	sweepKeptEvery = 4 * time.Second
 
-	// Each unpacking adds to a value's heat, and each second takes one away. So heat grows if a value
-	// is unpacked more than once in four seconds. At the prices of a cloud, with 4 GB to a core, that is about
-	// where unpacking gets dearer than the object's memory.
+	// Each unpacking adds heatPerUnpacking to a value's heat, and each second subtracts one. So heat grows if a value is
+	// unpacked more than once in four seconds. At cloud prices, with 4 GB to a core, that is about where unpacking costs
+	// more than the object's memory.
 	heatPerUnpacking seconds = 4
-	// hot is above what a controller's start gives, which reads each object a few times.
+	// hot is more heat than a controller's start causes, which reads each object a few times.
 	hot = 12 * heatPerUnpacking
 )
 
 // seconds is a time on a keeper's clock, or a duration.
 type seconds = uint32
 
-// keeper holds the kept copies of one pool. Any goroutine may use it.
+// keeper holds the kept copies of one pool. It is safe for concurrent use.
 //
 // Invariant: a packed value has a kept copy exactly if it is in one of the two
 // sets. The memory of each such copy has been taken from the memory bound.
@@ -43,7 +43,7 @@ type keeper struct {
 	mu sync.Mutex
 	// The two reasons to keep a copy have a set each, so that hot objects take no room from a list.
 	listed, hot valueSet
-	// sweeping says that a timer is set, as it is while anything is kept.
+	// sweeping is true while the sweep timer is set. The timer is set whenever a copy is kept.
 	sweeping bool
 	// largest is the largest read within the lifetime.
 	largest struct {
@@ -52,7 +52,7 @@ type keeper struct {
 	}
 }
 
-// valueSet knows the bytes of its values' decoded copies.
+// valueSet is a set of values, with the total size of their decoded copies.
 type valueSet struct {
 	values map[*Value]struct{}
 	bytes  int64
@@ -77,14 +77,14 @@ func (s *valueSet) remove(v *Value) {
 	}
 }
 
-// now starts late enough for zero to be long ago.
+// now starts above the lifetime, so that a zero readAt counts as long ago.
 func (k *keeper) now() seconds { return 2*lifetime + seconds(time.Since(k.created)/time.Second) }
 
-// since is zero for a time that another reader has set a moment later.
+// since returns now minus then. It returns zero if a concurrent reader has stored a later time.
 func since(then, now seconds) seconds { return now - min(then, now) }
 
-// makeRoom begins a read that lacks so many bytes. If those are about as many as
-// are kept, its reader has moved on to another list, and the last one is dropped.
+// makeRoom is called before a read unpacks the missing bytes. If they are at least half of the kept list, the reader has
+// moved on to another list, so the kept list is dropped.
 func (k *keeper) makeRoom(missing int64) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
@@ -96,7 +96,8 @@ func (k *keeper) makeRoom(missing int64) {
 	}
 }
 
-// offer ends a read of so many bytes. It gets the values that had no kept copy.
+// offer is called after a read, with the values that had no kept copy, and decides which to keep. bytes is the size of the
+// whole read.
 func (k *keeper) offer(values []wanted, bytes int64) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
@@ -129,7 +130,7 @@ func (k *keeper) touchResynced(v *Value) {
 	}
 }
 
-// offerResynced counts a resync at most once a second, as each handler gets the same one.
+// offerResynced counts a resync at most once a second, because every handler gets the same resync.
 func (k *keeper) offerResynced(w wanted) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
@@ -161,7 +162,7 @@ func (k *keeper) keep(w wanted, in *valueSet) {
 	}
 	in.add(v)
 	v.decoded.Store(new(w.object))
-	// Retire may have looked just before the store.
+	// Retire may have run just before the store, and missed this copy.
 	if v.is(retired) {
 		k.drop(v)
 	}
@@ -187,7 +188,7 @@ func (k *keeper) sweepLater() {
 	}
 }
 
-// sweep drops the copies that have had their time.
+// sweep drops the copies that have not been read within the lifetime.
 func (k *keeper) sweep() {
 	k.mu.Lock()
 	defer k.mu.Unlock()
@@ -205,7 +206,7 @@ func (k *keeper) sweep() {
 	}
 }
 
-// release drops a value's copy, if it has a kept one.
+// release drops a value's kept copy, if there is one.
 func (k *keeper) release(v *Value) {
 	if !v.IsPacked() || v.decoded.Load() == nil {
 		return

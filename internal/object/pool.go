@@ -18,55 +18,55 @@ import (
 )
 
 const (
-	// sweepEvery is how often the formats are searched for those that have had their time.
+	// sweepEvery is how often Expire looks for unused formats.
 	sweepEvery = 10 * time.Second
 	// heapPerStoredByte estimates an object that cannot be measured.
 	heapPerStoredByte = 7
-	// A pool's first packed bytes have no dictionary yet. So up to smallPool of
-	// them only have to be smaller than their objects, as they cannot add up to much.
+	// A pool's first objects are packed without a dictionary, and so compress badly. Until the pool has packed smallPool
+	// bytes, an object only has to shrink by a quarter.
 	smallPool = 128 << 10
-	// After so many objects in a row that hardly pack, only one in tryEvery is tried, until one does.
+	// After maxMisses objects in a row that hardly shrink, Hold tries only one in tryEvery, until an object packs well.
 	maxMisses = 32
 	tryEvery  = 8
 )
 
 // Config describes a pool.
 type Config struct {
-	// KeepDecoded packs nothing but encodings.
+	// KeepDecoded keeps all objects decoded. Only their encodings are packed.
 	KeepDecoded bool
-	// Informer says that the readers are a controller's: they may keep any part of an object, they
-	// read a new one at once, and they select from a list only after they have got it.
+	// Informer is true if the readers are controllers. A controller may keep any part of an object, reads a new object at
+	// once, and filters a list only after it has read the whole list.
 	Informer bool
 	// Memory bounds the copies. It may be nil.
 	Memory *memory.Bound
-	// Unpackable, unless nil, is called for each object that holds what cannot be packed.
+	// Unpackable, if set, is called for each object with a field that cannot be packed.
 	Unpackable func()
 }
 
-// Pool makes the values of one resource, and decides how long their copies live.
-// Any goroutine may use it, but only one may call Expire.
+// Pool creates the values of one resource, and decides how long their copies live. It is safe for concurrent use, but only
+// one goroutine may call Expire.
 //
-// Invariant: what has been taken from the memory bound is released once.
+// Invariant: all memory taken from the bound is released exactly once.
 type Pool struct {
 	config  Config
 	objects pack.Compressor
 	keeper  keeper
 	recent  recentEncodings
 	formats formats
-	// modes has the mode of most handles, by origin.
+	// modes holds the mode that most handles share, for each origin.
 	modes [origins]mode
 
-	// An informer's long reads take turns with those of about their length, each of which has one lock.
+	// longReads serializes an informer's long reads. Reads of a similar length use the same lock.
 	longReads [16]sync.Mutex
 
-	// clock is in Unix nanoseconds. Expire moves it, which spares each use a look at the time.
+	// clock is the time of the last Expire, in Unix nanoseconds. Loading it is cheaper than time.Now.
 	clock atomic.Int64
 	// initials counts the watchers that are sending initial events.
 	initials atomic.Int64
-	// packedBytes is the sum of all that have been packed.
+	// packedBytes is the total size of everything that the pool has ever packed.
 	packedBytes atomic.Int64
 	unpackings  atomic.Int64
-	// misses counts the objects since the last that was worth packing.
+	// misses counts the objects since the last object that was worth packing.
 	misses atomic.Int64
 	swept  time.Time
 }
@@ -85,16 +85,16 @@ func NewPool(config Config) *Pool {
 
 // Item is an object to hold.
 type Item struct {
-	// Object belongs to the pool, unless it is Shared: then the pool leaves it as it is.
+	// The pool takes ownership of Object, unless Shared is set. The pool never changes a shared object.
 	Object runtime.Object
 	Shared bool
-	// Size is its size as stored.
+	// Size is the object's size in storage.
 	Size int
 }
 
-// Hold makes v, which is new, the value of an item's object.
+// Hold initializes the new value v with the item's object, packed if that saves enough memory.
 func (p *Pool) Hold(v *Value, item Item) {
-	// Readers find a shared copy by its address.
+	// Readers find a shared copy by its address, so only pointer types are packed.
 	if p.config.KeepDecoded || reflect.TypeOf(item.Object).Kind() != reflect.Pointer {
 		v.holdDecoded(item, pack.Heap(item.Object))
 		return
@@ -113,11 +113,11 @@ func (p *Pool) Hold(v *Value, item Item) {
 	if p.packedBytes.Add(int64(packed.Heap())) < smallPool {
 		limit = max(limit, int(v.heap)*3/4)
 	}
-	// What hardly packs, such as a key or a certificate, is better left as it is.
+	// An object that hardly shrinks, such as a key or a certificate, stays decoded.
 	if !v.IsPacked() || packed.Heap() > limit {
 		v.holdDecoded(item, heap)
 	}
-	// An obstacle is found before the dear part, and each must be counted.
+	// An obstacle is no miss. It is found before the costly compression, and Unpackable must count every such object.
 	if v.IsPacked() || obstacle != nil {
 		p.misses.Store(0)
 	}
@@ -126,7 +126,8 @@ func (p *Pool) Hold(v *Value, item Item) {
 	}
 }
 
-// pack takes the objects with one generateName for a family. A server does not, as its memory bound counts each value by itself.
+// pack treats an informer's objects with the same generateName as a family. A server does not use families, because its
+// memory bound counts each value separately.
 func (p *Pool) pack(obj runtime.Object) (pack.Bytes, int, *pack.Obstacle) {
 	if named, ok := obj.(metav1.Object); ok && p.config.Informer && named.GetGenerateName() != "" {
 		return p.objects.Member(obj, pack.Family{Namespace: named.GetNamespace(), Name: named.GetGenerateName()})
@@ -147,7 +148,7 @@ func (p *Pool) report(obj runtime.Object, obstacle *pack.Obstacle) {
 	}
 }
 
-// holdDecoded takes the object's estimated memory, or zero.
+// holdDecoded makes v hold the object decoded. heap is the object's estimated memory, or zero if unknown.
 func (v *Value) holdDecoded(item Item, heap int) {
 	v.packed = pack.Bytes{}
 	v.heap = clamp(cmp.Or(heap, heapPerStoredByte*item.Size))
@@ -160,14 +161,14 @@ func (v *Value) holdDecoded(item Item, heap int) {
 
 func clamp(bytes int) uint32 { return uint32(min(max(bytes, 0), math.MaxInt32)) }
 
-// Retire drops the lasting copies of a value that is not the current one of its key.
+// Retire drops the kept copy and the kept encodings of a value that is no longer the current version of its key.
 func (p *Pool) Retire(v *Value) {
 	v.flags.Or(retired)
 	p.keeper.release(v)
 	p.dropKept(v, func(*format) bool { return true })
 }
 
-// Replace is Retire for a value whose key has a new one, or nil. That is likely to be read as often.
+// Replace retires old, and passes its read history to successor, which is likely to be read as often. successor may be nil.
 func (p *Pool) Replace(old, successor *Value) {
 	if successor != nil {
 		p.keeper.handOver(old, successor)
@@ -175,8 +176,7 @@ func (p *Pool) Replace(old, successor *Value) {
 	p.Retire(old)
 }
 
-// Expire drops the encodings that have had their time. current yields the values
-// that are not retired.
+// Expire drops the expired encodings. current yields the values that are not retired.
 func (p *Pool) Expire(now time.Time, current iter.Seq[*Value]) {
 	p.clock.Store(now.UnixNano())
 	p.recent.expire(now)
@@ -192,7 +192,7 @@ func (p *Pool) Expire(now time.Time, current iter.Seq[*Value]) {
 	}
 }
 
-// Clear drops every copy. Events that are still on their way get none until Resume.
+// Clear drops every copy and encoding. Until Resume, the pool holds no encodings for events that are still in flight.
 func (p *Pool) Clear(current iter.Seq[*Value]) {
 	for v := range current {
 		p.Retire(v)
@@ -200,7 +200,7 @@ func (p *Pool) Clear(current iter.Seq[*Value]) {
 	p.recent.suspend(true)
 }
 
-// Resume undoes Clear, for a caller who will call Expire.
+// Resume lets the pool hold encodings again after Clear. The caller must then call Expire regularly.
 func (p *Pool) Resume() { p.recent.suspend(false) }
 
 // Unpackings counts the copies that have been made for readers to share.

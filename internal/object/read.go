@@ -14,13 +14,13 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 )
 
-// A goroutine unpacks at least unpackRun objects. A long list is split into runsPerCore runs for each core.
+// A goroutine unpacks at least unpackRun objects. A long list is split into runsPerCore chunks for each core.
 const (
 	unpackRun   = 64
 	runsPerCore = 8
 )
 
-// Object returns the copy that readers share. It does not count as a read, so it leaves nothing behind.
+// Object returns the copy that readers share. It does not count as a read, so the pool does not keep the copy.
 func (p *Pool) Object(v *Value) runtime.Object {
 	if obj := v.keptObject(); obj != nil {
 		return obj
@@ -36,7 +36,7 @@ func (p *Pool) Get(v *Value) (obj runtime.Object) {
 	return obj
 }
 
-// Resync is Object for an informer's resync. One that is frequent makes the value hot, and keeps its copy.
+// Resync is like Object, for an informer's resync. Frequent resyncs make the value hot, so that its copy is kept.
 func (p *Pool) Resync(v *Value) runtime.Object {
 	if obj := v.keptObject(); obj != nil {
 		p.keeper.touchResynced(v)
@@ -47,7 +47,7 @@ func (p *Pool) Resync(v *Value) runtime.Object {
 	return obj
 }
 
-// wanted is a value of a read that has no kept copy.
+// wanted is a value that a read needs, and that has no kept copy.
 type wanted struct {
 	index    int
 	value    *Value
@@ -55,8 +55,8 @@ type wanted struct {
 	unpacked bool
 }
 
-// Read calls put with the shared copy of each of count values, except for those that are nil.
-// Other readers are sure to share a copy only while the caller holds it.
+// Read calls put with the shared copy of each of count values, and skips nil values. Other readers are sure to get the same
+// copy only while the caller holds it.
 func (p *Pool) Read(ctx context.Context, count int, value func(int) *Value, put func(int, runtime.Object)) error {
 	now := p.keeper.now()
 	var bytes, missingBytes int64
@@ -96,7 +96,7 @@ func (p *Pool) Read(ctx context.Context, count int, value func(int) *Value, put 
 
 // shareAll sets the object of each value.
 func (p *Pool) shareAll(ctx context.Context, values []wanted) error {
-	// A copy that is alive is found too quickly to be worth another goroutine.
+	// Finding a live copy is too quick to be worth a goroutine, so stay serial until the first unpacking.
 	for len(values) > 0 {
 		w := &values[0]
 		w.object, w.unpacked = p.share(w.value)
@@ -105,7 +105,8 @@ func (p *Pool) shareAll(ctx context.Context, values []wanted) error {
 			break
 		}
 	}
-	// A lister drops most of a list at once. So if a controller's workers take turns, their lists are not in memory together.
+	// A lister filters a list, and drops most of it at once. If a controller's workers take turns, their lists are not in
+	// memory together.
 	if p.config.Informer && len(values) > unpackRun {
 		turn := &p.longReads[bits.Len32(uint32(len(values)))/2%len(p.longReads)]
 		turn.Lock()
@@ -114,7 +115,7 @@ func (p *Pool) shareAll(ctx context.Context, values []wanted) error {
 	return inParallel(ctx, values, func(w *wanted) { w.object, w.unpacked = p.share(w.value) })
 }
 
-// Copies returns an object for each value that is the caller's own.
+// Copies returns a new object for each value, which the caller may edit.
 func Copies(ctx context.Context, values []*Value) ([]runtime.Object, error) {
 	objects := make([]runtime.Object, len(values))
 	copies := make([]wanted, len(values))
@@ -143,7 +144,8 @@ func inParallel(ctx context.Context, values []wanted, do func(*wanted)) error {
 	return helpers.Wait()
 }
 
-// share returns a packed value's copy that is alive, or else a new one. Readers who want it at the same time wait for one unpacking.
+// share returns a packed value's live copy, and unpacks a new copy if there is none. Concurrent readers wait for one
+// unpacking.
 func (p *Pool) share(v *Value) (_ runtime.Object, unpacked bool) {
 	v.unpacking.Lock()
 	defer v.unpacking.Unlock()

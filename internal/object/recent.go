@@ -12,30 +12,32 @@ import (
 )
 
 const (
-	// recentLifetime is long enough for watchers that run together to meet.
+	// recentLifetime is long enough for concurrent watchers to share an encoding.
 	recentLifetime = 5 * time.Second
-	// recentBudget bounds the bytes of one pool's encodings of live events, and again of replayed ones.
+	// recentBudget bounds the bytes of one pool's encodings of live events. Replayed events have a second budget of this
+	// size.
 	recentBudget = 64 << 20
-	// initialBudget is the same for initial events that are too large to keep. Upstream holds none of those.
+	// initialBudget bounds the encodings of initial events that are too large to keep. It is small, because upstream holds
+	// no such encodings.
 	initialBudget = 4 << 20
 	// recentOverhead is what an encoding takes beside its bytes.
 	recentOverhead = 192
-	// maxEncodings bounds those of one value. A hook may edit each watcher's event in another way.
+	// maxEncodings bounds the encodings of one value. A hook may edit each watcher's event differently.
 	maxEncodings = 32
 )
 
-// encodingKey says what an encoding is of.
+// encodingKey identifies one of a value's encodings.
 type encodingKey struct {
 	id runtime.Identifier
-	// decoded stands for the object that a handle's getters read.
+	// decoded marks the entry that holds no encoding, but the object that a handle's getters read.
 	decoded bool
-	// gone says that it shows the value at the revision that deleted or replaced it.
+	// gone means that the encoding has the revision that deleted or replaced the value.
 	gone bool
 	// edited, unless zero, is the fingerprint of what a handle's setters have made of the value.
 	edited [sha256.Size]byte
 }
 
-// encoding is a Value in one format. Whoever needs it first makes it, and then has it held or removed.
+// encoding is a Value in one format. The first watcher that needs it fills it in, and then calls hold or remove.
 type encoding struct {
 	encodingKey
 	value *Value
@@ -64,12 +66,12 @@ func (v *Value) findEncoding(key *encodingKey) (_ *encoding, count int) {
 	return nil, count
 }
 
-// recentEncodings decides how long a pool's encodings live. Any goroutine may use it.
+// recentEncodings decides how long a pool's encodings live. It is safe for concurrent use.
 type recentEncodings struct {
 	// mu guards the queues, and every change to a value's list.
 	mu     sync.Mutex
 	queues [origins]queue
-	// suspended holds nothing, as no one would expire it.
+	// While suspended is set, no encoding is held, because nothing would expire it.
 	suspended bool
 }
 
@@ -90,13 +92,14 @@ type held struct {
 }
 
 func (r *recentEncodings) init(bound *memory.Bound) {
-	// No bound may make each watcher encode a live event for itself.
+	// Live events are exempt from the memory bound. Otherwise a full bound would make each watcher encode every event.
 	r.queues[Live] = queue{budget: recentBudget}
 	r.queues[Replayed] = queue{budget: recentBudget, memory: bound}
 	r.queues[Initial] = queue{budget: initialBudget, memory: bound}
 }
 
-// find returns a value's encoding, which may be new. Past maxEncodings, it is the caller's alone.
+// find returns a value's encoding, and adds an empty encoding if there is none. Beyond maxEncodings, the new encoding is not
+// shared.
 func (r *recentEncodings) find(v *Value, key *encodingKey) *encoding {
 	if e, _ := v.findEncoding(key); e != nil {
 		return e
@@ -116,7 +119,7 @@ func (r *recentEncodings) find(v *Value, key *encodingKey) *encoding {
 	return e
 }
 
-// hold accounts for a new encoding. Older ones make room for it or, if they cannot, it is removed.
+// hold keeps a new encoding, and drops older encodings to make room. If there is still no room, it removes the new encoding.
 func (r *recentEncodings) hold(e *encoding, origin Origin, bytes int) {
 	if e.value == nil {
 		return
@@ -152,7 +155,7 @@ func (r *recentEncodings) expire(now time.Time) {
 	r.dropWhile(func(h held) bool { return now.Sub(h.since) >= recentLifetime })
 }
 
-// suspend drops all, and holds none until it is undone.
+// suspend(true) drops all encodings, and holds no more until suspend(false).
 func (r *recentEncodings) suspend(suspended bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()

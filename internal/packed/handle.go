@@ -13,11 +13,11 @@ import (
 	"github.com/freshet-io/freshet/internal/object"
 )
 
-// handle stands for an object inside client-go's informer.
+// handle takes the place of a packed object inside client-go's informer.
 type handle struct {
 	object.Value
-	// metadata has all that client-go reads: the key, and what tells a resync from a change.
-	// As one string, the namespace, name and resource version are less work for the garbage collector.
+	// metadata is the namespace, name and resource version, which are all that client-go reads. They are joined in one
+	// string, which is less work for the garbage collector.
 	metadata          string
 	nameAt, versionAt uint32
 	// labels lets a selector reject the object without unpacking it.
@@ -40,14 +40,14 @@ func (h *handle) GetObjectMeta() metav1.Object {
 
 var detectsMutations, _ = strconv.ParseBool(os.Getenv("KUBE_CACHE_MUTATION_DETECTOR"))
 
-// comparesObjects reports whether one of client-go's aids for debugging is on. Those compare whole objects.
+// comparesObjects reports whether one of client-go's debugging detectors is on. The detectors need whole objects.
 func comparesObjects() bool {
 	return detectsMutations || consistencydetector.IsDataConsistencyDetectionForWatchListEnabled()
 }
 
-// toHandle returns the object itself if that does not pack.
+// toHandle packs an object and returns its handle. If the object cannot be packed, it returns the object itself.
 func (p *informer) toHandle(obj any) any {
-	// An API's types are plain data. A transform's own may hold pointers whose identity matters.
+	// API types are plain data. A type that a transform returns may hold pointers whose identity matters.
 	if reflect.TypeOf(obj) != p.objectType {
 		return obj
 	}
@@ -68,7 +68,7 @@ func (p *informer) toHandle(obj any) any {
 	return h
 }
 
-// valueOf returns nil for what is no handle.
+// valueOf returns a handle's value, or nil if held is not a handle.
 func valueOf(held any) *object.Value {
 	if h, ok := held.(*handle); ok {
 		return &h.Value

@@ -4,16 +4,17 @@ import (
 	"k8s.io/client-go/tools/cache"
 )
 
-// unpackingHandler unpacks an event only when its turn has come, so a slow handler's queue stays packed.
+// unpackingHandler unpacks an object just before it calls the user's handler, so a slow handler's queue stays packed.
 type unpackingHandler struct {
 	handler cache.ResourceEventHandler
 	store   *store
-	// firstSync has the objects of the first sync that are yet to be handed out, in their order.
-	// It stays empty for a handler that is added later.
+	// firstSync holds the objects of the first sync that the handler has yet to get, sorted by name. It is empty for a
+	// handler that was added after the first sync.
 	firstSync []any
 }
 
-// OnAdd gives the objects of the first sync in their order. client-go calls it once for each of them, and for no other in between.
+// OnAdd replaces each object of the first sync with the next object in sorted order. This is safe because client-go calls
+// OnAdd once for each object of the sync, with no other event in between.
 func (h *unpackingHandler) OnAdd(obj any, initial bool) {
 	if initial && len(h.firstSync) > 0 {
 		obj, h.firstSync = h.firstSync[0], h.firstSync[1:]

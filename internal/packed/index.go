@@ -2,7 +2,8 @@ package packed
 
 // This file keeps an index for each label that lists have asked for.
 //
-// client-go's own indexes do not fit: they cannot tell which of two is narrower, and each value takes a map.
+// client-go's own indexes will not do: they cannot tell which of two terms has fewer matches, and they take a map for each
+// value.
 
 import (
 	"cmp"
@@ -14,23 +15,25 @@ import (
 	"k8s.io/client-go/tools/cache"
 )
 
-// maxIndexes bounds what indexes cost each event. Their memory follows the labels that objects have.
+// maxIndexes bounds the time that each event spends on updating indexes. An index's memory grows only with the objects that
+// have its label.
 const maxIndexes = 64
 
-// labeledStore is client-go's store, with indexes by label. Any goroutine may use it.
+// labeledStore is client-go's store, with indexes by label. It is safe for concurrent use.
 //
-// Invariant: an index has an entry for each object with its label. It has others only if a user has edited an object in place.
+// Invariant: an index has an entry for each object with its label. It has stale entries only if a user has edited an object
+// in place.
 type labeledStore struct {
 	cache.Indexer
-	// seesAllWrites is false if client-go's informer could not be given this store. Then no index is made.
+	// seesAllWrites is false if Pack could not install this store in client-go's informer. No index is built then.
 	seesAllWrites bool
 
-	// mu is held during each write, so that no reader finds the store and an index apart.
+	// mu is held during each write, so that readers always see the store and the indexes agree.
 	mu      sync.RWMutex
 	indexes map[string]labelIndex
 }
 
-// labelIndex is in the order of value and key, so one seek finds a value in a namespace, or in all.
+// labelIndex is sorted by label value and then by key, so one seek finds a value in one namespace or in all namespaces.
 type labelIndex struct{ tree *btree.BTreeG[labelEntry] }
 
 type labelEntry struct{ value, key string }
@@ -42,7 +45,7 @@ func byValueThenKey(a, b labelEntry) bool {
 	return a.key < b.key
 }
 
-// find yields the entries that have one of some values, and whose keys have a prefix.
+// find yields the entries that have one of the values, and whose key starts with prefix.
 func (x labelIndex) find(values []string, prefix string) iter.Seq[labelEntry] {
 	return func(yield func(labelEntry) bool) {
 		goOn := true
@@ -58,7 +61,7 @@ func (x labelIndex) find(values []string, prefix string) iter.Seq[labelEntry] {
 	}
 }
 
-// addIndex does nothing if the label has one, or if there is no room.
+// addIndex builds an index for the label, unless mayIndex forbids it.
 func (s *labeledStore) addIndex(label string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -78,13 +81,13 @@ func (s *labeledStore) addIndex(label string) {
 	s.indexes[label] = index
 }
 
-// mayIndex is called under the lock.
+// mayIndex reports whether the label can get a new index. The caller holds mu.
 func (s *labeledStore) mayIndex(label string) bool {
 	_, exists := s.indexes[label]
 	return s.seesAllWrites && !exists && len(s.indexes) < maxIndexes
 }
 
-// held returns nil if the store lacks the key.
+// held returns the handle or object that is stored under key, or nil.
 func (s *labeledStore) held(key string) any {
 	held, _, _ := s.GetByKey(key) // client-go's store never fails here.
 	return held
@@ -115,7 +118,7 @@ func (s *labeledStore) Transaction(changes ...cache.Transaction) (err *cache.Tra
 	return err
 }
 
-// Replace drops the indexes. Lists bring back those that are still in use.
+// Replace drops the indexes. Later lists rebuild the indexes that they need.
 func (s *labeledStore) Replace(objects []any, resourceVersion string) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -123,7 +126,7 @@ func (s *labeledStore) Replace(objects []any, resourceVersion string) error {
 	return s.Indexer.Replace(objects, resourceVersion)
 }
 
-// write calls apply, which changes the keys of some objects, and has the indexes follow.
+// write calls apply, which adds, updates or deletes the given objects, and then updates the indexes.
 func (s *labeledStore) write(apply func(), objects ...any) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -143,10 +146,10 @@ func (s *labeledStore) write(apply func(), objects ...any) {
 	}
 }
 
-// reindex takes nil for an object that is missing.
+// reindex updates a key's index entries. old is nil for an add, and current is nil for a delete.
 func (s *labeledStore) reindex(key string, old, current any) {
 	oldLabels, currentLabels := labelsOf(old), labelsOf(current)
-	// Only a handle's labels are sure to be those that were indexed.
+	// Skip unchanged labels only for handles. A user may have edited a decoded object's labels in place.
 	if set, isHandle := oldLabels.(labelSet); isHandle && currentLabels == set {
 		return
 	}

@@ -1,7 +1,7 @@
 // Package packed is client-go's shared informer, with its objects held packed.
 //
-// client-go's own informer runs inside. A transform puts a small handle into its
-// store in place of each object, and each way out turns the handle back.
+// client-go's own informer does the work. A transform puts a small handle into its store in place of each object. The
+// wrappers of the store, the handlers and the index functions turn each handle back into an object.
 package packed
 
 import (
@@ -22,13 +22,14 @@ type informer struct {
 	cache.SharedIndexInformer
 	store *store
 	inner *innerStore
-	// objectType is the one that the API sends.
+	// objectType is the type that the API sends.
 	objectType reflect.Type
-	// transform points to the user's, which may be nil.
+	// transform points to the user's transform, which may be nil.
 	transform atomic.Pointer[cache.TransformFunc]
 }
 
-// Pack takes over a new informer, with its map of index functions and its transform.
+// Pack turns an informer that has not started into a packed informer, and keeps its transform. Pack edits the informer's map
+// of index functions, so pass a user's map through CloneIndexers first.
 func Pack(inner cache.SharedIndexInformer, example runtime.Object) cache.SharedIndexInformer {
 	p := &informer{SharedIndexInformer: inner, objectType: reflect.TypeOf(example)}
 	labeled := &labeledStore{Indexer: inner.GetIndexer()}
@@ -50,15 +51,15 @@ func Pack(inner cache.SharedIndexInformer, example runtime.Object) cache.SharedI
 	return p
 }
 
-// Own copies a user's index functions for a new informer, as Pack changes them.
-func Own(indexers cache.Indexers) cache.Indexers {
+// CloneIndexers returns a copy that Pack may edit. The result is never nil.
+func CloneIndexers(indexers cache.Indexers) cache.Indexers {
 	own := cache.Indexers{}
 	maps.Copy(own, indexers)
 	return own
 }
 
-// Is reports whether an informer is a packed one, or wraps one.
-func Is(informer cache.SharedInformer) bool {
+// IsPacked reports whether an informer is packed, or wraps a packed informer.
+func IsPacked(informer cache.SharedInformer) bool {
 	_, is := informer.GetStore().(*store)
 	return is
 }
@@ -71,7 +72,7 @@ func (p *informer) SetTransform(transform cache.TransformFunc) error {
 	return err
 }
 
-// toStored is the transform that client-go's informer has.
+// toStored is the transform that client-go calls. It runs the user's transform, and packs the result.
 func (p *informer) toStored(obj any) (any, error) {
 	switch done := obj.(type) {
 	case *handle:
@@ -90,7 +91,7 @@ func (p *informer) toStored(obj any) (any, error) {
 	return p.toHandle(result), nil
 }
 
-// HasStarted is in no interface, but client-go's informer has it.
+// HasStarted is not part of the interface, but callers can assert it on client-go's informer.
 func (p *informer) HasStarted() bool {
 	started, known := generated.Inside(p.SharedIndexInformer).(interface{ HasStarted() bool })
 	return known && started.HasStarted()

@@ -1,6 +1,6 @@
 package packed
 
-// This file stands between client-go's informer and its store.
+// This file intercepts the calls from client-go's informer to its store.
 
 import (
 	"k8s.io/client-go/tools/cache"
@@ -8,7 +8,8 @@ import (
 	"github.com/freshet-io/freshet/internal/object"
 )
 
-// innerStore is the store as client-go's informer sees it. It has handles, and only that informer calls it, from one goroutine at a time.
+// innerStore is the store that client-go's informer uses. It holds handles. Only the informer calls it, from one goroutine
+// at a time.
 type innerStore struct {
 	cache.Indexer
 	pool   *object.Pool
@@ -16,7 +17,7 @@ type innerStore struct {
 	relist relist
 }
 
-// Get is how client-go tells an add from an update. What it returns reaches the handlers as the old object.
+// Get is how client-go tells an add from an update. The result reaches the handlers as the old object.
 func (s *innerStore) Get(obj any) (any, bool, error) {
 	held, exists, err := s.Indexer.Get(obj)
 	if exists {
@@ -35,7 +36,7 @@ func (s *innerStore) List() []any {
 	return sortByName(all)
 }
 
-// Replace is called for each sync: after a Get of each object, and before any handler hears of it.
+// Replace is called for each sync, after a Get of each object and before any handler is notified.
 func (s *innerStore) Replace(objects []any, resourceVersion string) error {
 	for _, held := range s.Indexer.List() {
 		if old := valueOf(held); old != nil {
@@ -70,9 +71,9 @@ func (s *innerStore) Transaction(changes ...cache.Transaction) *cache.Transactio
 	return s.Indexer.(cache.TransactionStore).Transaction(changes...)
 }
 
-// beginChange retires the version that obj replaces. In a resync, that is obj itself, which stays.
+// beginChange retires the version that obj replaces. In a resync, obj is the stored version, and nothing is retired.
 func (s *innerStore) beginChange(obj any) {
-	s.relist = nil // The Gets so far were for single events.
+	s.relist = nil // The earlier Gets were for single events, and not for a relist.
 
 	held, _, _ := s.Indexer.Get(obj) // Without a key, nothing is replaced.
 	if old, successor := valueOf(held), valueOf(obj); old != nil && old != successor {

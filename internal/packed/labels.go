@@ -11,8 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 )
 
-// labelSet is an object's labels as one string, which all objects with the same labels share.
-// The string has each key and its value in the order of the keys, each after its length.
+// labelSet is an object's labels as one interned string, shared by all objects with the same labels. The string has the keys
+// and values, sorted by key, each prefixed with its length.
 type labelSet struct{ text unique.Handle[string] }
 
 func newLabelSet(set map[string]string) labelSet {
@@ -26,7 +26,7 @@ func newLabelSet(set map[string]string) labelSet {
 	return labelSet{unique.Make(string(text))}
 }
 
-// cutText splits a string after its first text.
+// cutText returns the first length-prefixed string in all, and the rest.
 func cutText(all string) (first, rest string) {
 	length, size := int(all[0]), 1
 	if length >= 0x80 {
@@ -71,7 +71,7 @@ func (s labelSet) Get(key string) string {
 	return value
 }
 
-// labelsOf takes what a store holds, or nil.
+// labelsOf returns the labels of a handle or an object, without unpacking. held may be nil.
 func labelsOf(held any) labels.Labels {
 	if h, ok := held.(*handle); ok {
 		return h.labels

@@ -2,9 +2,14 @@ package packed
 
 // This file puts the events of a sync in order.
 //
-// client-go hands out a sync or a resync in the order of a map. A controller that lists a namespace for each
-// object then jumps between namespaces, and has to unpack each of them again and again. In the order
-// of namespace and name, one namespace is done before the next, and is unpacked once.
+// client-go delivers a sync or a resync in map order. A controller that lists a namespace for each object then jumps between
+// namespaces, and unpacks each namespace many times. If the events are sorted by namespace and name, each namespace is
+// unpacked once.
+//
+// client-go fixes the order of a sync's events before it calls the store's Replace, so the sorted objects are swapped in
+// when a handler is called. Updates and adds need different means. An update carries the old object that the store's Get
+// returned, so relist returns a slot there and fills it later. An add carries nothing from the store, so firstSync gives
+// each handler the sorted list.
 
 import (
 	"cmp"
@@ -14,14 +19,16 @@ import (
 	"k8s.io/client-go/tools/cache"
 )
 
-// firstSync gives the sorted objects of the first sync to the handlers that wait for it. Any goroutine may use it.
+// firstSync gives the sorted objects of the first sync to the handlers that were added before it. It is safe for concurrent
+// use.
 type firstSync struct {
 	mu      sync.Mutex
 	waiting map[cache.ResourceEventHandlerRegistration]*unpackingHandler
 	over    bool
 }
 
-// await takes a handler that client-go's informer has already. Otherwise the sync could pass in between.
+// await makes a handler wait for the first sync. The handler must already be registered with client-go's informer. Otherwise
+// the sync could pass between the two steps, and the handler would get a stale list.
 func (f *firstSync) await(registration cache.ResourceEventHandlerRegistration, handler *unpackingHandler) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -40,11 +47,11 @@ func (f *firstSync) forget(registration cache.ResourceEventHandlerRegistration) 
 	delete(f.waiting, registration)
 }
 
-// leaveUnsorted is called when client-go finds an object in the store. Before the first sync, that is
-// one which a user has put in. Then the handlers' initial adds are not one for each object of the sync.
+// leaveUnsorted is called when client-go finds an object in the store. Before the first sync, only a user can have put the
+// object there. The initial adds then do not match the objects of the sync one to one, so they cannot be swapped.
 func (f *firstSync) leaveUnsorted() { f.end() }
 
-// handOut does nothing for a later sync.
+// handOut gives the waiting handlers the sorted objects. After the first sync, no handler is waiting.
 func (f *firstSync) handOut(objects []any) {
 	waiting := f.end()
 	if len(waiting) == 0 {
@@ -64,22 +71,22 @@ func (f *firstSync) end() map[cache.ResourceEventHandlerRegistration]*unpackingH
 	return waiting
 }
 
-// relist has a slot for each packed object that a later sync finds unchanged, in client-go's order.
-// client-go takes all of those for resyncs, and so gives them to the same handlers. That lets them change places.
+// relist has a slot for each packed object that a later sync finds unchanged, in client-go's order. client-go treats all
+// these updates as resyncs, and sends them to the same handlers, so the updates can swap places.
 type relist []*relistSlot
 
-// relistSlot stands for the old object of an update.
+// relistSlot takes the place of the old object in an update.
 type relistSlot struct {
-	// handle is that object, whose resource version client-go compares.
+	// handle is the real old object. client-go compares its resource version with that of the new object.
 	*handle
 	// event is what the handlers get in place of the update.
 	event unchanged
 }
 
-// unchanged has two handles of one version.
+// unchanged is an update whose two handles have the same resource version.
 type unchanged struct{ old, relisted *handle }
 
-// slotFor returns held itself, unless obj is another handle of the same version.
+// slotFor returns a new slot if obj is a second handle for the version in held. Otherwise it returns held.
 func (r *relist) slotFor(held, obj any) any {
 	old, _ := held.(*handle)
 	relisted, _ := obj.(*handle)
@@ -102,7 +109,7 @@ func (r relist) sort() {
 	}
 }
 
-// sortByName keeps the order of a key's versions, as a list may have several.
+// sortByName is stable, because a list may have several versions of one key.
 func sortByName(objects []any) []any {
 	slices.SortStableFunc(objects, compareNames)
 	return objects

@@ -11,21 +11,22 @@ import (
 	"k8s.io/client-go/tools/cache"
 )
 
-// worthIndexing is how many objects a list rejects before its labels get indexes.
+// worthIndexing is how many objects a list must reject before its labels are indexed.
 const worthIndexing = 64
 
-// Query is a list of an informer's objects.
+// Query selects some of an informer's objects.
 type Query struct {
-	// Namespace is empty for all.
+	// Namespace is empty for all namespaces.
 	Namespace string
-	// Index, unless empty, names one of the informer's own indexes. The objects with its Value take the place of the namespace.
+	// Index, if set, names one of the informer's own indexes. The query then looks up Value in that index, and ignores
+	// Namespace.
 	Index, Value string
 	Selector     labels.Selector
-	// Limit is zero for none.
+	// Limit is zero for no limit.
 	Limit int
 }
 
-// Select returns the matches of a query, in no order. The indexer need not be a packed informer's.
+// Select returns the objects that match a query, in no particular order. It also works on an ordinary informer's indexer.
 func Select(from cache.Indexer, q Query) ([]any, error) {
 	s, isPacked := from.(*store)
 	if !isPacked {
@@ -36,7 +37,7 @@ func Select(from cache.Indexer, q Query) ([]any, error) {
 	return s.all(matches), err
 }
 
-// scan also counts the objects that it has rejected.
+// scan answers the query without label indexes, and counts the objects that the selector rejected.
 func (q Query) scan(from cache.Indexer) (matches []any, rejected int, err error) {
 	candidates, err := q.candidatesIn(from)
 	matches, rejected = q.filter(slices.Values(candidates))
@@ -94,7 +95,7 @@ func (q Query) terms() (terms []term) {
 	return terms
 }
 
-// selectHeld returns the matches as the store holds them.
+// selectHeld returns the matches without unpacking them. If it had to reject many objects, it indexes the query's labels.
 func (s *labeledStore) selectHeld(q Query) (matches []any, err error) {
 	terms := q.terms()
 	matches, rejected, wanted, found := s.lookUp(q, terms)
@@ -109,7 +110,8 @@ func (s *labeledStore) selectHeld(q Query) (matches []any, err error) {
 	return matches, err
 }
 
-// lookUp reports false if no term has an index. wanted has the labels that could get one.
+// lookUp answers the query from a label index. found is false if no term has an index. wanted lists the labels that could be
+// indexed.
 func (s *labeledStore) lookUp(q Query, terms []term) (matches []any, rejected int, wanted []string, found bool) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
@@ -135,7 +137,8 @@ func (s *labeledStore) entries(q Query, t term) iter.Seq[labelEntry] {
 	return s.indexes[t.label].find(t.values, q.Namespace+"/")
 }
 
-// narrowest counts up to a bound that doubles, so that the work follows the term that it finds.
+// narrowest returns a term with few matches. It counts each term's entries up to a bound that doubles, so the work is
+// proportional to the smallest term.
 func (s *labeledStore) narrowest(q Query, terms []term) term {
 	for bound := 16; len(terms) > 1; bound *= 2 {
 		for _, t := range terms {
@@ -156,7 +159,7 @@ func hasFewer(entries iter.Seq[labelEntry], than int) bool {
 	return true
 }
 
-// candidates yields each object of the query's namespace that has a term, once.
+// candidates yields each object in the query's namespace that matches the term. It skips stale index entries.
 func (s *labeledStore) candidates(q Query, t term) iter.Seq[any] {
 	return func(yield func(any) bool) {
 		for entry := range s.entries(q, t) {

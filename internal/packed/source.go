@@ -1,6 +1,6 @@
 package packed
 
-// This file packs a LIST page by page. client-go would decode all of it, and only then call the transform.
+// This file packs a LIST page by page. client-go would decode all pages before it calls the transform.
 
 import (
 	"context"
@@ -15,7 +15,7 @@ import (
 	"github.com/freshet-io/freshet/internal/packed/split"
 )
 
-// packingSource stands between client-go's informer and the user's source.
+// packingSource wraps the user's ListerWatcher, and packs the items of each list.
 type packingSource struct {
 	cache.ListerWatcher
 	cache.WatcherWithContext
@@ -31,7 +31,7 @@ func (s *packingSource) IsWatchListSemanticsUnSupported() bool {
 	return watchlist.DoesClientNotSupportWatchListSemantics(s.ListerWatcher)
 }
 
-// ListWithContext returns one page of the server's, with its items as the store will hold them.
+// ListWithContext returns one page from the server, with its items already transformed and packed.
 func (s *packingSource) ListWithContext(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
 	list := func(ctx context.Context) (runtime.Object, error) {
 		return cache.ToListerWithContext(s.ListerWatcher).ListWithContext(ctx, options)
@@ -48,7 +48,7 @@ func (s *packingSource) ListWithContext(ctx context.Context, options metav1.List
 			return nil, err
 		}
 	}
-	// client-go makes its own checks of what has no items, such as a Table.
+	// Pass on a result without items unchanged, because client-go checks its type. It may be a Table, for example.
 	if len(page.Items) == 0 {
 		return empty, nil
 	}
@@ -68,7 +68,7 @@ func (s *packingSource) add(page *metainternal.List, part runtime.Object) error 
 	})
 }
 
-// listedItem carries an object that has been transformed through client-go's pager, which takes only API objects.
+// listedItem carries a transformed object through client-go's pager, which accepts only a runtime.Object.
 type listedItem struct {
 	metav1.TypeMeta
 	stored any

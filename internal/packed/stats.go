@@ -16,7 +16,7 @@ type Stats struct {
 	Unpackings      int64
 }
 
-// StatsOf takes any informer.
+// StatsOf implements informer.StatsOf.
 func StatsOf(informer cache.SharedInformer) Stats {
 	s, isPacked := informer.GetStore().(*store)
 	if !isPacked {

@@ -10,7 +10,7 @@ import (
 	"github.com/freshet-io/freshet/internal/object"
 )
 
-// store is client-go's, less the handles. What a user puts into it stays as it is.
+// store is the store that users see. Its reads turn handles into objects. An object that a user adds is not packed.
 type store struct {
 	*labeledStore
 	pool *object.Pool
@@ -41,7 +41,7 @@ func (s *store) one(held any, exists bool, err error) (any, bool, error) {
 	return held, exists, err
 }
 
-// all replaces the handles in a slice, which client-go has made for this call.
+// all replaces each handle with its object, in place. The slice must belong to this call.
 func (s *store) all(held []any) []any {
 	value := func(i int) *object.Value { return valueOf(held[i]) }
 	// Only the context could make it fail.

@@ -19,7 +19,7 @@ type Kind struct {
 	NewLister func(cache.Indexer, schema.GroupVersionResource) cache.GenericLister
 }
 
-// Pack takes over a new informer.
+// Pack turns an informer that has not started into a packed informer.
 func (k Kind) Pack(inner informers.GenericInformer, resource schema.GroupVersionResource) informers.GenericInformer {
 	result := packed.Pack(inner.Informer(), k.Example)
 	return informer{result, k.NewLister(result.GetIndexer(), resource)}
@@ -39,7 +39,7 @@ type Inner interface {
 	Start(stop <-chan struct{})
 }
 
-// Factory has the methods of a factory that must not go to client-go's. Any goroutine may use it.
+// Factory overrides the methods of client-go's factory that create or start informers. It is safe for concurrent use.
 type Factory struct {
 	kind  Kind
 	inner Inner
@@ -48,7 +48,7 @@ type Factory struct {
 	informers map[schema.GroupVersionResource]informers.GenericInformer
 }
 
-// NewFactory takes over a new factory.
+// NewFactory wraps a factory that has no informers yet.
 func (k Kind) NewFactory(inner Inner) *Factory {
 	return &Factory{kind: k, inner: inner, informers: map[schema.GroupVersionResource]informers.GenericInformer{}}
 }
@@ -70,7 +70,7 @@ func (f *Factory) Start(stop <-chan struct{}) {
 	f.inner.Start(stop)
 }
 
-// StartWithContext is in the factories' interfaces from client-go v0.38 on.
+// StartWithContext is part of the factory interfaces since client-go v0.38.
 func (f *Factory) StartWithContext(ctx context.Context) {
 	inner, hasIt := f.inner.(interface{ StartWithContext(context.Context) })
 	if !hasIt {

@@ -85,7 +85,8 @@ func create(path string) *os.File {
 	return file
 }
 
-// reportEachCollection leaves a piece of garbage, whose cleanup reports and leaves the next.
+// reportEachCollection reports the live heap after every garbage collection. It allocates garbage whose cleanup reports, and
+// then allocates the next.
 func reportEachCollection() {
 	runtime.AddCleanup(new(*int), func(struct{}) {
 		reportEachCollection()

@@ -1,5 +1,5 @@
-// Package generated depends on the insides of the code that informer-gen writes, and of the informer that it makes.
-// The tests of package informer fail when that changes.
+// Package generated reaches into the unexported fields of informer-gen's code and of client-go's shared informer. The tests
+// of package informer fail if upstream changes those fields.
 package generated
 
 import (
@@ -7,9 +7,8 @@ import (
 	"reflect"
 )
 
-// WithFactory returns a copy of a generated resource, such as a PodInformer, that
-// calls another factory than its own. No other way leads to the resource's constructor,
-// which alone knows the factory's namespace and list options.
+// WithFactory returns a copy of a generated resource, such as a PodInformer, that calls the factory other in place of own.
+// This is the only way to reach the resource's constructor, which knows the factory's namespace and list options.
 func WithFactory[Resource, Own, Other any](resource Resource, own Own, other Other) (none Resource, _ error) {
 	original := reflect.ValueOf(resource)
 	if original.Kind() != reflect.Pointer || original.Elem().Kind() != reflect.Struct {
@@ -29,7 +28,7 @@ func WithFactory[Resource, Own, Other any](resource Resource, own Own, other Oth
 	return clone.Interface().(Resource), nil
 }
 
-// settable returns the memory of an unexported field, which reflection sets though it does not set the field.
+// settable returns a writable view of an unexported field.
 func settable(field reflect.Value) reflect.Value {
 	return reflect.NewAt(field.Type(), field.Addr().UnsafePointer()).Elem()
 }

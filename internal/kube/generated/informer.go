@@ -2,7 +2,7 @@ package generated
 
 import "reflect"
 
-// Inside returns client-go's own shared informer, which generated code wraps in a typed one.
+// Inside returns client-go's shared informer, without the typed wrappers that generated code puts around it.
 func Inside[Informer any](informer Informer) Informer {
 	for {
 		outer := reflect.Indirect(reflect.ValueOf(informer))
@@ -17,8 +17,8 @@ func Inside[Informer any](informer Informer) Informer {
 	}
 }
 
-// Field returns a field of client-go's shared informer, which has not been started.
-// It returns nil if the informer's insides are not those that it knows.
+// Field returns a pointer to a field of client-go's shared informer, which must not have started. It returns nil if there is
+// no field with that name and type.
 func Field[T, Informer any](informer Informer, name string) *T {
 	inner := reflect.ValueOf(Inside(informer))
 	if inner.Kind() != reflect.Pointer || inner.Elem().Kind() != reflect.Struct {

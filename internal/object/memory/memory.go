@@ -17,7 +17,7 @@ type Bound struct {
 	histories atomic.Int64
 }
 
-// New returns a bound of so many bytes.
+// New returns a bound of limit bytes.
 func New(limit int64) *Bound { return &Bound{limit: limit} }
 
 // take adds to a counter, unless that would pass a limit.
@@ -67,18 +67,18 @@ func (b *Bound) Release(bytes int) {
 	}
 }
 
-// History is one history's part of a bound. It has one owner at a time.
+// History is one event history's part of a bound. It is not safe for concurrent use.
 type History struct {
 	// MaxEvents also bounds the history, unless it is zero.
 	MaxEvents int
 
 	own   int64
 	bound *Bound
-	// drawn is what it has taken from the common part.
+	// drawn is what the history has taken from the common part.
 	drawn int64
 }
 
-// History returns a part that is never more than so many bytes. The caller must Close it.
+// History returns a part that never exceeds atMost bytes. The caller must Close it.
 func (b *Bound) History(atMost int64, maxEvents int) *History {
 	if b != nil {
 		b.histories.Add(1)
@@ -86,7 +86,7 @@ func (b *Bound) History(atMost int64, maxEvents int) *History {
 	return &History{MaxEvents: maxEvents, own: atMost, bound: b}
 }
 
-// Resize reports whether the history may hold so many bytes, and if so books that.
+// Resize sets the history's size, and reports false if that size does not fit.
 func (h *History) Resize(bytes int64) bool {
 	b := h.bound
 	if bytes > h.own || b == nil {

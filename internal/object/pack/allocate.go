@@ -5,7 +5,7 @@ import (
 	"unsafe"
 )
 
-// newArray allocates so many zero values of a type. The result is not nil, even for none.
+// newArray allocates count zero values of a type. The result is not nil, even if count is zero.
 //
 // Package reflect would first look up the type of a pointer to them, which takes longer than the allocation.
 func newArray(t reflect.Type, count int) unsafe.Pointer {

@@ -12,11 +12,11 @@ import (
 )
 
 const (
-	// A first dictionary is tried after firstReview bytes of output, and another
-	// after each reviewEvery. So a small resource pays for none.
+	// The first dictionary is tried after firstReview bytes of output, and another after each reviewEvery bytes. So a small
+	// resource never pays for a dictionary.
 	firstReview = 8 << 10
 	reviewEvery = 128 << 10
-	// Each trial in a row that fails doubles that, up to so many times. Random data fails them all.
+	// Each consecutive failed trial doubles the interval, up to maxDoublings times. Random data fails every trial.
 	maxDoublings = 4
 	// A candidate is tried on trialInputs inputs. It must save a tenth.
 	trialInputs = 8
@@ -25,23 +25,23 @@ const (
 	trialStride = 8
 	// maxSample is how much of one input goes into a dictionary.
 	maxSample = 32 << 10
-	// maxDictionaries bounds those that are alive, as one old object can keep one so.
+	// maxDictionaries bounds the live dictionaries, because a single old object keeps its dictionary alive.
 	maxDictionaries = 32
 )
 
-// Bytes is something compressed. It never changes. The zero value is nothing.
+// Bytes is immutable compressed data. The zero value is empty.
 type Bytes struct {
-	// data and length are a string, but leave room for layout.
+	// data and length form a string. The 32-bit length leaves room for layout.
 	data   *byte
 	length uint32
-	// layout is that of a packed object's type.
+	// layout is the ID of a packed object's layout.
 	layout uint32
 	// refs is nil if data stands alone.
 	refs *references
 }
 
-// references is what compressed bytes need beside themselves. All those of one
-// dictionary or family share it, unless they have large strings.
+// references is what Bytes needs for decompression. All Bytes of one dictionary or family share one references, unless they
+// have large strings.
 type references struct {
 	// dict is nil if none was used.
 	dict *s2.Dict
@@ -58,7 +58,8 @@ func newBytes(data []byte, refs *references) Bytes {
 
 func (b Bytes) bytes() []byte { return unsafe.Slice(b.data, b.length) }
 
-// Heap is the memory of the bytes, without their dictionary and their large strings. For a member of a family, it is that of the base.
+// Heap returns the memory of the bytes, without their dictionary and large strings. For a member of a family, it returns the
+// memory of the base.
 func (b Bytes) Heap() int {
 	if b.isMember() {
 		return b.refs.base.Heap()
@@ -84,18 +85,17 @@ func (b Bytes) Expand(buffer []byte) []byte {
 	return data
 }
 
-// Compressor compresses inputs that resemble each other, against a dictionary
-// of earlier ones. It adds a sample to that whenever a trial shows a gain. The
-// zero value is ready, and any goroutine may use it.
+// Compressor compresses similar inputs against a dictionary of earlier inputs. It adds a sample to the dictionary whenever a
+// trial shows a gain. The zero value is ready, and is safe for concurrent use.
 //
-// Invariant: each dictionary was made after at least its own size in output.
+// Invariant: a dictionary is made only after the compressor has output at least the dictionary's size.
 type Compressor struct {
 	current atomic.Pointer[dictionary]
-	// lastApart says that the last object with large strings had them held apart.
+	// lastApart is true if the last object with large strings had them held apart.
 	lastApart atomic.Bool
 	families  families
 
-	// reviewing guards the rest. Whoever finds it taken leaves the review to the one who has it.
+	// reviewing guards the fields below. A goroutine that finds it locked skips the review.
 	reviewing        sync.Mutex
 	output, failures int
 	candidate        *dictionary
@@ -109,7 +109,7 @@ type madeDictionary struct {
 	bytes   int
 }
 
-// dictionary has its samples once, for decoding and for encoding.
+// dictionary holds one copy of its samples, which the decoder and the encoders share.
 type dictionary struct {
 	samples []byte
 	refs    *references
@@ -119,7 +119,7 @@ type dictionary struct {
 
 var buffers = sync.Pool{New: func() any { return new([]byte) }}
 
-// Compress leaves input as it is.
+// Compress returns the compressed input. It neither changes nor keeps the input.
 func (c *Compressor) Compress(input []byte) Bytes {
 	buffer := buffers.Get().(*[]byte)
 	defer buffers.Put(buffer)
@@ -190,7 +190,7 @@ func (c *Compressor) review(input []byte, size int, buffer []byte) {
 	c.trial.inputs, c.trial.without, c.trial.with = 0, 0, 0
 }
 
-// propose makes a candidate of the current samples and an input, if that is due.
+// propose makes a candidate dictionary from the current samples and the input, if a review is due.
 func (c *Compressor) propose(input []byte, size int) {
 	c.output += size
 	var samples []byte

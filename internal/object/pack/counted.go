@@ -2,10 +2,10 @@ package pack
 
 import "unsafe"
 
-// Counted has the addresses of what several Bytes may share: large strings and bases.
+// Counted records the large strings and bases that have been counted, because several Bytes may share them.
 type Counted map[*byte]bool
 
-// Add returns the memory of some bytes, without their dictionary and without what has been counted before.
+// Add returns the memory of b, without its dictionary and without the shared parts that were counted before.
 func (c Counted) Add(b Bytes) (heap int) {
 	once := func(address *byte, bytes int) {
 		if !c[address] {

@@ -1,8 +1,8 @@
 package pack
 
-// This file writes bytes as their differences from others that have the same things in nearly the same places.
+// This file encodes bytes as a delta against a base that has mostly the same content at nearly the same offsets.
 //
-// A delta is a series of steps. Each has some bytes of its own, and then a range of the base:
+// A delta is a series of steps. Each step has some literal bytes, followed by a range of the base:
 //
 //	length, bytes, start of the range, length of the range
 //
@@ -15,9 +15,9 @@ import (
 )
 
 const (
-	// probeBytes is the least that is worth a step.
+	// probeBytes is the shortest match that is worth a step.
 	probeBytes = 12
-	// A probe is looked for so far from where it is expected. The reach grows with the bytes that have not been found.
+	// The reach is how far from its expected offset a probe is searched for. It grows with the number of unmatched bytes.
 	leastReach, mostReach = 64, 2048
 )
 
@@ -40,7 +40,8 @@ func appendStep(out, own []byte, start, shared int) []byte {
 	return binary.AppendUvarint(binary.AppendUvarint(out, uint64(start)), uint64(shared))
 }
 
-// findInBase returns the next place at which input and base agree. If there is none within so many bytes, it returns the end of input.
+// findInBase returns the offsets of the next match between input and base. If no match starts in the first within bytes, it
+// returns the end of input.
 func findInBase(base []byte, expected int, input []byte, within int) (inInput, inBase int) {
 	for at := 0; at <= within && at+probeBytes <= len(input); at += probeBytes/2 + at/8 {
 		reach := min(leastReach+4*at, mostReach)
@@ -48,7 +49,7 @@ func findInBase(base []byte, expected int, input []byte, within int) (inInput, i
 		if found < 0 {
 			continue
 		}
-		// The probes have passed over some bytes.
+		// The probes skip bytes, so extend the match backwards.
 		for at > 0 && found > 0 && input[at-1] == base[found-1] {
 			at, found = at-1, found-1
 		}
@@ -57,7 +58,7 @@ func findInBase(base []byte, expected int, input []byte, within int) (inInput, i
 	return len(input), 0
 }
 
-// indexNear is bytes.Index within reach of a place, which it prefers.
+// indexNear is bytes.Index, limited to within reach of place. It prefers a match at place.
 func indexNear(base, probe []byte, place, reach int) int {
 	if place < len(base) && bytes.HasPrefix(base[place:], probe) {
 		return place

@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	// A smaller base would save less than its family takes.
+	// A base below minBase would save less memory than its family takes.
 	minBase = 512
 	// maxMember bounds the time of a delta that fails.
 	maxMember = 64 << 10
@@ -22,7 +22,8 @@ const (
 // Family names objects that are likely to be alike. A wrong name costs only memory.
 type Family struct{ Namespace, Name string }
 
-// family lives for as long as a member does. A delta has at most half of the base's bytes, so a last member takes up to 1.5 times those.
+// family lives as long as any member does. A delta is at most half the size of the base, so a last remaining member takes up
+// to 1.5 times the base's size.
 type family struct {
 	refs references
 	base Bytes
@@ -32,13 +33,14 @@ type family struct {
 type families struct {
 	mu     sync.Mutex
 	byName map[uint64]weak.Pointer[family]
-	// alive is how many were left by the last sweep.
+	// alive is how many families were left after the last sweep.
 	alive int
 }
 
 var familySeed = maphash.MakeSeed()
 
-// compressMember starts the family anew with a member that is too unlike its base. The result has no base that takes more than maxBase.
+// compressMember compresses input as a delta against its family's base. An input that differs too much becomes the new base.
+// No base takes more than maxBase bytes.
 func (c *Compressor) compressMember(input []byte, of Family, maxBase int) Bytes {
 	if len(input) > maxMember {
 		return c.Compress(input)
@@ -84,7 +86,7 @@ func (all *families) find(name uint64) *family {
 	return all.byName[name].Value()
 }
 
-// add forgets the families that have ended, each time their number has doubled.
+// add records a family. Each time the map has doubled, it removes the families that have been garbage collected.
 func (all *families) add(name uint64, f *family) {
 	all.mu.Lock()
 	defer all.mu.Unlock()

@@ -18,7 +18,7 @@ import (
 // trailerBytes ends a flat object with the length of its interned texts.
 const trailerBytes = 4
 
-// flattener writes a value as bytes, and estimates its memory on the way. It has one owner.
+// flattener writes a value as bytes, and estimates its memory on the way. It is not safe for concurrent use.
 type flattener struct {
 	out []byte
 	// interned has the texts of the unique handles. They go last, so that an unpacked object need not keep them a second time.
@@ -26,7 +26,7 @@ type flattener struct {
 	// heap is the memory that a copy of the value takes.
 	heap  int
 	depth int
-	// failure is empty, or says what cannot be packed. Then out is of no use, and path has the fields around that, innermost first.
+	// failure, if set, says what cannot be packed. out is then invalid, and path has the enclosing fields, innermost first.
 	failure string
 	path    []string
 	// keys is a stack of the sorted keys of the maps that are being written.
@@ -34,7 +34,7 @@ type flattener struct {
 
 	// largeBytes is the size of the large strings.
 	largeBytes int
-	// apart says that those go to large, and that out has only a mark for each.
+	// apart means that large strings go to large, and out has only a mark for each.
 	apart bool
 	large []string
 }
@@ -77,7 +77,8 @@ func (f *flattener) inline(s string) {
 	f.heap += allocation(len(s))
 }
 
-// handle counts its text as the object's own, as which it counts on v0.37. So both minors pack the same objects.
+// handle writes the text of a unique.Handle. It counts the text as the object's own memory, as v0.37's plain bytes are
+// counted, so that both minors pack the same objects.
 func (f *flattener) handle(text string) {
 	f.number(uint64(len(text)))
 	f.interned = append(f.interned, text...)
@@ -179,7 +180,7 @@ func (f *flattener) timeZone(zone *time.Location) {
 	}
 }
 
-// fixedZone takes what time.Parse makes of an offset. A zone with rules would take kilobytes in each object.
+// fixedZone writes a zone with a fixed offset, as time.Parse creates. A zone with rules would take kilobytes in each object.
 func (f *flattener) fixedZone(zone *time.Location) {
 	name, offset := time.Time{}.In(zone).Zone()
 	if !reflect.DeepEqual(zone, time.FixedZone(name, offset)) {
@@ -328,7 +329,7 @@ func (f *flattener) list(items []document) {
 	}
 }
 
-// allocation estimates what Go sets aside for so many bytes.
+// allocation estimates the memory that Go's allocator uses for a request of this size.
 func allocation(bytes int) int { return (bytes + bytes/16 + 7) &^ 7 }
 
 // mapAllocation estimates a map's memory. Its slots come in powers of two, and

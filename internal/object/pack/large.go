@@ -12,10 +12,10 @@ import (
 // largeString is the least length of a string that may be held apart.
 const largeString = 1 << 10
 
-// holders tells where a large string is held already. Any goroutine may use it.
+// holders finds a packed object that already holds a given large string. It is safe for concurrent use.
 //
-// Package unique would cost each string a copy, a map entry and a cleanup, though most never recur.
-// This table has a fixed size, and keeps nothing alive. A string that it has forgotten is held once more.
+// Package unique would cost each string a copy, a map entry and a cleanup, though most strings never recur. This table has a
+// fixed size, and keeps nothing alive. If it has forgotten a string, the only cost is a second copy.
 var holders struct {
 	sync.Mutex
 	places [1 << 14]place
@@ -23,7 +23,7 @@ var holders struct {
 
 var holderSeed = maphash.MakeSeed()
 
-// place is that of one large string of a packed object.
+// place locates one large string in a packed object.
 type place struct {
 	holder weak.Pointer[references]
 	index  uint32
@@ -31,7 +31,7 @@ type place struct {
 	hash uint32
 }
 
-// with returns the references of an object that has these large strings, and takes the slice over. r may be nil.
+// with returns a copy of r with the given large strings, and takes ownership of the slice. r may be nil.
 func (r *references) with(large []string) *references {
 	own := &references{large: large}
 	if r != nil {
@@ -55,7 +55,7 @@ func (r *references) with(large []string) *references {
 	return own
 }
 
-// text returns the string at the place, or "" if that has another hash or is gone.
+// text returns the string at the place, or "" if the hash differs or the holder has been garbage collected.
 func (p *place) text(hash uint32) string {
 	if p.hash != hash {
 		return ""
@@ -74,7 +74,7 @@ func (b Bytes) Large() []string {
 	return b.refs.large
 }
 
-// LargeHeap is the memory of some of those.
+// LargeHeap returns the memory of the given large strings.
 func LargeHeap(texts ...string) (bytes int) {
 	for _, text := range texts {
 		bytes += int(unsafe.Sizeof(text)) + len(text)

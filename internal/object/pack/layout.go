@@ -1,4 +1,4 @@
-// Package pack turns objects into few bytes, and those back into equal objects.
+// Package pack compresses objects into bytes, and unpacks those bytes into equal objects.
 //
 //	object ─ flatten ─▶ bytes ─ compress against samples of its kind ─▶ Bytes
 //
@@ -7,8 +7,8 @@
 // user's code: no conversion, no webhook, no key service. The bytes mean nothing
 // outside the process, and are never stored.
 //
-// A value is written as its layout's leaves, in groups of eight. A byte says which
-// of a group are not zero, and only those follow.
+// A value is written as its layout's leaves, in groups of eight. Each group starts with a bitmap of its non-zero leaves, and
+// only those leaves follow.
 //
 // An unpacked object shares nothing that can be changed: not with another
 // object, and not between its own fields.
@@ -40,19 +40,19 @@ type layout struct {
 	typ    reflect.Type
 	size   uintptr
 	leaves []leaf
-	// probes has one for each leaf. Most leaves are zero, and are looked at only through these.
+	// probes has a probe for each leaf. Most leaves are zero, and the probe is the cheap way to find that out.
 	probes []probe
 }
 
 // probe is the memory that is zero exactly if its leaf is. Its width is zero where that takes reflection.
 type probe struct{ offset, width uint32 }
 
-// leaf is a part of a value that is no struct.
+// leaf is a part of a value that is not a struct.
 type leaf struct {
 	offset uintptr
 	kind   kind
 	typ    reflect.Type
-	// name is its path within the layout's type. It is empty if that is no struct.
+	// name is the leaf's path within the layout's type. It is empty if that type is not a struct.
 	name string
 	// elem is set for a pointer, a slice, an otherMap and a numberMap, and key for the last two.
 	key, elem *layout
@@ -61,7 +61,7 @@ type leaf struct {
 type kind uint8
 
 const (
-	// opaque is what cannot be copied safely. An object can be packed only if those are zero.
+	// opaque is a leaf that cannot be copied safely. An object can be packed only if all its opaque leaves are zero.
 	opaque kind = iota
 	bits8
 	bits16
@@ -106,7 +106,7 @@ func (l *leaf) probe() probe {
 	return probe{offset, wordBytes}
 }
 
-// group has a bit for each of eight leaves from first on that is not zero in the value at p.
+// group returns a bitmap of the non-zero leaves in the value at p, for the eight leaves that start at first.
 func (l *layout) group(first int, p unsafe.Pointer) (set uint8) {
 	for i, probe := range l.probes[first:min(first+8, len(l.probes))] {
 		var content uint64
@@ -196,11 +196,12 @@ func (p planner) layout(t reflect.Type) *layout {
 	return p[t]
 }
 
-// plainPackages are those whose unexported pointers are known to be plain data.
-// Any other may stand for an identity, which a copy would lose.
+// plainPackages lists the packages whose unexported pointers are known to be plain data. Any other unexported pointer may
+// stand for an identity, which a copy would lose.
 var plainPackages = []string{"k8s.io/apimachinery/pkg/api/resource", "gopkg.in/inf.v0", "math/big", "time"}
 
-// leaves appends those of a part, whose kind is not set yet. mayFollow says whether its pointers may be followed.
+// leaves appends the leaves of the part l, whose kind is not set yet. mayFollow says whether the part's pointers may be
+// followed.
 func (p planner) leaves(into []leaf, l leaf, mayFollow bool) []leaf {
 	t := l.typ
 	l.kind = kindOf(t)

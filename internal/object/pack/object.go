@@ -33,17 +33,16 @@ func flatten(obj runtime.Object, apart bool, use func(*flattener)) *Obstacle {
 // Object packs an object, and estimates the memory that it takes unpacked. If it
 // cannot be packed, only the obstacle is set.
 //
-// Where large strings make up much of an object, they are held apart: as they
-// are, and shared with other objects. Unpacking then costs no more than a deep copy,
-// which does not copy strings either.
+// If large strings make up over a third of an object, they are held apart: uncompressed, and shared with other objects.
+// Unpacking then costs no more than a deep copy, which does not copy strings either.
 func (c *Compressor) Object(obj runtime.Object) (packed Bytes, heap int, obstacle *Obstacle) {
 	return c.pack(obj, func(f *flattener) Bytes { return c.Compress(f.out) })
 }
 
-// Member is Object for one of a family. What the members have in common is held once.
+// Member is like Object, for a member of a family. What the members have in common is held once.
 func (c *Compressor) Member(obj runtime.Object, of Family) (packed Bytes, heap int, obstacle *Obstacle) {
 	return c.pack(obj, func(f *flattener) Bytes {
-		// Any member may be the last to keep the base alive, so that must be small beside each.
+		// Any member may be the last to keep the base alive, so the base must be small relative to each member.
 		own := f.heap - LargeHeap(f.large...)
 		return c.compressMember(f.out, of, own/4)
 	})
@@ -77,13 +76,14 @@ func Fingerprint(obj runtime.Object) (sum [sha256.Size]byte, ok bool) {
 	return sum, obstacle == nil
 }
 
-// Object returns an object that equals the packed one, and is the caller's own.
+// Object returns a new object that equals the packed object. The caller may edit it.
 func (b Bytes) Object() runtime.Object { return b.unpack(maxBorrowed) }
 
-// LooseObject is Object for a reader who may keep a string and drop the rest. No part keeps another alive.
+// LooseObject is like Object, for a reader that may keep one string and drop the rest. A string of the result does not keep
+// the object's other memory alive.
 func (b Bytes) LooseObject() runtime.Object { return b.unpack(0) }
 
-// ObjectAt returns the object that begins at an address. That must be one of the packed object's type, which must be a pointer.
+// ObjectAt returns the object at an address. The object must have the packed object's type, which must be a pointer type.
 func (b Bytes) ObjectAt(address *byte) runtime.Object {
 	return reflect.NewAt(layoutByID(uint64(b.layout)).typ.Elem(), unsafe.Pointer(address)).Interface().(runtime.Object)
 }

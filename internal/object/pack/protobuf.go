@@ -17,11 +17,11 @@ func isUnknownFields(of reflect.Type, field reflect.StructField) bool {
 	return field.Name == "unknownFields" && isOfProtobuf(of.Field(0).Type, "MessageState")
 }
 
-// messageInfos has what a message points to once it has been used. There is one for each type, so the program's types bound them.
-// A message would work without its pointer, but reflect.DeepEqual would tell it from the original.
+// messageInfos numbers the MessageInfo pointers that messages get on first use. There is one for each message type, so the
+// table is bounded. A message would work without its pointer, but would not be reflect.DeepEqual to the original.
 var messageInfos pointerTable
 
-// pointerTable gives pointers numbers, for good. Any goroutine may use it.
+// pointerTable gives each pointer a permanent number. It is safe for concurrent use.
 type pointerTable struct {
 	mu       sync.RWMutex
 	numbers  map[unsafe.Pointer]uint64

@@ -18,18 +18,18 @@ import (
 
 var errMalformed = errors.New("the packed bytes are malformed")
 
-// rebuilder undoes a flattener. It has one owner.
+// rebuilder reads what a flattener wrote. It is not safe for concurrent use.
 type rebuilder struct {
 	// in has the leaves, and interned what is left of the unique handles' texts.
 	in, interned string
-	// at is the next byte of in. To move a pointer would cost a write barrier during each garbage collection.
+	// at is the offset of the next byte of in. Reslicing in would cost a write barrier while the garbage collector runs.
 	at    int
 	depth int
 	// failed says that in was malformed. From then on, all that is read is zero.
 	failed bool
 	// borrow makes strings and bytes parts of in, which saves their allocations and keeps all of it alive.
 	borrow bool
-	// Short strings are cut from chunk, of which so many bytes are taken.
+	// Short strings are copied into chunk, of which chunkTaken bytes are in use.
 	chunk      []byte
 	chunkTaken int
 	// large has the strings that were held apart, and read is how many of them have been used.
@@ -37,7 +37,8 @@ type rebuilder struct {
 	read  int
 }
 
-// rebuild leaves flat to the caller. If the leaves are no longer than borrowUpTo, the object's strings share one copy of them.
+// rebuild turns flat bytes into an object, and does not keep flat. If the leaves take at most borrowUpTo bytes, the object's
+// strings share one copy of them.
 func rebuild(flat []byte, large []string, borrowUpTo int) (runtime.Object, error) {
 	all := unsafe.String(unsafe.SliceData(flat), len(flat))
 	end := len(all) - trailerBytes
@@ -77,7 +78,7 @@ func (r *rebuilder) number() (n uint64) {
 	return 0
 }
 
-// count reads the number of some things, each of which takes at least a byte.
+// count reads a number of elements, each of which takes at least one byte.
 func (r *rebuilder) count() int {
 	n := r.number()
 	if n > uint64(r.left()) {
@@ -96,7 +97,7 @@ func (r *rebuilder) byte() byte {
 	return r.in[r.at-1]
 }
 
-// take returns the next bytes, which stay part of in. So many must be left.
+// take returns the next n bytes without copying them. At least n bytes must be left.
 func (r *rebuilder) take(n int) string {
 	r.at += n
 	return r.in[r.at-n : r.at]
@@ -119,7 +120,8 @@ func (r *rebuilder) text() string {
 	return r.clone(s)
 }
 
-// chunkBytes is what short strings are cut from. That spares most of them an allocation, and bounds what each keeps alive.
+// chunkBytes is the size of the chunks that short strings share. Chunks save most allocations, and bound the memory that one
+// string keeps alive.
 const chunkBytes = 128
 
 func (r *rebuilder) clone(s string) string {
@@ -134,7 +136,7 @@ func (r *rebuilder) clone(s string) string {
 	return unsafe.String(&room[0], len(s))
 }
 
-// bytes may borrow too. No string overlaps the result, so its owner may change it.
+// bytes reads a byte slice, which may be borrowed from in. No string overlaps the result, so its owner may edit it.
 func (r *rebuilder) bytes() []byte {
 	s := r.take(r.count())
 	if r.borrow && s != "" {

@@ -16,16 +16,16 @@ var readers = map[string]func(io.Reader) (*parts, error){
 	runtime.ContentTypeProtobuf: readProtobuf,
 }
 
-// answer is the server's to a LIST.
+// answer is the server's response to a LIST, read in full and compressed.
 type answer struct {
 	url    *url.URL
 	header http.Header
 	*parts
-	// warned says that a response has had the server's warnings. A client logs each.
+	// warned is true once a part has carried the server's warnings. The client would log them again for each part.
 	warned atomic.Bool
 }
 
-// readAnswer returns nil if the client is to have the response itself.
+// readAnswer reads a response into parts. It returns nil if the client should get the response unsplit.
 func readAnswer(req *http.Request, response *http.Response) *answer {
 	mediaType, _, _ := mime.ParseMediaType(response.Header.Get("Content-Type"))
 	read := readers[mediaType]
@@ -37,7 +37,7 @@ func readAnswer(req *http.Request, response *http.Response) *answer {
 	all, err := read(response.Body)
 	_ = response.Body.Close()
 	if err != nil {
-		// client-go would retry an error of the round trip at once, and so cost the server more.
+		// Report the error through the body. client-go would retry a round trip's error at once, and add load to the server.
 		response.Body = io.NopCloser(failedBody{err})
 		return nil
 	}
@@ -58,7 +58,7 @@ func (a *answer) respond(req *http.Request, body io.Reader) *http.Response {
 	return &http.Response{Status: "200 OK", StatusCode: http.StatusOK, Header: header, Body: io.NopCloser(body), ContentLength: -1, Request: req}
 }
 
-// replay gives the whole answer to one repeat of its request. All else goes to the server.
+// replay returns a route that gives the whole answer to one repeat of its request. Other requests go to the server.
 func (a *answer) replay() route {
 	var replayed atomic.Bool
 	return func(req *http.Request, next http.RoundTripper) (*http.Response, error) {

@@ -16,7 +16,7 @@ func readJSON(body io.Reader) (*parts, error) {
 	if err := expect(decoder, '{'); err != nil {
 		return nil, err
 	}
-	// fields has all but the items, each with a comma after it.
+	// fields holds every field but the items, each followed by a comma.
 	var fields []byte
 	hasItems := false
 	for decoder.More() {
@@ -60,7 +60,7 @@ func appendField(fields []byte, name json.Token, decoder *json.Decoder) ([]byte,
 	return fmt.Appendf(fields, "%s:%s,", quoted, value), err
 }
 
-// readItems puts a comma before each.
+// readItems appends each item, with a comma before it.
 func (p *parts) readItems(decoder *json.Decoder) error {
 	switch start, err := decoder.Token(); {
 	case err != nil || start == nil:

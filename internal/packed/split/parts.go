@@ -11,8 +11,8 @@ import (
 const (
 	// blockBytes is how much of a list is compressed at once. A part has at least one block.
 	blockBytes = 1 << 20
-	// Each part takes a turn at the client's rate limiter. So there are no more of them than
-	// client-go would ask for pages, and no more than its default burst of 10 leaves beside a watch.
+	// Each part counts against the client's rate limiter. So there are no more parts than client-go would request pages, and
+	// few enough that the parts and a watch fit into its default burst of 10.
 	pageItems, maxParts = 500, 8
 )
 
@@ -20,9 +20,9 @@ const (
 type parts struct {
 	blocks []block
 	items  int
-	// open has the items after the last block. scratch is where that is compressed.
+	// open holds the items that are not yet in a block. scratch is the buffer for compressing them.
 	open, scratch []byte
-	// wrap makes a whole list of some items.
+	// wrap puts the list's envelope and metadata around some items.
 	wrap func(items io.Reader, length int) io.Reader
 }
 
@@ -39,7 +39,7 @@ func (p *parts) endItem() {
 	}
 }
 
-// endBlock is also called after the last item.
+// endBlock compresses the open items. It must also be called after the last item.
 func (p *parts) endBlock() {
 	if len(p.open) > 0 {
 		p.scratch = s2.Encode(p.scratch[:cap(p.scratch)], p.open)
@@ -60,7 +60,7 @@ func (p *parts) blocksOf(part int) []block {
 func (p *parts) part(number int) io.Reader { return p.list(slices.Clone(p.blocksOf(number))) }
 func (p *parts) drop(number int)           { clear(p.blocksOf(number)) }
 
-// whole lets go of each block once that has been read. Nothing is left for another call.
+// whole returns the unsplit list. It frees each block after reading it, so it can be called only once.
 func (p *parts) whole() io.Reader { return p.list(p.blocks) }
 
 func (p *parts) list(blocks []block) io.Reader {
@@ -71,7 +71,7 @@ func (p *parts) list(blocks []block) io.Reader {
 	return p.wrap(&blockReader{blocks: blocks}, length)
 }
 
-// blockReader has one block at a time uncompressed.
+// blockReader decompresses one block at a time.
 type blockReader struct {
 	blocks         []block
 	buffer, unread []byte

@@ -52,7 +52,8 @@ func readProtobuf(body io.Reader) (*parts, error) {
 	return p, nil
 }
 
-// readMessage has read take each value of one field, to its end. It returns the other fields.
+// readMessage calls read for each value of the wanted field, and returns the other fields. read must consume the whole
+// value.
 func readMessage(in *bufio.Reader, wanted uint64, read func(*io.LimitedReader) error) (others []byte, _ error) {
 	for {
 		tag, err := binary.ReadUvarint(in)
@@ -102,7 +103,7 @@ func appendNumbers(out []byte, numbers ...uint64) []byte {
 	return out
 }
 
-// appendAll grows out only as bytes arrive, so a wrong length takes no memory.
+// appendAll grows out only as bytes arrive, so a corrupt length cannot cause a large allocation.
 func appendAll(out []byte, from io.Reader) ([]byte, error) {
 	buffer := bytes.NewBuffer(out)
 	_, err := buffer.ReadFrom(from)

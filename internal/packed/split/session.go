@@ -5,14 +5,14 @@ import (
 	"sync"
 )
 
-// session is one LIST: the calls of a list function, one for each part. The function may make requests on any goroutine.
-// Only a repeat of the request whose answer is held stays away from the server.
+// session tracks one LIST, for which the list function is called once for each part. The function may make requests from any
+// goroutine. All requests go to the server, except for repeats of the request whose response is held.
 type session struct {
 	mu       sync.Mutex
 	requests int
 	// held is nil unless the answer to the first request has several parts.
 	held *answer
-	// due is the part for the next repeat. It is zero for none, as the first request itself gets that part.
+	// due is the part that the next repeat gets. Zero means that no part is due, because the first request gets part 0.
 	due            int
 	firstCallEnded bool
 }
@@ -65,7 +65,7 @@ func (s *session) endFirstCall() (held *answer, requests int) {
 	return s.held, s.requests
 }
 
-// offer makes a part due, and lets go of the one before.
+// offer makes a part due, and frees the previous part.
 func (s *session) offer(part int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -73,7 +73,7 @@ func (s *session) offer(part int) {
 	s.due = part
 }
 
-// withdraw reports whether the part on offer was left.
+// withdraw ends the offer, and reports whether the list function left the part unread.
 func (s *session) withdraw() (wasLeft bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -1,8 +1,8 @@
 // Package split lets a client decode the answer to one LIST a part at a time.
 //
-// An informer lists at resourceVersion=0, where a server ignores the limit and answers from its cache. To ask
-// for pages would have an older server read etcd in full, for each client. So the request stays as it is.
-// A transport keeps the answer compressed, and hands out one part for each repeat of the request.
+// An informer lists at resourceVersion=0, where a server ignores the limit and answers from its cache. Asking for real pages
+// would make an older server read the whole resource from etcd for each client. So the request stays unchanged. Transport
+// keeps the response compressed, and returns one part each time the list function repeats the request.
 package split
 
 import (
@@ -16,7 +16,7 @@ import (
 
 var errNotRepeated = errors.New("a list function did not repeat its request, so its client must not split lists")
 
-// route takes the requests that have it in their context. next leads to the server.
+// route handles a request that carries the route in its context. next sends a request to the server.
 type route func(req *http.Request, next http.RoundTripper) (*http.Response, error)
 
 type routeKey struct{}
@@ -38,7 +38,8 @@ func Parts(ctx context.Context, list func(context.Context) (runtime.Object, erro
 			yield(part, err)
 			return
 		case requests > 1:
-			// The function makes one result of several answers, and would do that for each part.
+			// The function combines several responses, and would repeat the others for each part. Give it the whole
+			// response.
 			yield(list(withRoute(ctx, held.replay())))
 			return
 		}
@@ -52,7 +53,7 @@ func Parts(ctx context.Context, list func(context.Context) (runtime.Object, erro
 	}
 }
 
-// Transport splits the answers to the requests that Parts makes. It leaves all others alone.
+// Transport splits the responses to the requests that Parts makes. It passes other requests on unchanged.
 type Transport struct{ Next http.RoundTripper }
 
 // WrappedRoundTripper lets client-go reach the connections.
