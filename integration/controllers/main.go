@@ -15,8 +15,6 @@ import (
 var (
 	dumpFile = flag.String("dump", "", "`file` with a cluster's objects, whose deployments are the models")
 	count    = flag.Int("count", 3, "runs on each kind of informer")
-	churn    = flag.Duration("churn", 2*churnPeriod, "`time` for which pods change in each run")
-	resync   = flag.Duration("resync", time.Minute, "resync `period` of Kubernetes' controllers")
 	plotFile = flag.String("plot", "", "`file` for a PNG of the last round")
 	servers  = flag.Bool("servers", false, "measure kube-apiserver in place of the controllers")
 	profiles = flag.String("profiles", "", "`directory` for CPU and heap profiles")
@@ -25,6 +23,8 @@ var (
 const (
 	controlledWorkloads = 400
 	reconcilerResync    = 30 * time.Second
+	kubernetesResync    = time.Minute
+	churnPerRun         = 2 * churnPeriod
 )
 
 func main() {
@@ -56,7 +56,7 @@ func run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s := &stage{cluster: c, dir: dir, profiles: *profiles, resync: map[string]time.Duration{kubernetesProgram: *resync, reconcilerProgram: reconcilerResync}}
+	s := &stage{cluster: c, dir: dir, profiles: *profiles, resync: map[string]time.Duration{kubernetesProgram: kubernetesResync, reconcilerProgram: reconcilerResync}}
 	if *servers {
 		return s.compareServers(ctx, models)
 	}
@@ -70,7 +70,7 @@ func (s *stage) compareControllers(ctx context.Context, models []model) error {
 	if err := s.settle(ctx); err != nil {
 		return err
 	}
-	rounds, err := playRounds(controllerFigures, func(packed bool) (map[string]result, error) { return s.run(ctx, packed, *churn) })
+	rounds, err := playRounds(controllerFigures, func(packed bool) (map[string]result, error) { return s.run(ctx, packed, churnPerRun) })
 	if err != nil {
 		return err
 	}
