@@ -109,7 +109,7 @@ func (b *base) load(ctx context.Context, kv *mvccpb.KeyValue, revision int64) (e
 		}
 		return runtime.SetZeroValue(b.object)
 	}
-	b.data, b.stale, err = b.store.unseal(ctx, kv)
+	b.data, b.stale, err = b.store.transformFromStorage(ctx, kv)
 	if err == nil {
 		b.object, err = b.store.decode(ctx, b.etcdKey, b.data, b.revision, b.object)
 	}

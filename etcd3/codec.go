@@ -27,8 +27,8 @@ const decoders = 10
 // compressed. On those releases, the transformer has expanded it by now.
 var compressedMagic = []byte("\x00k8s")
 
-// unseal undoes the transformer. stale says that the value should be rewritten.
-func (s *Store) unseal(ctx context.Context, kv *mvccpb.KeyValue) (data []byte, stale bool, err error) {
+// transformFromStorage undoes the transformer. stale says that the value should be rewritten.
+func (s *Store) transformFromStorage(ctx context.Context, kv *mvccpb.KeyValue) (data []byte, stale bool, err error) {
 	etcdKey := string(kv.Key)
 	data, err = corrupt.Guard(etcdKey, func() (data []byte, err error) {
 		data, stale, err = s.transformer.TransformFromStorage(ctx, kv.Value, value.DefaultContext(kv.Key))
@@ -81,7 +81,7 @@ func (s *Store) decodeResult(ctx context.Context, etcdKey string, data []byte, r
 
 // object reads a stored value into a new object.
 func (s *Store) object(ctx context.Context, kv *mvccpb.KeyValue) (runtime.Object, error) {
-	data, _, err := s.unseal(ctx, kv)
+	data, _, err := s.transformFromStorage(ctx, kv)
 	if err != nil {
 		return nil, err
 	}
@@ -96,7 +96,7 @@ func (s *Store) stamp(kv *mvccpb.KeyValue) storage.Stamp {
 
 func (s *Store) item(ctx context.Context, kv *mvccpb.KeyValue) storage.Item {
 	item := storage.Item{Stamp: s.stamp(kv), Size: len(kv.Value)}
-	data, _, err := s.unseal(ctx, kv)
+	data, _, err := s.transformFromStorage(ctx, kv)
 	if err == nil {
 		item.Digest = crc32.ChecksumIEEE(data)
 		item.Object, err = s.decode(ctx, string(kv.Key), data, kv.ModRevision, s.resource.New())

@@ -213,8 +213,11 @@ func firstPiece(events []*mvccpb.Event) (count int, bytes int64) {
 	return len(events), bytes
 }
 
-func eventWeight(event *mvccpb.Event) int64 {
-	return int64(eventBytes + len(event.Kv.Key) + len(event.Kv.Value) + len(event.PrevKv.GetValue()))
+func eventWeight(event *mvccpb.Event) int64 { return eventBytes + payloadBytes(event) }
+
+// payloadBytes is the size of an event's key, value and previous value.
+func payloadBytes(event *mvccpb.Event) int64 {
+	return int64(len(event.Kv.Key) + len(event.Kv.Value) + len(event.PrevKv.GetValue()))
 }
 
 // next returns the wanted events of one response, or the progress that it reports.

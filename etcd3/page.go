@@ -13,8 +13,8 @@ import (
 const (
 	// pageBytes is what a page aims at. Smaller ones would cost etcd more: for each, it counts all keys that follow.
 	pageBytes = 32 << 20
-	// leastPageBytes is what refusals can lower that to.
-	leastPageBytes = 1 << 20
+	// minPageBytes is what refusals can lower that to.
+	minPageBytes = 1 << 20
 	// maxPage is the most keys that a growing page asks for. Upstream's fill asks for as many.
 	maxPage = 10_000
 	// probePage is for values of unknown size. Each may have 1.5 MiB.
@@ -57,7 +57,7 @@ func (p *pageSize) shrink() bool {
 	if p.keys == 1 {
 		return false
 	}
-	p.bytes = max(cmp.Or(p.bytes, pageBytes)/4, leastPageBytes)
+	p.bytes = max(cmp.Or(p.bytes, pageBytes)/4, minPageBytes)
 	if p.keys == 0 || p.keys > maxPage {
 		p.keys = probePage
 	} else {
@@ -68,6 +68,6 @@ func (p *pageSize) shrink() bool {
 
 // tooLarge reports whether gRPC, or a proxy, has refused a response for its size. etcd's own errors of that code mean other things.
 func tooLarge(err error) bool {
-	_, etcds := errors.AsType[rpctypes.EtcdError](rpctypes.Error(err))
-	return !etcds && status.Code(err) == codes.ResourceExhausted
+	_, fromEtcd := errors.AsType[rpctypes.EtcdError](rpctypes.Error(err))
+	return !fromEtcd && status.Code(err) == codes.ResourceExhausted
 }

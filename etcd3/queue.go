@@ -4,6 +4,8 @@ import (
 	"context"
 	"sync"
 	"time"
+
+	"github.com/freshet-io/freshet/internal/base/group"
 )
 
 // queue keeps etcd read while its consumer is slow. One goroutine fills it, and one takes from it.
@@ -23,13 +25,6 @@ type queue[T any] struct {
 
 func newQueue[T any](size func(T) int64) *queue[T] {
 	return &queue[T]{size: size, grown: make(chan struct{}, 1), shrunk: make(chan struct{}, 1)}
-}
-
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
 }
 
 func (q *queue[T]) held() int64 {
@@ -54,7 +49,7 @@ func (q *queue[T]) awaitRoom(ctx context.Context, limit int64, maxWait time.Dura
 
 // put adds an item or, with an error, ends the queue.
 func (q *queue[T]) put(item T, err error) {
-	defer signal(q.grown)
+	defer group.Notify(q.grown)
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.err = err
@@ -81,6 +76,6 @@ func (q *queue[T]) next() (item T, _ error) {
 	clear(q.items[:1])
 	q.items = q.items[1:]
 	q.bytes -= q.size(item)
-	signal(q.shrunk)
+	group.Notify(q.shrunk)
 	return item, nil
 }

@@ -47,7 +47,7 @@ func (s *Store) Get(ctx context.Context, key string, opts apistorage.GetOptions,
 	case resp.KV == nil:
 		return apistorage.NewKeyNotFoundError(etcdKey, resp.Revision)
 	}
-	data, _, err := s.unseal(ctx, resp.KV)
+	data, _, err := s.transformFromStorage(ctx, resp.KV)
 	markOutcome(ctx, "TransformFromStorage", err)
 	if err == nil {
 		err = s.decodeInto(ctx, etcdKey, data, resp.KV.ModRevision, out)

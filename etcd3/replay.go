@@ -178,7 +178,7 @@ func (r *replay) hold(event *mvccpb.Event) error {
 		event.PrevKv = nil
 	}
 	r.seen.Insert(string(event.Kv.Key))
-	bytes := int64(heldPerEvent + len(event.Kv.Key) + len(event.Kv.Value) + len(event.PrevKv.GetValue()))
+	bytes := heldPerEvent + payloadBytes(event)
 	if !r.store.conn.Budget.Bytes.TryAcquire(bytes) {
 		// Those who need only the later half may still be served.
 		return storage.OverBudgetError{Revision: (r.through + r.opts.Until + 1) / 2, Bound: boundBytes}

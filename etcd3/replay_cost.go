@@ -20,8 +20,8 @@ const (
 	maxReplayWork = 2 * time.Second
 	// syncTick is how long a watch from the past may wait for etcd to look at it.
 	syncTick = 100 * time.Millisecond
-	// leastPassWork stands for the work that can hide within that wait.
-	leastPassWork = 5 * time.Millisecond
+	// minPassWork stands for the work that can hide within that wait.
+	minPassWork = 5 * time.Millisecond
 	// maxUnanswered is how long a replay that asks for progress may hear nothing.
 	maxUnanswered = 10 * time.Second
 
@@ -133,7 +133,7 @@ func (m *replayMeter) quiet(asked bool) (affordable bool) {
 func (m *replayMeter) charge(waited time.Duration, history bool) {
 	work := waited
 	if !m.inBatch {
-		work = leastPassWork + max(0, waited-syncTick/2)
+		work = minPassWork + max(0, waited-syncTick/2)
 	}
 	if !m.inBatch && (history || m.total == 0) {
 		work = max(work, m.estimate)

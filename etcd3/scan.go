@@ -54,8 +54,12 @@ func (s *Store) chunks(ctx context.Context, q scan) iter.Seq2[chunk, error] {
 		q.from = q.Key
 	}
 	return func(yield func(chunk, error) bool) {
-		if s.streams(q) && s.streamFromVoter(ctx, q, yield) {
-			return
+		if s.streams(q) {
+			refusal := etcdconn.RetryPastLearners(ctx, s.client.Client, func() error { return s.stream(ctx, q, yield) })
+			if refusal == nil {
+				return
+			}
+			// The stream has yielded nothing, so the scan can start again in pages.
 		}
 		for {
 			c, err := s.fetch(ctx, q)
@@ -136,13 +140,6 @@ func (s *Store) streams(q scan) bool {
 	return s.gates.RangeStream && q.Recursive && q.whole && !q.keysOnly && time.Now().Unix() >= s.noStreamUntil.Load()
 }
 
-// streamFromVoter runs a scan through RangeStream. It reports false, having
-// yielded nothing, if the scan should be paged instead.
-func (s *Store) streamFromVoter(ctx context.Context, q scan, yield func(chunk, error) bool) bool {
-	refusal := etcdconn.RetryPastLearners(ctx, s.client.Client, func() error { return s.stream(ctx, q, yield) })
-	return refusal == nil
-}
-
 // stream offers a scan to one member. It returns an error only if that would
 // not start it, and has then yielded nothing.
 func (s *Store) stream(ctx context.Context, q scan, yield func(chunk, error) bool) (refusal error) {
@@ -173,10 +170,7 @@ func (s *Store) stream(ctx context.Context, q scan, yield func(chunk, error) boo
 			break
 		}
 		started = true
-		revision = q.revision
-		if revision == 0 {
-			revision = resp.GetHeader().GetRevision()
-		}
+		revision = cmp.Or(q.revision, resp.GetHeader().GetRevision())
 		handed := time.Now()
 		idle.Stop()
 		if !yield(chunk{kvs: resp.GetKvs(), revision: revision}, nil) {

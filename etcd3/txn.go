@@ -35,24 +35,24 @@ func (s *Store) encodeForWrite(ctx context.Context, obj runtime.Object) ([]byte,
 	return data, err
 }
 
-// seal applies the transformer.
-func (s *Store) seal(ctx context.Context, etcdKey string, data []byte) ([]byte, error) {
-	sealed, err := s.transformer.TransformToStorage(ctx, data, value.DefaultContext(etcdKey))
+// transformToStorage applies the transformer.
+func (s *Store) transformToStorage(ctx context.Context, etcdKey string, data []byte) ([]byte, error) {
+	stored, err := s.transformer.TransformToStorage(ctx, data, value.DefaultContext(etcdKey))
 	markOutcome(ctx, "TransformToStorage", err)
 	if err != nil {
 		return nil, apistorage.NewInternalError(err)
 	}
-	return sealed, nil
+	return stored, nil
 }
 
 // update replaces base by data, if etcd still holds base. reread asks for what it holds instead.
 func (s *Store) update(ctx context.Context, base *base, data []byte, ttl uint64, reread bool) (kubernetes.PutResponse, error) {
-	sealed, err := s.seal(ctx, base.etcdKey, data)
+	stored, err := s.transformToStorage(ctx, base.etcdKey, data)
 	if err != nil {
 		return kubernetes.PutResponse{}, err
 	}
 	request.Mark(ctx, "Transaction prepared")
-	resp, err := s.put(ctx, "update", put{etcdKey: base.etcdKey, value: sealed, over: base.revision, ttl: ttl, reread: reread})
+	resp, err := s.put(ctx, "update", put{etcdKey: base.etcdKey, value: stored, over: base.revision, ttl: ttl, reread: reread})
 	if err != nil {
 		markOutcome(ctx, "Txn call", err)
 		return resp, err

@@ -11,15 +11,15 @@ const workerIdle = 100 * time.Millisecond
 
 // workers run jobs on goroutines that start as they are needed, and end when they are not. One goroutine gives them jobs.
 //
-// Invariant: places has an element for each worker.
+// Invariant: slots has an element for each worker.
 type workers struct {
 	jobs    chan func()
-	places  chan struct{}
+	slots   chan struct{}
 	running *sync.WaitGroup
 }
 
 func newWorkers(most int, running *sync.WaitGroup) *workers {
-	return &workers{jobs: make(chan func()), places: make(chan struct{}, most), running: running}
+	return &workers{jobs: make(chan func()), slots: make(chan struct{}, most), running: running}
 }
 
 // do waits until a worker has taken the job. It prefers one that is there already.
@@ -31,13 +31,13 @@ func (w *workers) do(job func()) {
 	}
 	select {
 	case w.jobs <- job:
-	case w.places <- struct{}{}:
+	case w.slots <- struct{}{}:
 		w.running.Go(func() { w.work(job) })
 	}
 }
 
 func (w *workers) work(job func()) {
-	defer func() { <-w.places }()
+	defer func() { <-w.slots }()
 	idle := time.NewTimer(workerIdle)
 	defer idle.Stop()
 	for job != nil {

@@ -28,11 +28,11 @@ func (s *Store) Create(ctx context.Context, key string, obj, out runtime.Object,
 	if err != nil {
 		return err
 	}
-	sealed, err := s.seal(ctx, etcdKey, data)
+	stored, err := s.transformToStorage(ctx, etcdKey, data)
 	if err != nil {
 		return err
 	}
-	resp, err := s.put(ctx, "create", put{etcdKey: etcdKey, value: sealed, ttl: ttl})
+	resp, err := s.put(ctx, "create", put{etcdKey: etcdKey, value: stored, ttl: ttl})
 	markOutcome(ctx, "Txn call", err)
 	switch {
 	case err != nil:

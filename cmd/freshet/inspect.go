@@ -70,7 +70,7 @@ func inspectServer(ctx context.Context, args []string) error {
 	for group.Sleep(ctx, opts.interval) {
 		// A server that restarts is a thing to watch, so only the first failure ends the command.
 		if err := opts.show(ctx, config); err != nil && ctx.Err() == nil {
-			complain(err)
+			printError(err)
 		}
 	}
 	return nil
@@ -81,7 +81,7 @@ func (opts *inspectOptions) requireAlike(ctx context.Context, config *rest.Confi
 	deadline := time.Now().Add(opts.wait)
 	// since is the server's time of its first report. Whoever can wait gets a verdict on all that was written before that.
 	var since time.Time
-	for said := ""; ; {
+	for printed := ""; ; {
 		found, sent, err := opts.fetch(ctx, config)
 		if since.IsZero() && opts.wait > 0 {
 			since = found.Time
@@ -99,10 +99,10 @@ func (opts *inspectOptions) requireAlike(ctx context.Context, config *rest.Confi
 		if len(verdicts.NotYetCompared) > 0 {
 			progress = fmt.Sprintf("%s (objects left: %d)", verdicts, verdicts.Pending)
 		}
-		if progress != said {
-			complain(fmt.Errorf("waiting: %s", progress))
+		if progress != printed {
+			printError(fmt.Errorf("waiting: %s", progress))
 		}
-		said = progress
+		printed = progress
 		if !group.Sleep(ctx, min(opts.interval, time.Until(deadline))) {
 			return fmt.Errorf("interrupted: %w", obstacle)
 		}

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net/url"
 	"os"
 	"os/signal"
 	"runtime"
@@ -15,7 +14,6 @@ import (
 
 	"github.com/spf13/pflag"
 	"google.golang.org/grpc/grpclog"
-	"k8s.io/apiserver/pkg/storage/storagebackend"
 	"k8s.io/klog/v2"
 
 	"github.com/freshet-io/freshet/internal/command/inspect"
@@ -31,7 +29,11 @@ const usage = `Usage:
   freshet version           print this command's version
 
 "freshet COMMAND --help" lists the flags.
+A failure is one line on standard error. The exit code is 2 for a mistake on
+the command line, and 1 for any other failure.
 `
+
+const useACommand = `use "serve", "probe", "inspect", "migrate-owners" or "version"`
 
 // usageError is a mistake on the command line.
 type usageError struct{ error }
@@ -46,21 +48,21 @@ func main() {
 	if err == nil || errors.Is(err, pflag.ErrHelp) {
 		return
 	}
-	complain(err)
+	printError(err)
 	if errors.As(err, new(usageError)) {
 		os.Exit(2)
 	}
 	os.Exit(1)
 }
 
-// complain prints one line. An error may quote a server.
-func complain(err error) {
+// printError prints an error as one line. It escapes the text, which may come from a server.
+func printError(err error) {
 	fmt.Fprintln(os.Stderr, "freshet:", inspect.Printable(strings.ReplaceAll(err.Error(), "\n", ": ")))
 }
 
 func run(ctx context.Context, args []string) error {
 	if len(args) == 0 {
-		return usageError{errors.New(`no command given: use "serve", "probe", "inspect", "migrate-owners" or "version"`)}
+		return usageError{errors.New("no command given: " + useACommand)}
 	}
 	switch args[0] {
 	case "serve":
@@ -79,7 +81,7 @@ func run(ctx context.Context, args []string) error {
 		_, err := fmt.Print(usage)
 		return err
 	}
-	return usageError{fmt.Errorf(`unknown command %q: use "serve", "probe", "inspect", "migrate-owners" or "version"`, args[0])}
+	return usageError{fmt.Errorf("unknown command %q: %s", args[0], useACommand)}
 }
 
 func printVersion(args []string) error {
@@ -108,51 +110,4 @@ func parseFlags(flags *pflag.FlagSet, args []string) error {
 		return usageError{fmt.Errorf("unexpected argument %q", flags.Arg(0))}
 	}
 	return nil
-}
-
-// newFlags has kube-apiserver's flags for reaching etcd.
-func newFlags(command string, etcd *storagebackend.TransportConfig) *pflag.FlagSet {
-	flags := newFlagSet(command)
-	flags.StringSliceVar(&etcd.ServerList, "etcd-servers", nil, "etcd `URLs`, separated by commas")
-	flags.StringVar(&etcd.TrustedCAFile, "etcd-cafile", "", "`file` with the authority that signed etcd's certificate")
-	flags.StringVar(&etcd.CertFile, "etcd-certfile", "", "`file` with the client certificate for etcd")
-	flags.StringVar(&etcd.KeyFile, "etcd-keyfile", "", "`file` with that certificate's key")
-	return flags
-}
-
-func parse(flags *pflag.FlagSet, args []string, etcd *storagebackend.TransportConfig) error {
-	err := parseFlags(flags, args)
-	switch {
-	case err != nil:
-		return err
-	case (etcd.CertFile == "") != (etcd.KeyFile == ""):
-		err = errors.New("--etcd-certfile and --etcd-keyfile go together")
-	case len(etcd.ServerList) == 0 && flags.Changed("etcd-servers"):
-		err = errors.New("--etcd-servers is empty")
-	case len(etcd.ServerList) == 0 && etcd.CertFile+etcd.TrustedCAFile != "":
-		err = errors.New("the etcd TLS flags need --etcd-servers")
-	}
-	for _, server := range etcd.ServerList {
-		if err == nil && !isEndpoint(server) {
-			err = fmt.Errorf("--etcd-servers: %q is not a URL such as https://HOST:PORT", server)
-		}
-	}
-	if err != nil {
-		return usageError{err}
-	}
-	return nil
-}
-
-func isEndpoint(server string) bool {
-	if !strings.Contains(server, "://") {
-		server = "http://" + server
-	}
-	u, err := url.Parse(server)
-	if err != nil {
-		return false
-	}
-	if u.Scheme == "unix" || u.Scheme == "unixs" {
-		return u.Host+u.Path != ""
-	}
-	return (u.Scheme == "http" || u.Scheme == "https") && u.Hostname() != ""
 }

@@ -22,7 +22,7 @@ type probeOptions struct {
 }
 
 func probeFlags(opts *probeOptions) *pflag.FlagSet {
-	flags := newFlags("probe", &opts.etcd)
+	flags := newEtcdFlagSet("probe", &opts.etcd)
 	flags.StringVar(&opts.prefix, "etcd-prefix", "/registry", "`prefix` of the keys that etcd's user may read")
 	flags.StringVarP(&opts.output, "output", "o", "table", "`format`: table or json")
 	flags.DurationVar(&opts.timeout, "timeout", 5*time.Second, "how long to wait for the endpoints")
@@ -31,7 +31,7 @@ func probeFlags(opts *probeOptions) *pflag.FlagSet {
 
 func probeEtcd(ctx context.Context, args []string) error {
 	var opts probeOptions
-	err := parse(probeFlags(&opts), args, &opts.etcd)
+	err := parseEtcdFlags(probeFlags(&opts), args, &opts.etcd)
 	switch {
 	case err != nil:
 		return err

@@ -27,7 +27,7 @@ func serve(ctx context.Context, args []string) error {
 		FilterResponses: true,
 	}
 	flags := serveFlags(&opts)
-	err := parse(flags, args, &opts.Etcd)
+	err := parseEtcdFlags(flags, args, &opts.Etcd)
 	switch {
 	case err != nil:
 		return err
@@ -42,7 +42,7 @@ func serve(ctx context.Context, args []string) error {
 }
 
 func serveFlags(opts *server.Options) *pflag.FlagSet {
-	flags := newFlags("serve", &opts.Etcd)
+	flags := newEtcdFlagSet("serve", &opts.Etcd)
 	flags.Lookup("etcd-servers").Usage += "; without them, etcd is embedded"
 	flags.StringVar(&opts.EtcdPrefix, "etcd-prefix", "/registry", "`prefix` of every key in etcd")
 	flags.DurationVar(&opts.CompactEvery, "etcd-compaction-interval", storagebackend.DefaultCompactInterval, "how often etcd's history is compacted; 0 for never, even at the quota")

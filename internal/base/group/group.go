@@ -100,6 +100,14 @@ func Sleep(ctx context.Context, d time.Duration) bool {
 	}
 }
 
+// Notify wakes the receiver of c without blocking. c needs a buffer of one, in which notifications merge.
+func Notify(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
 // Backoff is a pause that doubles from First to Last, with jitter.
 type Backoff struct {
 	First, Last time.Duration

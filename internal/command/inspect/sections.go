@@ -69,23 +69,23 @@ func (p *page) process(process report.Process, address string) {
 	p.linef("Freshet: %s, started %s, mode %s", process.Version, moment(process.Started), cmp.Or(process.Modes, "on"))
 }
 
-// of is something that belongs to a resource.
-type of[T any] struct {
+// inResource is an item of a report, with the name of its resource.
+type inResource[T any] struct {
 	resource string
 	item     T
 }
 
-func gather[T any](r report.Report, items func(report.Resource) []T) (all []of[T]) {
+func gather[T any](r report.Report, items func(report.Resource) []T) (all []inResource[T]) {
 	for _, one := range r.Resources {
 		for _, item := range items(one) {
-			all = append(all, of[T]{nameOf(one), item})
+			all = append(all, inResource[T]{nameOf(one), item})
 		}
 	}
 	return all
 }
 
 // section writes the first entries, unless there are none. total may exceed their number.
-func section[T any](p *page, title string, entries []of[T], total int, write func(string, T)) {
+func section[T any](p *page, title string, entries []inResource[T], total int, write func(string, T)) {
 	if len(entries) == 0 {
 		return
 	}
@@ -136,7 +136,7 @@ func (p *page) badObjects(r report.Report) {
 
 func (p *page) watchers(r report.Report) {
 	all := gather(r, func(one report.Resource) []report.Watcher { return one.Behind })
-	slices.SortStableFunc(all, func(a, b of[report.Watcher]) int { return cmp.Compare(b.item.Revisions, a.item.Revisions) })
+	slices.SortStableFunc(all, func(a, b inResource[report.Watcher]) int { return cmp.Compare(b.item.Revisions, a.item.Revisions) })
 	section(p, "Watchers that are behind", all, len(all), func(resource string, w report.Watcher) {
 		p.entry("%s: %s, for %s, with %s queued", resource, count(w.Revisions, "revision"), seconds(w.Seconds), count(w.Queued, "event"))
 		p.reader(w.Reader)
@@ -145,7 +145,7 @@ func (p *page) watchers(r report.Report) {
 
 func (p *page) scans(r report.Report) {
 	all := gather(r, func(one report.Resource) []report.Scan { return one.Scans })
-	slices.SortStableFunc(all, func(a, b of[report.Scan]) int { return cmp.Compare(b.item.Passed, a.item.Passed) })
+	slices.SortStableFunc(all, func(a, b inResource[report.Scan]) int { return cmp.Compare(b.item.Passed, a.item.Passed) })
 	section(p, "Selectors that scan", all, len(all), func(resource string, s report.Scan) {
 		p.entry("%s: passed over %s in %s, last at %s", resource, count(s.Passed, "object"), count(s.Reads, "read"), moment(s.Last))
 		p.reader(s.Reader)
@@ -164,7 +164,7 @@ func (p *page) reader(r report.Reader) {
 
 func (p *page) rebuilds(r report.Report) {
 	all := gather(r, func(one report.Resource) []report.Rebuild { return optional(one.LastRebuild) })
-	slices.SortStableFunc(all, func(a, b of[report.Rebuild]) int { return b.item.Time.Compare(a.item.Time) })
+	slices.SortStableFunc(all, func(a, b inResource[report.Rebuild]) int { return b.item.Time.Compare(a.item.Time) })
 	section(p, "Rebuilds", all, len(all), func(resource string, last report.Rebuild) {
 		p.entry("%s: at %s, for the cause %q", resource, moment(last.Time), last.Cause)
 		p.detail("detail", last.Detail)
@@ -196,7 +196,7 @@ func (p *page) resources(r report.Report) {
 
 func (p *page) indexes(r report.Report) {
 	all := gather(r, func(one report.Resource) []report.Index { return one.Indexes })
-	slices.SortStableFunc(all, func(a, b of[report.Index]) int { return cmp.Compare(b.item.Bytes, a.item.Bytes) })
+	slices.SortStableFunc(all, func(a, b inResource[report.Index]) int { return cmp.Compare(b.item.Bytes, a.item.Bytes) })
 	var rows [][]string
 	for _, x := range all {
 		rows = append(rows, []string{x.resource, x.item.Name, size(x.item.Bytes), number(x.item.Uses), strconv.FormatBool(x.item.Declared)})

@@ -101,7 +101,7 @@ func (e *Endpoint) probe(ctx context.Context, client *clientv3.Client, directory
 		return err
 	}
 	e.RangeStream = streamsRanges(ctx, client, directory)
-	if feature.ForEtcd(map[string]string{e.Endpoint: e.Version}).State != feature.Supported {
+	if member.TooOld() {
 		return nil
 	}
 	median, err := measureProgress(ctx, client, directory)

@@ -128,7 +128,7 @@ func (d *dataDir) credentials(host string) (c credentials, err error) {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return c, err
 	}
-	if !serves(c.serving, host) {
+	if !isUsableFor(c.serving, host) {
 		names := []string{"localhost"}
 		if name, err := os.Hostname(); err == nil {
 			names = append(names, name)
@@ -153,7 +153,7 @@ func (d *dataDir) credentials(host string) (c credentials, err error) {
 	return c, d.write(caFile, c.ca)
 }
 
-func serves(pem []byte, host string) bool {
+func isUsableFor(pem []byte, host string) bool {
 	pair, err := tls.X509KeyPair(pem, pem)
 	return err == nil && pair.Leaf.VerifyHostname(host) == nil && time.Until(pair.Leaf.NotAfter) > renewBefore
 }

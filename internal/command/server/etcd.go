@@ -31,8 +31,8 @@ const (
 // spaceCheck names the readiness check that fails while the embedded etcd is full.
 const spaceCheck = "etcd-space"
 
-// ownEtcd is the embedded etcd, with its keeper at work.
-type ownEtcd struct {
+// embeddedEtcd is the embedded etcd, with its keeper at work.
+type embeddedEtcd struct {
 	url     string
 	keeper  *embedded.Keeper
 	stores  *Stores
@@ -40,7 +40,7 @@ type ownEtcd struct {
 	stop    func()
 }
 
-func embed(ctx context.Context, dir *dataDir, opts Options) (*ownEtcd, error) {
+func startEtcd(ctx context.Context, dir *dataDir, opts Options) (*embeddedEtcd, error) {
 	data, err := dir.private(etcdDir)
 	if err != nil {
 		return nil, err
@@ -68,17 +68,17 @@ func embed(ctx context.Context, dir *dataDir, opts Options) (*ownEtcd, error) {
 	keeper := embedded.NewKeeper(member.Server, keeperConfig(opts, stores))
 	// An alarm from the last run is dealt with before any client can meet it.
 	keeper.Step(ctx)
-	keeping, dismiss := context.WithCancel(ctx)
+	keeping, stopKeeper := context.WithCancel(ctx)
 	var running sync.WaitGroup
 	running.Go(func() { keeper.Run(keeping) })
 	stop := func() {
-		dismiss()
+		stopKeeper()
 		running.Wait()
 		level.SetLevel(zapcore.FatalLevel)
 		member.Close()
 		remove()
 	}
-	return &ownEtcd{url: socket.String(), keeper: keeper, stores: stores, stopped: member.Server.StopNotify(), stop: stop}, nil
+	return &embeddedEtcd{url: socket.String(), keeper: keeper, stores: stores, stopped: member.Server.StopNotify(), stop: stop}, nil
 }
 
 func keeperConfig(opts Options, stores *Stores) embedded.KeeperConfig {
@@ -96,7 +96,7 @@ func keeperConfig(opts Options, stores *Stores) embedded.KeeperConfig {
 }
 
 // attach returns the options of a server on this etcd, and its readiness check.
-func (e *ownEtcd) attach(opts Options) (Options, healthz.HealthChecker) {
+func (e *embeddedEtcd) attach(opts Options) (Options, healthz.HealthChecker) {
 	storage := opts.Storage
 	opts.Storage = func(getter generic.RESTOptionsGetter) generic.RESTOptionsGetter {
 		return e.stores.Track(storage(getter), nil)
@@ -115,8 +115,8 @@ func (c quietCore) Check(entry zapcore.Entry, checked *zapcore.CheckedEntry) *za
 	return c.Core.Check(entry, checked)
 }
 
-// reach checks that the cluster answers a read.
-func reach(ctx context.Context, transport storagebackend.TransportConfig) error {
+// checkReachable checks that the cluster answers a read.
+func checkReachable(ctx context.Context, transport storagebackend.TransportConfig) error {
 	client, err := etcdconn.Dial(transport)
 	if err != nil {
 		return err

@@ -67,7 +67,7 @@ func Run(ctx context.Context, opts Options) error {
 	var etcdStopped <-chan struct{}
 	var checks []healthz.HealthChecker
 	if len(opts.Etcd.ServerList) == 0 {
-		etcd, err := embed(ctx, dir, opts)
+		etcd, err := startEtcd(ctx, dir, opts)
 		if err != nil && ctx.Err() != nil {
 			return nil // A signal has ended the start.
 		}
@@ -79,7 +79,7 @@ func Run(ctx context.Context, opts Options) error {
 		opts, space = etcd.attach(opts)
 		checks = append(checks, space)
 		etcdStopped = etcd.stopped
-	} else if err := reach(ctx, opts.Etcd); err != nil {
+	} else if err := checkReachable(ctx, opts.Etcd); err != nil {
 		return err
 	}
 	server, err := assemble(opts, listener, creds)

@@ -66,10 +66,7 @@ func (c *Compactor) want(interval time.Duration) (withdraw func()) {
 		if c.intervals[interval] == 0 {
 			delete(c.intervals, interval)
 		}
-		select {
-		case c.changed <- struct{}{}:
-		default:
-		}
+		group.Notify(c.changed)
 	}
 	count(1)
 	return func() { count(-1) }

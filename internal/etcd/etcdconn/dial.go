@@ -50,7 +50,7 @@ func Dial(config storagebackend.TransportConfig) (*kubernetes.Client, error) {
 		DialOptions: []grpc.DialOption{
 			grpc.WithConnectParams(grpc.ConnectParams{Backoff: retry, MinConnectTimeout: connectTimeout}),
 			grpc.WithChainStreamInterceptor(etcdclient.Metrics().StreamClientInterceptor()),
-			grpc.WithChainUnaryInterceptor(respellRefusal, etcdclient.Metrics().UnaryClientInterceptor()),
+			grpc.WithChainUnaryInterceptor(normalizeLearnerError, etcdclient.Metrics().UnaryClientInterceptor()),
 		},
 	}
 	if config.TracerProvider != nil {

@@ -49,9 +49,9 @@ func FromLearner(err error) bool {
 	return err != nil && rpctypes.ErrorDesc(err) == rpctypes.ErrorDesc(rpctypes.ErrGRPCNotSupportedForLearner)
 }
 
-// respellRefusal gives an old learner's refusal the code of a new one. Only with
+// normalizeLearnerError gives an old learner's refusal the code of a new one. Only with
 // that code does the etcd client take a write on to the next member.
-func respellRefusal(ctx context.Context, method string, req, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
+func normalizeLearnerError(ctx context.Context, method string, req, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
 	err := invoke(ctx, method, req, reply, conn, opts...)
 	if FromLearner(err) {
 		return rpctypes.ErrGRPCNotSupportedForLearner

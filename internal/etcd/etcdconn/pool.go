@@ -24,26 +24,19 @@ const (
 	// poolSize is the number of clients for all calls but watches, each with a
 	// connection to every endpoint. A second one keeps a large list from delaying every store.
 	poolSize = 2
-	// comparisons is how many caches may compare themselves with etcd at once.
+	// maxComparisons is how many caches may compare themselves with etcd at once.
 	// After a reconnect, all of them want to.
-	comparisons = 4
+	maxComparisons = 4
 )
 
 // Conn is one store's hold on a cluster.
 type Conn struct {
-	Client    *kubernetes.Client
-	Probe     *Probe
-	Compactor *Compactor
-	Budget    *Budget
-	// Comparisons has a unit for each comparison that may run.
-	Comparisons *semaphore.Weighted
+	*cluster
+	Client *kubernetes.Client
 	// Pace is this store's part of the comparisons' budget.
 	Pace *Pace
 	// Release gives the hold up. It is safe twice.
 	Release func()
-
-	progress *progressCheck
-	claims   *sync.Map
 }
 
 // Claim reports whether any store on the transport has claimed the name before, even one that is closed now.
@@ -63,16 +56,18 @@ type cluster struct {
 	// handedOut counts every hold so far, so that the clients are handed out in rotation.
 	handedOut int
 
-	probe       *Probe
-	compactor   *Compactor
-	budget      *Budget
-	watches     *watchPool
-	progress    *progressCheck
-	comparisons *semaphore.Weighted
-	paces       Paces
-	claims      sync.Map
-	running     *group.Group
-	observing   sync.Once
+	Probe     *Probe
+	Compactor *Compactor
+	Budget    *Budget
+	// Comparisons limits how many comparisons run at once.
+	Comparisons *semaphore.Weighted
+
+	watches   *watchPool
+	progress  *progressCheck
+	paces     Paces
+	claims    sync.Map
+	running   *group.Group
+	observing sync.Once
 }
 
 // clusterKey is equal for the transports that can share their connections.
@@ -134,10 +129,10 @@ func Acquire(transport storagebackend.TransportConfig, egress string, compactEve
 	c.handedOut++
 	c.holds++
 
-	withdraw := c.compactor.want(compactEvery)
+	withdraw := c.Compactor.want(compactEvery)
 	// A user of etcd may be confined to its own prefix. One that compacts is not.
 	if compactEvery > 0 || transport.CertFile == "" {
-		c.observing.Do(func() { c.running.Go(c.compactor.observe) })
+		c.observing.Do(func() { c.running.Go(c.Compactor.observe) })
 	}
 	pace := c.paces.Join()
 	release := sync.OnceFunc(func() {
@@ -145,23 +140,20 @@ func Acquire(transport storagebackend.TransportConfig, egress string, compactEve
 		withdraw()
 		c.release()
 	})
-	return &Conn{
-		Client: client, Probe: c.probe, Compactor: c.compactor, Budget: c.budget, Comparisons: c.comparisons, Pace: pace,
-		Release: release, progress: c.progress, claims: &c.claims,
-	}, nil
+	return &Conn{cluster: c, Client: client, Pace: pace, Release: release}, nil
 }
 
 func start(key clusterKey, client *clientv3.Client, transport storagebackend.TransportConfig) *cluster {
 	watches := &watchPool{transport: transport}
 	c := &cluster{
-		key: key, probe: newProbe(client), compactor: newCompactor(client, watches.stream), budget: NewBudget(), watches: watches,
-		comparisons: semaphore.NewWeighted(comparisons), running: group.New(),
+		key: key, Probe: newProbe(client), Compactor: newCompactor(client, watches.stream), Budget: NewBudget(), watches: watches,
+		Comparisons: semaphore.NewWeighted(maxComparisons), running: group.New(),
 	}
-	c.progress = &progressCheck{client: client, streams: watches.stream, probe: c.probe, suspicions: make(chan string)}
+	c.progress = &progressCheck{client: client, streams: watches.stream, probe: c.Probe, suspicions: make(chan string)}
 	c.running.Go(c.progress.run)
-	c.running.Go(c.probe.run)
-	c.running.Go(c.compactor.compact)
-	c.running.Go(func(ctx context.Context) { c.probe.liveness.countOutages(ctx, client.ActiveConnection()) })
+	c.running.Go(c.Probe.run)
+	c.running.Go(c.Compactor.compact)
+	c.running.Go(func(ctx context.Context) { c.Probe.liveness.countOutages(ctx, client.ActiveConnection()) })
 	return c
 }
 

@@ -1,7 +1,6 @@
 package etcdconn
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,11 +8,8 @@ import (
 	"sync"
 	"time"
 
-	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"golang.org/x/time/rate"
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"k8s.io/klog/v2"
 
@@ -38,37 +34,6 @@ const (
 	probeGrace = 500 * time.Millisecond
 )
 
-// Member is an endpoint's answer to a probe.
-type Member struct {
-	ID      uint64
-	Version string
-	// DataBytes is the size of its data and their history, or zero if it did not say.
-	DataBytes int64
-}
-
-// Ask asks one endpoint for its version, on a connection of its own. A refusal
-// is an answer too: it comes with the error, as a version that is never new enough.
-func Ask(ctx context.Context, client *clientv3.Client, endpoint string) (Member, error) {
-	conn, err := client.Dial(endpoint)
-	if err != nil {
-		return Member{}, err
-	}
-	defer func() { _ = conn.Close() }()
-	return askOn(ctx, conn)
-}
-
-func askOn(ctx context.Context, conn *grpc.ClientConn) (Member, error) {
-	resp, err := pb.NewMaintenanceClient(conn).Status(ctx, &pb.StatusRequest{})
-	switch code := status.Code(err); code {
-	case codes.OK:
-		return Member{ID: resp.GetHeader().GetMemberId(), Version: cmp.Or(resp.GetVersion(), "unknown"), DataBytes: resp.GetDbSizeInUse()}, nil
-	case codes.Unimplemented, codes.PermissionDenied, codes.Unauthenticated, codes.InvalidArgument:
-		return Member{Version: fmt.Sprintf("unknown (%s)", code)}, err
-	default:
-		return Member{}, err
-	}
-}
-
 // Probe keeps a feature.Checker current, by asking every endpoint in cycles.
 // An endpoint that falls silent keeps its last answer.
 // Only its cycles and the progress check write to it, and any goroutine may call Gate.
@@ -80,8 +45,8 @@ type Probe struct {
 
 	client   *clientv3.Client
 	liveness liveness
-	// kick asks for a cycle ahead of time.
-	kick chan struct{}
+	// checkNow asks for a cycle ahead of time.
+	checkNow chan struct{}
 	// asking has the questions on new connections, which may outlast their cycle.
 	asking sync.WaitGroup
 
@@ -112,7 +77,7 @@ type answer struct {
 
 func newProbe(client *clientv3.Client) *Probe {
 	return &Probe{
-		client: client, kick: make(chan struct{}, 1), answers: map[string]answer{}, members: map[uint64]answer{}, pending: map[string]bool{},
+		client: client, checkNow: make(chan struct{}, 1), answers: map[string]answer{}, members: map[uint64]answer{}, pending: map[string]bool{},
 		failures: map[string]error{}, logged: feature.ForEtcd(nil), logs: rate.NewLimiter(rate.Every(logEvery), logBurst),
 		liveness: liveness{silent: map[string]silentEndpoint{}},
 	}
@@ -127,7 +92,7 @@ func (p *Probe) Gate(member uint64) func() bool {
 	needed := p.nextCycle()
 	return func() bool {
 		if !p.verified(member, needed) {
-			p.hurry()
+			group.Notify(p.checkNow)
 			return false
 		}
 		current, _ := p.Features.RequestWatchProgress()
@@ -138,7 +103,7 @@ func (p *Probe) Gate(member uint64) func() bool {
 // awaitVerified is Gate for a trial, which goes ahead while the backend drops progress requests.
 func (p *Probe) awaitVerified(ctx context.Context, member uint64) error {
 	needed := p.nextCycle()
-	p.hurry()
+	group.Notify(p.checkNow)
 	for group.Sleep(ctx, probeRest) {
 		p.mu.Lock()
 		promised := feature.ForEtcd(p.versionsLocked()).State == feature.Supported
@@ -160,13 +125,6 @@ func (p *Probe) nextCycle() int64 {
 	return p.begun + 1
 }
 
-func (p *Probe) hurry() {
-	select {
-	case p.kick <- struct{}{}:
-	default:
-	}
-}
-
 func (p *Probe) setDropsProgress(dropsProgress bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -177,8 +135,8 @@ func (p *Probe) setDropsProgress(dropsProgress bool) {
 func (p *Probe) verified(member uint64, cycle int64) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if a, known := p.members[member]; known && (a.tooOld() || a.cycle >= cycle) {
-		return !a.tooOld()
+	if a, known := p.members[member]; known && (a.TooOld() || a.cycle >= cycle) {
+		return !a.TooOld()
 	}
 	// Behind a load balancer, the probe may never meet the stream's member. But
 	// an endpoint that is silent may be that member.
@@ -213,10 +171,6 @@ func (p *Probe) Unreachable() error {
 	return nil
 }
 
-func (m Member) tooOld() bool {
-	return feature.ForEtcd(map[string]string{"": m.Version}).State != feature.Supported
-}
-
 func (p *Probe) run(ctx context.Context) {
 	p.repeatCycles(ctx)
 	p.asking.Wait()
@@ -241,7 +195,7 @@ func (p *Probe) repeatCycles(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 			return
-		case <-p.kick:
+		case <-p.checkNow:
 		case <-time.After(pause):
 		}
 	}
@@ -358,7 +312,7 @@ func (p *Probe) recordLocked(a answer, endpoints ...string) {
 	}
 	// Bad news is published before this answer can verify a stream. A late
 	// answer has no cycle left to publish it.
-	if a.tooOld() || p.finished >= a.cycle {
+	if a.TooOld() || p.finished >= a.cycle {
 		p.publishLocked()
 	}
 }

@@ -168,10 +168,7 @@ func (s *Scratch) receive() {
 		case resp.WatchId != clientv3.InvalidWatchID:
 			continue // This is a periodic notification, which a proxy does pass on.
 		}
-		select {
-		case signal <- struct{}{}:
-		default:
-		}
+		group.Notify(signal)
 	}
 }
 

@@ -41,7 +41,7 @@ type Watch struct {
 // OpenWatch waits, for at most timeout, for a connection and then for a voting
 // member to accept the watch.
 func (c *Conn) OpenWatch(ctx context.Context, create *pb.WatchCreateRequest, timeout time.Duration) (*Watch, error) {
-	w, err := openWatch(ctx, c.Client.Client, c.progress.streams, create, timeout)
+	w, err := openWatch(ctx, c.Client.Client, c.watches.stream, create, timeout)
 	if err != nil {
 		c.Probe.liveness.failed(err)
 		return nil, err
