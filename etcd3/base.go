@@ -20,7 +20,7 @@ import (
 type base struct {
 	store   *Store
 	etcdKey string
-	// like has the type to decode to.
+	// like is an object of the type to decode to.
 	like          runtime.Object
 	mayBeMissing  bool
 	mustBeCorrupt bool
@@ -29,17 +29,17 @@ type base struct {
 	object runtime.Object
 	// revision is zero if the key is missing.
 	revision int64
-	// data is the encoded object, without the transformer's work.
+	// data is the encoded object, before the transformer is applied.
 	data []byte
 	// stale says that the transformer wants the value rewritten.
 	stale bool
 	// guessed says that the value came from a seed, and not from etcd.
 	guessed bool
-	// digest, unless zero, is the CRC-32 of a guess's data, and stands in for that.
+	// digest, unless zero, is the CRC-32 of a guessed value's data. data is then not set.
 	digest uint32
 }
 
-// start takes the seed if it is of use, and otherwise reads etcd.
+// start uses the seed as a guess if it can, and otherwise reads etcd.
 func (b *base) start(ctx context.Context, guess storage.Seed) error {
 	if _, err := request.Blank(b.like); err != nil {
 		return err
@@ -65,7 +65,8 @@ func (b *base) start(ctx context.Context, guess storage.Seed) error {
 	return request.Versioner.UpdateObject(seed, revision)
 }
 
-// holds reports whether writing data would change nothing. Of a guess, a yes must be confirmed.
+// holds reports whether writing data would change nothing. If the base is a guess, the caller must confirm a true
+// result.
 func (b *base) holds(data []byte) bool {
 	if b.digest != 0 {
 		return crc32.ChecksumIEEE(data) == b.digest
@@ -73,8 +74,7 @@ func (b *base) holds(data []byte) bool {
 	return !b.stale && b.revision != 0 && bytes.Equal(data, b.data)
 }
 
-// confirm replaces a guess by what etcd holds, and reports whether that is
-// another version.
+// confirm replaces a guess by the value in etcd, and reports whether that value has another revision.
 func (b *base) confirm(ctx context.Context) (moved bool, err error) {
 	if !b.guessed {
 		return false, nil
@@ -92,7 +92,7 @@ func (b *base) read(ctx context.Context) error {
 	return b.load(ctx, resp.KV, resp.Revision)
 }
 
-// load takes a value from etcd, or nil for a missing one, as of etcd's revision.
+// load sets the base from a value that etcd had at revision. kv is nil if the key is missing.
 func (b *base) load(ctx context.Context, kv *mvccpb.KeyValue, revision int64) (err error) {
 	b.revision = kv.GetModRevision()
 	b.data = nil

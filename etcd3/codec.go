@@ -23,8 +23,8 @@ import (
 // the usual number of cores, as decoding may wait for a webhook or a key service.
 const decoders = 10
 
-// compressedMagic starts a value that an apiserver of v0.38 or later has
-// compressed. On those releases, the transformer has expanded it by now.
+// compressedMagic starts a value that an apiserver of v0.38 or later has compressed. On those releases the transformer
+// decompresses it, so only v0.37 sees this prefix.
 var compressedMagic = []byte("\x00k8s")
 
 // transformFromStorage undoes the transformer. stale says that the value should be rewritten.
@@ -43,7 +43,7 @@ func (s *Store) transformFromStorage(ctx context.Context, kv *mvccpb.KeyValue) (
 	return data, stale, nil
 }
 
-// decode returns the object in data. That is into, if the codec can use it.
+// decode returns the object in data. The codec decodes into the given object if it can, and otherwise makes a new one.
 func (s *Store) decode(ctx context.Context, etcdKey string, data []byte, revision int64, into runtime.Object) (runtime.Object, error) {
 	began := time.Now()
 	obj, err := corrupt.Guard(etcdKey, func() (runtime.Object, error) {
@@ -110,7 +110,7 @@ func (s *Store) item(ctx context.Context, kv *mvccpb.KeyValue) storage.Item {
 
 // decodeSlots bounds the decoding of one feed or snapshot.
 //
-// Invariant: it holds one element for each goroutine that is decoding.
+// Invariant: the channel holds one element for each goroutine that is decoding.
 type decodeSlots chan struct{}
 
 func (s *Store) newDecodeSlots() decodeSlots {
@@ -135,7 +135,7 @@ func (slots decodeSlots) each(ctx context.Context, n int, do func(int)) error {
 	return ctx.Err()
 }
 
-// decodeEvents turns the events of whole revisions into those revisions.
+// decodeEvents decodes events and groups them by revision. The events must not end in the middle of a revision.
 func (s *Store) decodeEvents(ctx context.Context, slots decodeSlots, events []*mvccpb.Event, received time.Time) ([]storage.Revision, error) {
 	changes := make([]storage.Change, len(events))
 	err := slots.each(ctx, len(events), func(i int) {

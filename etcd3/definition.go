@@ -3,11 +3,12 @@ package etcd3
 // A custom resource is decoded by its CRD, which adds defaults and prunes fields. So a change of
 // the CRD changes the objects without an event, and their clients must list again.
 //
-// Upstream brings that about with a new cache, which refuses every older watch. So does a store here, if it
-// replaces another. The first store in a process replays as far back as the change, so that watches outlast a restart.
+// Upstream forces the relist by building a new cache, which refuses every older watch. A store that replaces an
+// earlier store in this process does the same. The first store in a process replays history back to the CRD's last
+// change, so that watches survive a restart.
 //
-// An old store still serves for a second after the change, and takes its watches past that revision. It
-// ends them with 410, because they might resume on the first store of another process.
+// The old store still serves for a second after the change, so its watches pass that revision. They are ended with
+// 410, because they could otherwise resume on the first store of another process.
 
 import (
 	"context"
@@ -49,7 +50,7 @@ func (s *Store) Redefined(ctx context.Context) (bool, error) {
 	return revision > s.firstRevision.Load(), err
 }
 
-// checkDefinition refuses a replay to a client whose objects another CRD may have decoded.
+// checkDefinition refuses a replay if the client's objects may have been decoded with an earlier version of the CRD.
 func (s *Store) checkDefinition(ctx context.Context, after int64) error {
 	oldest := s.firstRevision.Load()
 	if after >= oldest || !s.holdsCustomResources() {

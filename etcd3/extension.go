@@ -12,7 +12,8 @@ import (
 	"github.com/freshet-io/freshet/internal/kube"
 )
 
-// Extension is for Freshet's own entry points for later Kubernetes releases.
+// Extension returns the storage methods that Kubernetes releases after v0.37 have added. It is for Freshet's own entry
+// points, such as kube138.
 func (s *Store) Extension() kube.Store { return extended{s} }
 
 type extended struct{ store *Store }
@@ -38,7 +39,7 @@ func (e extended) UpdateOnce(ctx context.Context, key string, update kube.Update
 	if err != nil {
 		return nil, err
 	}
-	// A no-op must not rest on a guess.
+	// The guess may be stale, so etcd must confirm a no-op.
 	if base.guessed && base.holds(data) {
 		if err := base.read(ctx); err != nil {
 			return nil, err

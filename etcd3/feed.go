@@ -16,21 +16,20 @@ import (
 	"github.com/freshet-io/freshet/storage"
 )
 
-// A feed stops reading while it holds inFlight pieces, or queueBytes of stored
-// values. One revision is never split, so it may be larger than either size.
+// A feed stops reading from etcd while it holds inFlight pieces, or queueBytes of stored values. A piece has about
+// pieceBytes. A revision is never split, so a large revision can exceed both sizes.
 const (
 	inFlight   = 16
 	queueBytes = 4 << 20
 	pieceBytes = 1 << 20
-	// eventBytes is what an event weighs besides its key and values.
+	// eventBytes is the overhead of an event, on top of its key and values.
 	eventBytes = 256
 )
 
-// feed turns one etcd watch into whole revisions. etcd never splits a revision
-// across responses, and the feed cuts those into pieces of whole revisions. Each
-// piece is decoded by one worker, which delivers it after the one before.
+// feed turns one etcd watch into whole revisions. etcd never splits a revision across responses. The feed cuts each
+// response into pieces of whole revisions. Workers decode the pieces in parallel, and deliver them in order.
 //
-// Invariant: a piece holds its weight in room from before it is decoded until it is delivered.
+// Invariant: a piece holds its weight of the semaphore room from before it is decoded until it is delivered.
 type feed struct {
 	*storage.Pipe
 	store *Store
@@ -55,7 +54,8 @@ func (s *Store) Follow(ctx context.Context, r storage.Range, opts storage.FeedOp
 	return f, nil
 }
 
-// follow takes a backlog if the consumer is a client, who may pause for any time.
+// follow opens a feed. backlog is nil for a cache. A client's watch needs a backlog, because a client may pause for
+// any time.
 func (s *Store) follow(ctx context.Context, r storage.Range, opts storage.FeedOptions, backlog *queue[*pb.WatchResponse]) (*feed, error) {
 	w, err := s.openWatch(ctx, r, opts)
 	if err != nil {
@@ -95,10 +95,9 @@ func (s *Store) openWatch(ctx context.Context, r storage.Range, opts storage.Fee
 	if err != nil || w.Revision <= opts.After || opts.After == 0 {
 		return w, err
 	}
-	// There is history to replay. If that was compacted at exactly its first
-	// revision, old etcd accepts the watch and omits that revision's deletions.
-	// From one revision earlier, it refuses. Starting there always would cost a
-	// watch that has nothing to replay 100 ms.
+	// There is history to replay. If etcd was compacted at exactly the first revision, an old etcd accepts the watch
+	// and omits that revision's deletions. It does refuse a watch from one revision earlier, so start there. Doing so
+	// always would add 100 ms to every watch that has nothing to replay.
 	w.Close()
 	return s.conn.OpenWatch(ctx, create(opts.After), s.timeout)
 }
@@ -112,7 +111,7 @@ func (f *feed) Continues(earlier storage.Feed) bool {
 	return ok && f.store.conn.StayedUp(other.watch, f.watch)
 }
 
-// sendProgressRequests is the only code that sends one to a store's etcd.
+// sendProgressRequests passes the consumer's progress requests on, if the etcd member can be trusted with them.
 func (f *feed) sendProgressRequests(ctx context.Context) {
 	allowed := f.store.conn.Probe.Gate(f.watch.Member)
 	if f.opts.ExpectProgressRequests {
@@ -155,7 +154,8 @@ func (f *feed) receive(ctx context.Context) error {
 	return nil
 }
 
-// deliver decodes a piece, and hands it over after the previous one. Each step fails only once the feed is closed.
+// deliver decodes a piece, and sends it once the previous piece has been sent. Both steps fail only if the feed is
+// closed.
 func (f *feed) deliver(ctx context.Context, p piece, previous <-chan struct{}) {
 	revisions, err := f.store.decodeEvents(ctx, f.slots, p.events, p.received)
 	if len(p.events) == 0 {
@@ -192,7 +192,7 @@ func (f *feed) pieces(yield func(piece, error) bool) {
 		for len(events) > 0 {
 			count, bytes := firstPiece(events)
 			p := piece{events: slices.Clone(events[:count]), received: received, weight: min(bytes, queueBytes)}
-			// The rest of a large response must not keep what has been delivered.
+			// Clear the delivered events, so that the rest of a large response does not keep them in memory.
 			clear(events[:count])
 			events = events[count:]
 			if !yield(p, nil) {
@@ -230,7 +230,7 @@ func (f *feed) next() (events []*mvccpb.Event, progress int64, err error) {
 		metrics.RecordEtcdBookmark(f.store.name)
 		return nil, resp.GetHeader().GetRevision(), nil
 	}
-	// The header of a response with events may be ahead of them: it is no progress.
+	// The header of a response with events may be ahead of those events, so it does not count as progress.
 	events = resp.Events
 	for len(events) > 0 && events[0].Kv.ModRevision <= f.opts.After {
 		events = events[1:]

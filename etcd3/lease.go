@@ -9,8 +9,8 @@ import (
 	"k8s.io/apiserver/pkg/storage/etcd3/metrics"
 )
 
-// leases lets objects with about the same expiry share a lease. It grants each
-// for a little longer than asked, and reuses it during that slack.
+// leases lets objects with about the same expiry share a lease. A lease is granted for a little longer than the TTL,
+// and is reused during that slack.
 //
 // Invariant: unless it is revoked, lease id lasts at least until expires.
 type leases struct {

@@ -11,25 +11,28 @@ import (
 )
 
 const (
-	// pageBytes is what a page aims at. Smaller ones would cost etcd more: for each, it counts all keys that follow.
+	// pageBytes is the target size of a page. Smaller pages would cost etcd more, because it counts all remaining keys
+	// for each page.
 	pageBytes = 32 << 20
-	// minPageBytes is what refusals can lower that to.
+	// minPageBytes is the lowest target after pages have been refused as too large.
 	minPageBytes = 1 << 20
 	// maxPage is the most keys that a growing page asks for. Upstream's fill asks for as many.
 	maxPage = 10_000
-	// probePage is for values of unknown size. Each may have 1.5 MiB.
+	// probePage is the number of keys in a page while the size of the values is unknown. A value can have 1.5 MiB.
 	probePage = 32
-	// wholeGrowth is how fast pages grow if all will be read. Otherwise they double, so that at most half is read in vain.
+	// wholeGrowth is the factor by which pages grow if the caller reads the whole range. Otherwise pages double, so
+	// that at most half is read in vain.
 	wholeGrowth = 16
 )
 
-// pageSize decides how many keys each call of a scan asks for. etcd takes a limit only in keys, so that follows the bytes seen.
+// pageSize decides how many keys each call of a scan asks for. etcd's limit counts keys, not bytes, so the limit is
+// derived from the values seen so far.
 type pageSize struct {
 	// keys is for the next call. Zero asks for all.
 	keys int64
-	// bytes is zero, or what a refusal has lowered pageBytes to.
+	// bytes replaces pageBytes after a page has been refused. It is zero until then.
 	bytes int64
-	// meanValue is zero, or the size of the values. They count even where etcd sends only keys, because it reads them.
+	// meanValue is the mean size of the values, or zero. etcd reads the values even when it sends only keys.
 	meanValue int64
 }
 
@@ -41,7 +44,7 @@ func pageFor(meanValue int64) pageSize {
 	return pageSize{keys: min(max(pageBytes/meanValue, 1), maxPage), meanValue: meanValue}
 }
 
-// follow sizes the page after one that had these values.
+// follow sizes the next page, given the values of the last page.
 func (p *pageSize) follow(kvs []*mvccpb.KeyValue, whole bool) {
 	grown := 2 * p.keys
 	if whole {
@@ -52,7 +55,7 @@ func (p *pageSize) follow(kvs []*mvccpb.KeyValue, whole bool) {
 	p.keys = min(fitting, max(p.keys, min(grown, maxPage)))
 }
 
-// shrink is for a page that was too large. It reports false if none can be smaller.
+// shrink reduces a page that was too large. It reports false if the page cannot be smaller.
 func (p *pageSize) shrink() bool {
 	if p.keys == 1 {
 		return false

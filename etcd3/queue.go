@@ -8,18 +8,19 @@ import (
 	"github.com/freshet-io/freshet/internal/base/group"
 )
 
-// queue keeps etcd read while its consumer is slow. One goroutine fills it, and one takes from it.
+// queue buffers etcd's responses, so that reading goes on while the consumer is slow. It has one producer and one
+// consumer.
 type queue[T any] struct {
 	size func(T) int64
 
 	mu    sync.Mutex
 	items []T
 	bytes int64
-	// err comes after the items.
+	// err is returned once the items have been taken.
 	err error
 
 	grown, shrunk chan struct{}
-	// waited is how long the filler has waited for room, in all.
+	// waited is the total time that the producer has waited for room.
 	waited time.Duration
 }
 
@@ -33,7 +34,8 @@ func (q *queue[T]) held() int64 {
 	return q.bytes
 }
 
-// awaitRoom reports whether the queue got below a limit before all waits together reached maxWait.
+// awaitRoom waits until the queue holds fewer than limit bytes, and reports whether it does. It gives up once the
+// total of all waits reaches maxWait.
 func (q *queue[T]) awaitRoom(ctx context.Context, limit int64, maxWait time.Duration) bool {
 	for q.held() >= limit && q.waited < maxWait && ctx.Err() == nil {
 		began := time.Now()

@@ -199,8 +199,7 @@ func (s *Store) Stats(ctx context.Context) (apistorage.Stats, error) {
 	return apistorage.Stats{ObjectCount: sampled + sample.after, EstimatedAverageObjectSizeBytes: bytes / max(1, sampled)}, err
 }
 
-// EnableResourceSizeEstimation makes Stats report sizes, whatever the feature
-// gate says. The store has no use for the keys.
+// EnableResourceSizeEstimation makes Stats report sizes, whatever the feature gate says. The argument is ignored.
 func (s *Store) EnableResourceSizeEstimation(apistorage.KeysFunc) error {
 	s.reportSizes.Store(true)
 	return nil

@@ -16,18 +16,18 @@ import (
 )
 
 const (
-	// askEvery is how often a replay asks for progress, which tells that a history has no more to give.
+	// askEvery is how often a replay requests progress. The answer shows that the history has no more events.
 	askEvery = 25 * time.Millisecond
-	// quietTime is when a replay that hears nothing hands over what it has. It is well above syncTick.
+	// quietTime is how long etcd may be silent before a replay delivers what it has read. It is well above syncTick.
 	quietTime = 300 * time.Millisecond
-	// heldPerEvent is what an event takes beside its keys and values.
+	// heldPerEvent is the memory overhead of an event, on top of its key and values.
 	heldPerEvent = 512
 )
 
 // replay is a feed of etcd's history, within the transport's budget.
 //
-// It decodes nothing until it has read to its end, or etcd has fallen quiet. So
-// a replay that goes over the budget has cost no decoding.
+// A replay decodes nothing until it has read to its end, or etcd has gone silent. So a replay that exceeds the budget
+// has cost no decoding.
 //
 // Invariant: every event in (opts.After, through] is in pending or has been delivered.
 type replay struct {
@@ -75,7 +75,7 @@ func (r *replay) Close() {
 	r.held = 0
 }
 
-// read returns nil once it has everything. It ends the watch, so that etcd sends no more.
+// read returns nil once it has every event up to opts.Until. It closes the watch, so that etcd sends no more.
 func (r *replay) read(ctx context.Context) error {
 	responses, failed := make(chan *pb.WatchResponse), make(chan error, 1)
 	receiver := group.New()
@@ -173,14 +173,14 @@ func (r *replay) hold(event *mvccpb.Event) error {
 	if r.opts.Previous && !created(event) && event.PrevKv == nil {
 		return storage.CompactedError{Revision: event.Kv.ModRevision}
 	}
-	// The consumer has had the previous value already, as that of the key's last event.
+	// The consumer already has the previous value, from the key's last event.
 	if r.seen.Has(string(event.Kv.Key)) {
 		event.PrevKv = nil
 	}
 	r.seen.Insert(string(event.Kv.Key))
 	bytes := heldPerEvent + payloadBytes(event)
 	if !r.store.conn.Budget.Bytes.TryAcquire(bytes) {
-		// Those who need only the later half may still be served.
+		// A watcher that needs only the later half of the remaining history may still fit the budget.
 		return storage.OverBudgetError{Revision: (r.through + r.opts.Until + 1) / 2, Bound: boundBytes}
 	}
 	r.held += bytes
@@ -202,7 +202,7 @@ func (r *replay) deliver(ctx context.Context) error {
 	return r.Send(storage.Revision{Number: r.through, Received: time.Now()})
 }
 
-// nextPiece counts the pending events to decode next. It ends with a revision.
+// nextPiece returns how many pending events to decode next. They end at the end of a revision.
 func (r *replay) nextPiece() int {
 	for i, event := range r.pending {
 		revision := event.Kv.ModRevision

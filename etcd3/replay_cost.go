@@ -1,7 +1,7 @@
 package etcd3
 
-// This file prices a replay. For each thousand revisions that it sends, etcd
-// makes a pass over the history of all keys from there on, and takes no write meanwhile.
+// This file estimates what a replay costs etcd. For each thousand revisions that it sends, etcd makes a pass over the
+// history of all keys from that revision on, and accepts no write meanwhile.
 
 import (
 	"cmp"
@@ -13,22 +13,22 @@ import (
 )
 
 const (
-	// DefaultCatchUpRevisions holds unless a Resource has another bound.
+	// DefaultCatchUpRevisions is the default of Resource.CatchUpRevisions.
 	DefaultCatchUpRevisions = 10_000
-	// maxReplayWork is how much of etcd's time a replay may take, once it has begun. That is
-	// generous, because a read that is given up has been paid for and serves no one.
+	// maxReplayWork is how much of etcd's time a running replay may take. It is generous, because an aborted replay
+	// has cost etcd that time and serves no client.
 	maxReplayWork = 2 * time.Second
 	// syncTick is how long a watch from the past may wait for etcd to look at it.
 	syncTick = 100 * time.Millisecond
-	// minPassWork stands for the work that can hide within that wait.
+	// minPassWork is the least charge for a pass, because a short pass cannot be told from that wait.
 	minPassWork = 5 * time.Millisecond
-	// maxUnanswered is how long a replay that asks for progress may hear nothing.
+	// maxUnanswered is how long etcd may ignore a replay's progress requests.
 	maxUnanswered = 10 * time.Second
 
-	// A pass takes about so long for each byte and each revision that it reads.
+	// These estimate the time of a pass, for each byte and each revision that it reads.
 	workPerByte     = time.Nanosecond
 	workPerRevision = 4 * time.Microsecond
-	// slowEtcd is how many times that a pass may really take.
+	// slowEtcd is the factor by which a real pass may exceed that estimate.
 	slowEtcd = 4
 )
 
@@ -39,7 +39,7 @@ const (
 	boundTime     = "time"
 )
 
-// admitReplay refuses what is sure to go over the budget, before etcd has worked for it.
+// admitReplay refuses a replay that is sure to exceed the budget, before it costs etcd anything.
 func (s *Store) admitReplay(ctx context.Context, opts storage.FeedOptions) (*replayMeter, error) {
 	distance := cmp.Or(s.resource.CatchUpRevisions, DefaultCatchUpRevisions)
 	switch {
@@ -82,13 +82,13 @@ type replayMeter struct {
 	dataBytes func() int64
 	// revisions is how far back the replay starts.
 	revisions int64
-	// estimate is the least that a pass is charged. A wait cannot tell a short pass from the time before it.
+	// estimate is the least charge for a pass. Timing alone cannot tell a short pass from the wait before it.
 	estimate time.Duration
 
 	// since is when the current wait began, and spentBefore is the budget's Spent then.
 	since       time.Time
 	spentBefore time.Duration
-	// inBatch says that the next response goes on with the last one, and needs no new pass.
+	// inBatch says that the next response is a further fragment of the last, and needs no new pass.
 	inBatch bool
 	// silent is the sum of the waits since the last response. uncharged is the
 	// part of it in which etcd may well have had nothing to do.
@@ -103,8 +103,8 @@ func (m *replayMeter) start() {
 
 func (m *replayMeter) waited() time.Duration { return time.Since(m.since) }
 
-// heard charges for a response, and reports whether the replay may go on. One
-// with history shows that etcd was at work during the silence before it.
+// heard charges for a response, and reports whether the replay may go on. A response with history shows that etcd was
+// working during the silence before it.
 func (m *replayMeter) heard(history, fragment bool) (affordable bool) {
 	waited := m.waited()
 	if history {
@@ -138,7 +138,7 @@ func (m *replayMeter) charge(waited time.Duration, history bool) {
 	if !m.inBatch && (history || m.total == 0) {
 		work = max(work, m.estimate)
 	}
-	// A small etcd cannot have worked for long. The rest is the network's time, or our own.
+	// A pass over a small database cannot take long. The rest of the wait was spent in the network or in this process.
 	if bytes := m.dataBytes(); bytes > 0 {
 		wholePass := time.Duration(bytes)*workPerByte + time.Duration(m.revisions)*workPerRevision
 		work = min(work, slowEtcd*wholePass)

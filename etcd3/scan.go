@@ -19,7 +19,8 @@ import (
 	"github.com/freshet-io/freshet/storage"
 )
 
-// streamRecheck is how long RangeStream is left alone after it was unknown, or had too large a chunk.
+// streamRecheck is how long the store reads in pages after etcd did not implement RangeStream, or sent too large a
+// chunk.
 const streamRecheck = 10 * time.Minute
 
 var errIdle = fmt.Errorf("waiting for more of a range stream: %w", context.DeadlineExceeded)
@@ -42,7 +43,7 @@ type scan struct {
 // chunk is a run of a scan's keys.
 type chunk struct {
 	kvs []*mvccpb.KeyValue
-	// revision is the scan's. In a stream, only the last chunk may have it.
+	// revision is the revision of the scan. In a stream, it may be zero in all but the last chunk.
 	revision int64
 	// after counts the keys that follow. A stream leaves it zero.
 	after int64
@@ -140,8 +141,8 @@ func (s *Store) streams(q scan) bool {
 	return s.gates.RangeStream && q.Recursive && q.whole && !q.keysOnly && time.Now().Unix() >= s.noStreamUntil.Load()
 }
 
-// stream offers a scan to one member. It returns an error only if that would
-// not start it, and has then yielded nothing.
+// stream runs a scan through RangeStream on one member. It returns an error only if the member refused to start, and
+// has then yielded nothing. Later errors are yielded.
 func (s *Store) stream(ctx context.Context, q scan, yield func(chunk, error) bool) (refusal error) {
 	began := time.Now()
 	ctx, cancel := context.WithCancelCause(ctx)
@@ -186,7 +187,8 @@ func (s *Store) stream(ctx context.Context, q scan, yield func(chunk, error) boo
 		err = errors.New("etcd ended a range stream without a revision")
 	}
 	code := errorCode(err)
-	// A stream tells its revision only at its end, so one that has started cannot go on in pages. The next scan can.
+	// A stream reports its revision only at its end, so a stream that has started cannot continue in pages. Only the
+	// next scan can use pages.
 	if code == codes.Unimplemented || tooLarge(err) {
 		s.noStreamUntil.Store(time.Now().Add(streamRecheck).Unix())
 	}
@@ -212,7 +214,7 @@ func unavailable(err error) bool {
 	return errorCode(err) == codes.Unavailable || etcdconn.FromLearner(err)
 }
 
-// historyError puts etcd's errors about revisions in the contract's terms.
+// historyError translates etcd's errors about revisions to those of package storage.
 func historyError(err error) error {
 	switch {
 	case errors.Is(err, rpctypes.ErrCompacted):

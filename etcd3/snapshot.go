@@ -17,9 +17,8 @@ const (
 	decodeRun      = 256
 	decodeRunBytes = 4 << 20
 
-	// Reading runs ahead of decoding by aheadBytes. Once it has waited for
-	// aheadWait in all, it runs to the end. Otherwise a slow webhook could hold
-	// the read open until its revision is compacted, on every attempt.
+	// Reading runs ahead of decoding by at most aheadBytes. Once reading has waited for aheadWait in total, it ignores
+	// that limit. Otherwise a slow webhook could keep every attempt open until its revision is compacted.
 	aheadBytes = 16 << 20
 	aheadWait  = 20 * time.Second
 )

@@ -42,8 +42,8 @@ var _ storage.BudgetedSource = (*Store)(nil)
 // MayCompare implements storage.BudgetedSource. The stores on one transport share the budget.
 func (s *Store) MayCompare() bool { return s.conn.Pace.Allows() }
 
-// ChargeComparison implements storage.BudgetedSource. It leaves out the time that is far more
-// than the work can take. That went to the network, or to waiting for an etcd that was away.
+// ChargeComparison implements storage.BudgetedSource. The charge is capped by the keys and bytes that were read, so
+// that time spent in the network or in an outage of etcd does not count.
 func (s *Store) ChargeComparison(w storage.Work) {
 	const perCall, perKey, perByte = time.Millisecond, 50 * time.Microsecond, 20 * time.Nanosecond
 	most := perCall + perKey*time.Duration(w.Keys) + perByte*time.Duration(w.Bytes)

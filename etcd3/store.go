@@ -4,13 +4,19 @@
 // A Store serves every request from etcd. It is also the storage.Backend of a
 // cache. Most programs get one through package freshet.
 //
-// Unasked, the stores on one transport share: three connections to each
-// endpoint, of which one carries only watches, and more for watches while etcd
-// limits a connection's streams; a short one every five seconds and after each
-// reconnect, to ask for its version; a scratch watch when progress requests go
-// unanswered; and a watch on "compact_rev_key". They write that key if
-// CompactionInterval is set. If it is not, and they have a client certificate or a
-// user name, they leave the key alone: their user may have no right to it.
+// The stores with the same endpoints and credentials share these, which they open in the background:
+//   - Three connections to each endpoint, of which one carries only watches. More are opened for watches when etcd
+//     limits the streams of a connection.
+//   - A short connection to each endpoint, every five seconds and after each reconnect, to ask for its version.
+//   - A scratch watch, when progress requests go unanswered.
+//   - A watch on "compact_rev_key". The stores also write that key if CompactionInterval is set. Stores with a client
+//     certificate and no CompactionInterval do not touch the key, because their etcd user may have no right to it.
+//
+// A range is read through RangeStream where etcd has it, and otherwise in pages. If a page is refused as too large,
+// the store asks for a quarter of it. If a chunk of a stream is refused, the store reads in pages for ten minutes.
+//
+// A panic in a codec or a transformer while a value is read, or in the attr function of a read, becomes an error that
+// names the key, and is logged with its stack. Such an error does not mark the object as corrupt for unsafe deletion.
 package etcd3
 
 import (
@@ -40,24 +46,23 @@ import (
 	"github.com/freshet-io/freshet/storage"
 )
 
-// Resource says what a store holds.
+// Resource describes the resource that a store holds.
 type Resource struct {
-	// Prefix starts each of its keys, as in "/pods".
+	// Prefix starts each key of the resource, as in "/pods".
 	Prefix string
 	// New returns an empty object.
 	New func() runtime.Object
-	// CatchUpRevisions bounds how far behind etcd's revision a replay may start.
-	// The default is 10,000, and a negative number refuses every replay.
+	// CatchUpRevisions limits how far behind etcd's current revision a replay may start. Zero means
+	// DefaultCatchUpRevisions, and a negative number refuses every replay.
 	CatchUpRevisions int64
-	// Egress names the network that the transport's EgressLookup leads to. Functions
-	// cannot be compared, so stores with such a lookup share connections only under one name.
+	// Egress is a name for the transport's EgressLookup. Go cannot compare functions, so stores with an EgressLookup
+	// share connections only if they have the same Egress.
 	Egress string
 }
 
 // Store holds one resource in etcd. It is safe for concurrent use.
 //
-// Invariant: it keeps no object, so whatever it returns was read from etcd or
-// accepted by it.
+// Invariant: a Store caches no object. Whatever it returns was read from etcd, or has just been written to etcd.
 type Store struct {
 	conn   *etcdconn.Conn
 	client *kubernetes.Client
@@ -72,13 +77,13 @@ type Store struct {
 	watches     *group.Group
 	// replaces says that an earlier store in this process has served the same custom resource.
 	replaces bool
-	// timeout bounds the wait for one answer on a read's path.
+	// timeout bounds a read's wait for one answer from etcd.
 	timeout time.Duration
-	// listeners has the feeds of the watches that want progress.
+	// listeners has the feeds of the watches that set ProgressNotify.
 	listeners group.Set[storage.Feed]
 
 	reportSizes atomic.Bool
-	// firstRevision is the first that the store has read from etcd, or zero. A cache starts with that read.
+	// firstRevision is the first revision that the store has read from etcd, or zero. A cache starts with that read.
 	firstRevision atomic.Int64
 	// noStreamUntil is when RangeStream may be tried again, in Unix seconds.
 	noStreamUntil atomic.Int64
@@ -122,22 +127,22 @@ func Open(config *storagebackend.ConfigForResource, resource Resource) (*Store, 
 	return s, nil
 }
 
-// Close ends the store's watches and gives up its connections. It is safe twice.
+// Close ends the store's watches and releases its connections. It may be called more than once.
 func (s *Store) Close() {
 	s.watches.Close()
 	s.conn.Release()
 }
 
-// Source lets a view follow the store.
+// Source returns the store as a source that a view can follow.
 func (s *Store) Source() storage.Source { return s }
 
-// Features tells what this store's etcd can do. The store keeps it current.
+// Features reports what this store's etcd can do. The store keeps the checker up to date.
 func (s *Store) Features() *feature.Checker { return &s.conn.Probe.Features }
 
 // Unreachable implements storage.MonitoredSource.
 func (s *Store) Unreachable() error { return s.conn.Probe.Unreachable() }
 
-// ResourcePrefix returns the one that the store was given.
+// ResourcePrefix returns the Resource.Prefix that was passed to Open.
 func (s *Store) ResourcePrefix() string { return s.resource.Prefix }
 
 // Versioner returns the mapping between revisions and resource versions.
@@ -147,8 +152,8 @@ func (s *Store) Versioner() apistorage.Versioner { return request.Versioner }
 // checks etcd's health itself.
 func (s *Store) ReadinessCheck() error { return nil }
 
-// CompactRevision returns the last compaction that an apiserver has announced.
-// It is zero if there is none, or the announcement cannot be true.
+// CompactRevision returns the revision of the last compaction that an apiserver has announced in "compact_rev_key". It
+// returns zero if the key is missing or its value is invalid.
 func (s *Store) CompactRevision() int64 { return s.conn.Compactor.Revision() }
 
 // etcdKey checks a single key and puts the prefix before it.

@@ -45,7 +45,7 @@ func (s *Store) transformToStorage(ctx context.Context, etcdKey string, data []b
 	return stored, nil
 }
 
-// update replaces base by data, if etcd still holds base. reread asks for what it holds instead.
+// update writes data if the key is still at base's revision. With reread, a conflict returns the current value.
 func (s *Store) update(ctx context.Context, base *base, data []byte, ttl uint64, reread bool) (kubernetes.PutResponse, error) {
 	stored, err := s.transformToStorage(ctx, base.etcdKey, data)
 	if err != nil {
@@ -62,7 +62,7 @@ func (s *Store) update(ctx context.Context, base *base, data []byte, ttl uint64,
 	return resp, nil
 }
 
-// remove is update for a deletion.
+// remove deletes the key if it is still at base's revision. With reread, a conflict returns the current value.
 func (s *Store) remove(ctx context.Context, base *base, reread bool) (kubernetes.DeleteResponse, error) {
 	began := time.Now()
 	resp, err := s.client.Kubernetes.OptimisticDelete(ctx, base.etcdKey, base.revision, kubernetes.DeleteOptions{GetOnFailure: reread})
@@ -70,7 +70,7 @@ func (s *Store) remove(ctx context.Context, base *base, reread bool) (kubernetes
 	return resp, err
 }
 
-// put is a write that holds only if the key was last written at a revision.
+// put is a write that succeeds only if the key was last written at a given revision.
 type put struct {
 	etcdKey string
 	value   []byte

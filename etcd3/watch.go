@@ -23,15 +23,16 @@ import (
 )
 
 const (
-	// backlogBytes bounds the responses that wait for one client. The last may go past it.
+	// backlogBytes bounds the responses that wait for one client. The last response may exceed it.
 	backlogBytes = 32 << 20
-	// backlogWait is how long etcd may be kept waiting in all, until the backlog is empty again.
+	// backlogWait is the total time that a full backlog may block etcd's stream. The count restarts when the backlog
+	// is empty.
 	backlogWait = 500 * time.Millisecond
 )
 
 var errOverflow = errors.New("the client has fallen too far behind")
 
-// resumes spaces out a watch's feeds, so that many watches cost little while etcd has no leader.
+// resumes delays a watch's next feed, so that many watches cost little while etcd has no leader.
 var resumes = group.Backoff{First: 200 * time.Millisecond, Last: 5 * time.Second, ResetAfter: 5 * time.Second}
 
 // watcher serves one uncached watch from an etcd watch of its own. One goroutine owns it.
@@ -51,8 +52,9 @@ type watcher struct {
 	seen int64
 }
 
-// Watch reports the changes at or under key. Each watch costs etcd one. It
-// needs no progress request, so it serves a watch-list on any etcd.
+// Watch reports the changes at or under key. Each call opens a watch on etcd. Watch needs no progress requests, so it
+// serves a watch-list on any version of etcd. If the etcd watch breaks, Watch tries again after 200 ms, doubling up to
+// 5 s.
 func (s *Store) Watch(ctx context.Context, key string, opts apistorage.ListOptions) (watch.Interface, error) {
 	return s.watch(ctx, key, opts, nil)
 }
@@ -63,7 +65,7 @@ func (s *Store) watch(ctx context.Context, key string, opts apistorage.ListOptio
 		return nil, err
 	}
 	w := &watcher{store: s, req: req, opts: opts, tombstone: tombstone, position: req.Revision}
-	// The client may be slow to read the initial events, and must not keep its seats for that long.
+	// The client may be slow to read the initial events, and must not hold its priority and fairness seats that long.
 	defer utilflowcontrol.WatchInitialized(ctx)
 	if !req.Initial && req.Revision == 0 {
 		// "From now" must be fixed before the caller can write again.
@@ -81,8 +83,8 @@ func (s *Store) watch(ctx context.Context, key string, opts apistorage.ListOptio
 	return w.out, nil
 }
 
-// RequestWatchProgress asks etcd to report progress to the open watches that
-// set ProgressNotify. It fails where etcd would answer out of order.
+// RequestWatchProgress asks etcd to report progress to the open watches that set ProgressNotify. It fails unless etcd
+// is known to answer in order with its events.
 func (s *Store) RequestWatchProgress(context.Context) error {
 	if status, _ := s.Features().RequestWatchProgress(); status.State != feature.Supported {
 		return errors.New(status.Reason)
@@ -176,9 +178,9 @@ func (w *watcher) follow(ctx context.Context, resumed bool) error {
 	return fatal(f.Err())
 }
 
-// fillBacklog keeps a watch read while its client is slow. etcd drops the events of a
-// watch that is not read. Later it finds them again in the history of all keys,
-// and takes no write meanwhile. So a watch that outruns its backlog is closed.
+// fillBacklog keeps reading a watch while its client is slow. etcd drops the events of a watch that is not read. It
+// later recovers them by scanning the history of all keys, and accepts no write meanwhile. To avoid that scan, a watch
+// that overflows its backlog is closed.
 func fillBacklog(ctx context.Context, backlog *queue[*pb.WatchResponse], w *etcdconn.Watch) {
 	defer w.Close()
 	for {
@@ -204,8 +206,7 @@ func responseBytes(resp *pb.WatchResponse) int64 {
 	return bytes
 }
 
-// fatal returns the error that a feed's end means to the client, or nil for a
-// mere break.
+// fatal returns the error that the client gets when a feed ends with err. It returns nil if a new feed can resume.
 func fatal(err error) error {
 	switch {
 	case errors.Is(err, storage.ErrCompacted):

@@ -5,11 +5,11 @@ import (
 	"time"
 )
 
-// workerIdle is how long a worker waits for another job. A new goroutine spends as long on
-// growing its stack as on decoding, but that counts only where jobs come in quick succession.
+// workerIdle is how long a worker waits for another job. Reuse matters when jobs come in quick succession: a new
+// goroutine spends as long on growing its stack as on decoding.
 const workerIdle = 100 * time.Millisecond
 
-// workers run jobs on goroutines that start as they are needed, and end when they are not. One goroutine gives them jobs.
+// workers is a pool of goroutines that start on demand and end when idle. Only one goroutine may submit jobs.
 //
 // Invariant: slots has an element for each worker.
 type workers struct {
@@ -22,7 +22,7 @@ func newWorkers(most int, running *sync.WaitGroup) *workers {
 	return &workers{jobs: make(chan func()), slots: make(chan struct{}, most), running: running}
 }
 
-// do waits until a worker has taken the job. It prefers one that is there already.
+// do waits until a worker has taken the job. It prefers an idle worker to a new one.
 func (w *workers) do(job func()) {
 	select {
 	case w.jobs <- job:

@@ -11,8 +11,8 @@ import (
 	"github.com/freshet-io/freshet/storage"
 )
 
-// Create stores obj at a key that does not exist yet, for ttl seconds or, with
-// zero, for good. If out is not nil, it receives what was stored.
+// Create stores obj at a key that does not exist yet. The key expires after ttl seconds, or never if ttl is zero. If
+// out is not nil, it receives the stored object.
 func (s *Store) Create(ctx context.Context, key string, obj, out runtime.Object, ttl uint64) error {
 	etcdKey, err := s.etcdKey(key)
 	if err != nil {
@@ -45,9 +45,8 @@ func (s *Store) Create(ctx context.Context, key string, obj, out runtime.Object,
 	return s.decodeResult(ctx, etcdKey, data, resp.Revision, out)
 }
 
-// GuaranteedUpdate stores what update makes of the object at key, and calls it
-// again after a conflict. seed, if not nil, is a guess at the current object
-// that saves a read; the store may change it.
+// GuaranteedUpdate calls update on the object at key and stores the result. It calls update again after a conflict.
+// seed may be nil, or a cached copy of the object that saves a read. The store may modify seed.
 func (s *Store) GuaranteedUpdate(ctx context.Context, key string, out runtime.Object, ignoreNotFound bool,
 	preconditions *apistorage.Preconditions, update apistorage.UpdateFunc, seed runtime.Object) error {
 	return s.UpdateFrom(ctx, key, out, ignoreNotFound, preconditions, update, storage.Seed{Object: seed})
@@ -70,7 +69,7 @@ func (s *Store) UpdateFrom(ctx context.Context, key string, out runtime.Object, 
 	span.AddEvent("initial value restored")
 	for {
 		data, ttl, err := s.propose(ctx, &base, preconditions, update)
-		// Only a write is checked by etcd. Any other outcome must not rest on a guess.
+		// etcd checks the revision only on a write. An error or a no-op may come from a stale seed, so confirm it.
 		if err != nil || base.holds(data) {
 			moved, readErr := base.confirm(ctx)
 			if readErr != nil {
@@ -117,9 +116,8 @@ func (s *Store) propose(ctx context.Context, base *base, preconditions *apistora
 	return data, ttl, err
 }
 
-// Delete removes the object at key, and puts its last state in out. seed is as
-// in GuaranteedUpdate. With opts.ExpectTransformOrDecodeError it removes only a
-// value that cannot be read, and leaves out alone.
+// Delete removes the object at key, and puts its last state in out. seed is as in GuaranteedUpdate. With
+// opts.ExpectTransformOrDecodeError, Delete removes only a value that cannot be read, and does not set out.
 func (s *Store) Delete(ctx context.Context, key string, out runtime.Object, preconditions *apistorage.Preconditions,
 	validate apistorage.ValidateObjectFunc, seed runtime.Object, opts apistorage.DeleteOptions) error {
 	return s.DeleteFrom(ctx, key, out, preconditions, validate, storage.Seed{Object: seed}, opts)
@@ -139,7 +137,7 @@ func (s *Store) DeleteFrom(ctx context.Context, key string, out runtime.Object, 
 	if err := base.start(ctx, seed); err != nil {
 		return err
 	}
-	// A seed with a digest has no data to decode the result from, and validate may change it.
+	// A seed with a digest has no data to decode the result from. Keep a copy, because validate may modify the seed.
 	var seeded runtime.Object
 	if base.digest != 0 {
 		seeded = seed.Object.DeepCopyObject()

@@ -19,12 +19,12 @@ import (
 type State int
 
 const (
-	// Unknown holds until an endpoint has answered.
+	// Unknown means that no endpoint has reported its version yet.
 	Unknown State = iota
-	// Supported holds while every endpoint that has answered is new enough,
-	// and the backend has not been found to drop progress requests.
+	// Supported means that every endpoint that has answered is new enough, and that the backend has not been seen to
+	// drop progress requests.
 	Supported
-	// Unsupported holds while one is too old, or the backend drops them.
+	// Unsupported means that an endpoint is too old, or that the backend drops progress requests.
 	Unsupported
 )
 
@@ -48,11 +48,10 @@ type Status struct {
 	Reason string
 }
 
-// Checker holds one backend's status. Its owner sets it and anyone may read it.
-// The zero value is ready for use, and Unknown.
+// Checker holds one backend's status. The backend sets the status, and any goroutine may read it. The zero value is
+// ready for use, and reports Unknown.
 //
-// Invariant: each channel that it has handed out is closed, except that of the
-// current status.
+// Invariant: only the channel of the current status is open.
 type Checker struct {
 	current atomic.Pointer[published]
 }
@@ -83,8 +82,8 @@ func (c *Checker) SetRequestWatchProgress(status Status) bool {
 	return true
 }
 
-// ForEtcd judges a cluster by the version that each endpoint has reported. A
-// version that cannot be parsed counts as too old.
+// ForEtcd returns the status of a cluster, given the version that each endpoint has reported. A version that cannot be
+// parsed counts as too old.
 func ForEtcd(versions map[string]string) Status {
 	needs := fmt.Sprintf("%s needs etcd 3.4.31+ (3.4 line) or 3.5.13+", apistorage.RequestWatchProgress)
 	if len(versions) == 0 {

@@ -5,7 +5,7 @@ import (
 	"sync/atomic"
 )
 
-// Pipe is a Feed that one function fills.
+// Pipe implements Feed for a producer function, which calls Send.
 type Pipe struct {
 	ctx      context.Context
 	cancel   context.CancelFunc
@@ -17,14 +17,15 @@ type Pipe struct {
 	err error
 }
 
-// NewPipe returns a pipe, and a context that ends with ctx and with Close. The caller must Start it.
+// NewPipe returns a pipe and the producer's context, which ends when ctx ends or the pipe is closed. The caller must
+// call Start.
 func NewPipe(ctx context.Context) (*Pipe, context.Context) {
 	p := &Pipe{out: make(chan []Revision), requests: make(chan struct{}, 1), done: make(chan struct{})}
 	p.ctx, p.cancel = context.WithCancel(ctx)
 	return p, p.ctx
 }
 
-// Start runs produce on a goroutine. The feed ends with its error.
+// Start runs produce on a goroutine. The feed ends when produce returns, and Err then returns its error.
 func (p *Pipe) Start(produce func() error) {
 	go func() {
 		defer close(p.done)
@@ -34,7 +35,7 @@ func (p *Pipe) Start(produce func() error) {
 	}()
 }
 
-// Send waits for the consumer. Once one call has failed, so does every later one.
+// Send blocks until the consumer has taken the revisions. Once one call has failed, every later call fails too.
 func (p *Pipe) Send(revisions ...Revision) error {
 	if p.ctx.Err() != nil {
 		return p.ctx.Err()
@@ -47,7 +48,7 @@ func (p *Pipe) Send(revisions ...Revision) error {
 	}
 }
 
-// ProgressRequests tells the producer of calls of RequestProgress.
+// ProgressRequests receives a value after the consumer calls RequestProgress. Calls in quick succession are merged.
 func (p *Pipe) ProgressRequests() <-chan struct{} { return p.requests }
 
 // Revisions implements Feed.
@@ -56,7 +57,7 @@ func (p *Pipe) Revisions() <-chan []Revision { return p.out }
 // Err implements Feed.
 func (p *Pipe) Err() error { return p.err }
 
-// Break is for a producer that has lost its backend, and still has revisions to send.
+// Break makes Broken report true. A producer calls it when it has lost its backend but still has revisions to send.
 func (p *Pipe) Break() { p.broken.Store(true) }
 
 // Broken implements Feed.

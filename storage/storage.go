@@ -24,14 +24,14 @@ var (
 	ErrFutureRevision = errors.New("the revision is in the future")
 	// ErrUnavailable says that no server could take a call. A later call may work.
 	ErrUnavailable = errors.New("no server could take the call")
-	// ErrWithdrawn comes from an Item's Retry, if the item should never have
-	// been delivered. Its consumer must start again from a snapshot.
+	// ErrWithdrawn is the error of Item.Retry for an item that should never have been delivered. The consumer must
+	// start again from a snapshot.
 	ErrWithdrawn = errors.New("the item is withdrawn")
 )
 
-// CompactedError is an ErrCompacted that says how far the history is gone.
+// CompactedError is an ErrCompacted that says how much history is left.
 type CompactedError struct {
-	// Revision is the oldest that a feed can start after.
+	// Revision is the lowest FeedOptions.After that is still possible.
 	Revision int64
 }
 
@@ -44,9 +44,9 @@ func (CompactedError) Unwrap() error { return ErrCompacted }
 
 // OverBudgetError says that a replay would cost the backend more than it allows.
 type OverBudgetError struct {
-	// Revision is the oldest that a replay might start after instead.
+	// Revision is the lowest FeedOptions.After that may fit the budget.
 	Revision int64
-	// Bound names the one that was met, for a metric: "distance", "bytes" or "time".
+	// Bound names the limit that was reached, for a metric's label: "distance", "bytes" or "time".
 	Bound string
 }
 
@@ -76,8 +76,8 @@ type Stamp struct {
 	// Checksum covers the stored bytes. After a restore, one key and revision
 	// can stand for different content.
 	Checksum uint32
-	// Optional, from Stamps, says that the backend cannot tell just now whether
-	// it delivers this key. So a consumer may lack the key and still be right.
+	// Optional is set by Source.Stamps if the backend cannot tell right now whether it would deliver this key. A cache
+	// that lacks the key is then not wrong.
 	Optional bool
 }
 
@@ -86,17 +86,16 @@ type Item struct {
 	Stamp
 	// Size is the number of bytes stored.
 	Size int
-	// Digest is the CRC-32 of the encoded object, before any encryption, or zero
-	// if unknown. It lets a write tell that it changes something.
+	// Digest is the CRC-32 of the encoded object before any encryption, or zero if unknown. A write whose object has
+	// another digest cannot be a no-op.
 	Digest uint32
-	// Object is nil if Err is set. It belongs to the receiver, unless it is
-	// Shared: then no one may change it.
+	// Object is nil if Err is set. The receiver owns it, unless Shared is set. A shared object must not be modified.
 	Object runtime.Object
 	Shared bool
-	// Err names the key.
+	// Err says why the value cannot be read. Its text names the key.
 	Err error
-	// Retry reads the same bytes again. It is set with an Err that may pass,
-	// such as that of a webhook or a key service.
+	// Retry decodes the same bytes again. It is set if Err may be temporary, as when a webhook or a key service is
+	// down.
 	Retry func(context.Context) Item
 }
 
@@ -107,15 +106,15 @@ type Change struct {
 	Item *Item
 	// Created says that the key did not exist before.
 	Created bool
-	// Upsert says that the source cannot tell that, as with a view that filters.
+	// Upsert says that the source cannot tell whether the key existed before, as with a view that filters.
 	Upsert bool
-	// Previous is the replaced value, if the feed was asked for those. A replay
-	// has it only with the first change of each key.
+	// Previous is the replaced value, if FeedOptions.Previous is set. A replay sets it only on the first change of
+	// each key.
 	Previous *Item
 }
 
-// Revision holds every change that one revision made to a range. Without
-// changes it reports progress: nothing up to Number is still to come.
+// Revision holds every change that one revision made to a range. A Revision without changes is a progress report:
+// every change up to Number has been delivered.
 type Revision struct {
 	Number  int64
 	Changes []Change
@@ -130,11 +129,11 @@ type Feed interface {
 	Revisions() <-chan []Revision
 	// Err says why the feed ended. Call it once Revisions is closed.
 	Err() error
-	// Broken reports whether the feed has lost its backend, even if it has revisions
-	// left to deliver. Those may be from before a restore.
+	// Broken reports whether the feed has lost its backend. A broken feed may still have revisions to deliver, and the
+	// backend may have been restored since it sent them.
 	Broken() bool
-	// RequestProgress asks for a progress report, without blocking. The request
-	// may be lost, and is dropped where the backend cannot be trusted with it.
+	// RequestProgress asks for a progress report, without blocking. The request may be lost. It is not sent to a
+	// backend that might answer ahead of its events.
 	RequestProgress()
 	// Close ends the feed and waits for its goroutines.
 	Close()
@@ -142,7 +141,7 @@ type Feed interface {
 
 // MonitoredFeed is a Feed that knows the health of its servers.
 type MonitoredFeed interface {
-	// SilentSince is when its server stopped answering, or zero.
+	// SilentSince returns when the feed's server stopped answering, or the zero time if it answers.
 	SilentSince() time.Time
 	// Continues reports whether the backend has stayed up since an earlier feed
 	// was opened, and so cannot have been restored.
@@ -151,55 +150,55 @@ type MonitoredFeed interface {
 
 // MonitoredSource is a Source that knows the health of its servers.
 type MonitoredSource interface {
-	// Unreachable names the servers that do not answer, and says why. It is nil if all do.
+	// Unreachable returns an error that names the servers that do not answer, or nil if all answer.
 	Unreachable() error
 }
 
-// DefinedSource is a Source whose objects can change without a write, with their definition, such as a CRD.
+// DefinedSource is a Source whose objects depend on a definition, such as a CRD. A change of the definition changes
+// the objects without any event.
 type DefinedSource interface {
 	// Redefined reports whether the definition has been written since the source was first read.
 	Redefined(context.Context) (bool, error)
 }
 
-// ReplayBytes bounds the stored bytes that a backend's replays hold at once. A cache
-// that has dropped more than this since a revision does not ask for a replay from there.
+// ReplayBytes limits the stored bytes that a backend's replays hold at once. A cache does not ask for a replay from a
+// revision if it has dropped more history than this since that revision.
 const ReplayBytes = 64 << 20
 
 // FeedOptions says where a feed starts and what it carries.
 type FeedOptions struct {
 	// After is the last revision that the consumer already has.
 	After int64
-	// Until, if positive, makes the feed a replay, and is the last revision wanted.
-	// A replay asks for progress by itself, and may end with io.EOF at that revision.
-	// A backend may refuse a replay, or end it, with an OverBudgetError, and may count
-	// what it has delivered against that budget until Close.
+	// Until, if positive, makes the feed a replay of the history up to that revision. A replay requests progress by
+	// itself, and may end with io.EOF at Until. A backend may refuse or end a replay with an OverBudgetError. The
+	// delivered revisions may count against the backend's budget until Close.
 	Until int64
-	// Previous asks for Change.Previous. Where a previous value is no longer
-	// there, the feed ends with ErrCompacted.
+	// Previous asks for Change.Previous. If a previous value has been compacted, the feed ends with ErrCompacted.
 	Previous bool
-	// ExpectProgressRequests says that readers will wait for the answers to
-	// RequestProgress, so that the backend may prepare for those.
+	// ExpectProgressRequests says that readers will wait for the answers to RequestProgress. The backend can then do
+	// its checks before the first request.
 	ExpectProgressRequests bool
 }
 
-// StampOptions says what a comparison with a source reads.
+// StampOptions configures Source.Stamps.
 type StampOptions struct {
 	Revision int64
-	// Checksums costs a transfer of the values. Without it, they may be left zero.
+	// Checksums asks for Stamp.Checksum, which makes the backend send the values. Otherwise the checksums may be zero.
 	Checksums bool
-	// MeanSize is that of the stored values, or zero. A backend may read them even where it sends only keys.
+	// MeanSize is the mean size of the stored values, or zero if unknown. It matters without Checksums too, because
+	// etcd reads the values even when it sends only keys.
 	MeanSize int64
 }
 
-// BudgetedSource is a Source on which comparisons have a budget.
+// BudgetedSource is a Source that limits how much work caches may cause by comparing their contents with it.
 type BudgetedSource interface {
-	// MayCompare reports whether a comparison that can wait should be made now.
+	// MayCompare reports whether the budget has room for a comparison that is not urgent.
 	MayCompare() bool
-	// ChargeComparison books one. Stamps books itself.
+	// ChargeComparison charges a comparison to the budget. Stamps charges its own work.
 	ChargeComparison(Work)
 }
 
-// Work is how long a comparison took, and what it had the backend read.
+// Work is the cost of a comparison: how long it took, and how much the backend had to read.
 type Work struct {
 	Took        time.Duration
 	Keys, Bytes int64
@@ -207,23 +206,22 @@ type Work struct {
 
 // Source is what a cache fills itself from.
 type Source interface {
-	// Snapshot visits the items of r in key order, as of a revision or, with zero,
-	// as they are now. It returns the revision read. An error from visit ends it.
+	// Snapshot visits the items of r in key order, at the given revision or, if that is zero, at the current revision.
+	// It returns the revision that it read. An error from visit ends the snapshot.
 	Snapshot(ctx context.Context, r Range, revision int64, visit func(Item) error) (int64, error)
 	// Follow opens a feed of r, which lasts no longer than ctx.
 	Follow(ctx context.Context, r Range, opts FeedOptions) (Feed, error)
-	// Stamps visits what r held at a revision, without decoding it.
+	// Stamps visits the key and version of each item that r held at opts.Revision. It decodes nothing.
 	Stamps(ctx context.Context, r Range, opts StampOptions, visit func(Stamp) error) error
-	// GetCurrentResourceVersion returns a revision that has every write from before the call.
-	// A cache takes ErrUnavailable as it takes silence: its clients wait, or get 429.
+	// GetCurrentResourceVersion returns a revision that includes every write from before the call. A cache treats
+	// ErrUnavailable like a timeout: its clients wait, or get 429.
 	GetCurrentResourceVersion(context.Context) (uint64, error)
 	// CompactRevision returns the oldest revision that can still be read, as far as is known.
 	CompactRevision() int64
 }
 
-// Store has the methods of storage.Interface in k8s.io/apiserver v0.37, with
-// the same meaning. It is spelled out so that it stays as it is when that
-// interface grows.
+// Store has the methods of storage.Interface in k8s.io/apiserver v0.37, with the same meaning. They are listed here so
+// that Store does not change when upstream's interface grows.
 type Store interface {
 	Get(context.Context, string, apistorage.GetOptions, runtime.Object) error
 	GetList(context.Context, string, apistorage.ListOptions, runtime.Object) error
@@ -244,22 +242,22 @@ type Store interface {
 	Versioner() apistorage.Versioner
 }
 
-// Backend is the authority behind a cache. It takes the writes, and the reads
-// that the cache cannot answer.
+// Backend is the store behind a cache. It serves the writes, and the reads that the cache cannot answer.
 type Backend interface {
 	Store
 	Source
-	// UpdateFrom and DeleteFrom are GuaranteedUpdate and Delete, for a seed from a cache.
+	// UpdateFrom and DeleteFrom are GuaranteedUpdate and Delete with a Seed in place of the cached object.
 	UpdateFrom(ctx context.Context, key string, out runtime.Object, ignoreNotFound bool,
 		preconditions *apistorage.Preconditions, update apistorage.UpdateFunc, seed Seed) error
 	DeleteFrom(ctx context.Context, key string, out runtime.Object, preconditions *apistorage.Preconditions,
 		validate apistorage.ValidateObjectFunc, seed Seed, opts apistorage.DeleteOptions) error
 }
 
-// Seed is a guess at a key's current object, which saves a write its read. The write may change the object.
+// Seed is a cache's copy of a key's current object, which may be out of date. It saves a write from reading the key
+// first. The write may modify the object.
 type Seed struct {
 	// Object is nil if there is no guess.
 	Object runtime.Object
-	// Digest is that of the object's Item, or zero. It saves encoding the object.
+	// Digest is the object's Item.Digest, or zero. With a digest, the write need not encode the object.
 	Digest uint32
 }

@@ -68,7 +68,7 @@ func inspectServer(ctx context.Context, args []string) error {
 		return err
 	}
 	for group.Sleep(ctx, opts.interval) {
-		// A server that restarts is a thing to watch, so only the first failure ends the command.
+		// The watch should outlast a restart of the server, so only a failure of the first request ends the command.
 		if err := opts.show(ctx, config); err != nil && ctx.Err() == nil {
 			printError(err)
 		}
@@ -79,7 +79,8 @@ func inspectServer(ctx context.Context, args []string) error {
 // requireAlike prints the last report. While it waits, the server may be starting, or still be the old one.
 func (opts *inspectOptions) requireAlike(ctx context.Context, config *rest.Config) error {
 	deadline := time.Now().Add(opts.wait)
-	// since is the server's time of its first report. Whoever can wait gets a verdict on all that was written before that.
+	// since is the server's time of its first report. With --wait, the verdict must cover every write before that
+	// time.
 	var since time.Time
 	for printed := ""; ; {
 		found, sent, err := opts.fetch(ctx, config)

@@ -1,4 +1,5 @@
-// Command freshet serves custom resources from Freshet, probes etcd clusters, and looks into servers.
+// Command freshet serves custom resources from Freshet, probes etcd clusters, inspects servers, and migrates owner
+// references.
 package main
 
 import (

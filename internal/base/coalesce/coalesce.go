@@ -16,7 +16,8 @@ import (
 	"github.com/freshet-io/freshet/internal/base/group"
 )
 
-// ErrNoAnswer says that a call has not returned in time. It completes "the cache of pods".
+// ErrNoAnswer says that a call has not returned in time. Its text is written to follow a subject, such as "the cache
+// of pods".
 var ErrNoAnswer = errors.New("gets no answer from its source")
 
 // Coalescer shares one kind of call. It is safe for concurrent use.
@@ -25,7 +26,7 @@ var ErrNoAnswer = errors.New("gets no answer from its source")
 type Coalescer[T any] struct {
 	Call    func(context.Context) (T, error)
 	Running *group.Group
-	// OvertakeAfter is given the number of calls that are running.
+	// OvertakeAfter returns how long a call waits for the previous call, given the number of calls that are running.
 	OvertakeAfter func(running int) time.Duration
 	Timeout       time.Duration
 

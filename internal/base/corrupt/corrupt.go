@@ -24,8 +24,8 @@ func Mark(err error) error { return marked{err} }
 // Is reports whether err is or wraps a marked error.
 func Is(err error) bool { return errors.As(err, new(marked)) }
 
-// verdict is how an error says whether the stored bytes are to blame. From
-// v0.38 on, upstream's transformers do so with the same method.
+// verdict is an error that says whether the stored bytes are at fault. From v0.38 on, the errors of upstream's
+// transformers have the same method.
 type verdict interface {
 	error
 	DataCorruption() bool
@@ -42,13 +42,13 @@ func Excuse(err error) error { return excused{err} }
 // ErrCompressed is for a value that a later release has written.
 var ErrCompressed = Excuse(errors.New("the value is compressed, which needs k8s.io/apiserver v0.38 or later to read; it is not corrupt"))
 
-// Excused reports whether err says that of itself.
+// Excused reports whether err declares that the stored bytes are not at fault.
 func Excused(err error) bool {
 	v, ok := errors.AsType[verdict](err)
 	return ok && !v.DataCorruption()
 }
 
-// Transformer marks the errors of reading through the one that it wraps.
+// Transformer wraps a transformer, and marks its read errors as faults of the stored bytes.
 type Transformer struct{ value.Transformer }
 
 // TransformFromStorage implements value.Transformer.
@@ -96,8 +96,8 @@ func Explain(err error) error {
 	return fmt.Errorf("%s revision=%d: %w", phrase, read.Revision, read.Err)
 }
 
-// OfKey is the error of a request for one key, whose caller knows which that is.
-// explain says whether unsafe deletion is allowed.
+// OfKey returns the error for a request for a single key, in upstream's form, which does not repeat the key. explain
+// says whether unsafe deletion is allowed.
 func OfKey(err error, explain bool) error {
 	read, ok := errors.AsType[*ReadError](err)
 	if !ok {

@@ -39,7 +39,8 @@ func NewGuarded(panicked func(cause any)) *Group {
 	return g
 }
 
-// Recover guards the function that defers it, if the group is guarded. Go does so for its goroutines.
+// Recover, when deferred, handles a panic as NewGuarded describes. It does nothing in a group from New. Go defers it
+// for its own goroutines.
 func (g *Group) Recover() {
 	if g.panicked == nil {
 		return
@@ -79,7 +80,7 @@ func (g *Group) Go(f func(context.Context)) {
 	}()
 }
 
-// Close ends the group's context and waits for its members. It is safe twice.
+// Close ends the group's context and waits for its members. It may be called more than once.
 func (g *Group) Close() { g.CloseWith(nil) }
 
 // CloseWith is Close with a cause for the context.
@@ -113,11 +114,11 @@ type Backoff struct {
 	First, Last time.Duration
 	// After an attempt that has lasted for ResetAfter, the pauses start from First again.
 	ResetAfter time.Duration
-	// RetryAtOnce puts a try without any pause before that.
+	// RetryAtOnce skips the pause after the first attempt, and after each reset.
 	RetryAtOnce bool
 }
 
-// Repeat calls attempt, with pauses, until that is done or ctx ends.
+// Repeat calls attempt, with pauses, until attempt reports done or ctx ends.
 func (b Backoff) Repeat(ctx context.Context, attempt func() (done bool)) {
 	var pauses wait.Backoff
 	for ctx.Err() == nil {

@@ -1,4 +1,5 @@
-// Package report is what the caches of a process tell an operator, as JSON. It has no object's content.
+// Package report defines the JSON that /debug/freshet serves about the caches of a process. A report never has an
+// object's content.
 package report
 
 import (
@@ -13,7 +14,8 @@ const Path = "/debug/freshet"
 
 // These bound a report.
 const (
-	// MaxDetailed resources, the largest, have whole lists. The others have the first row of each.
+	// MaxDetailed is how many resources, the largest, have their whole lists. The others have only the first row of
+	// each list.
 	MaxDetailed = 500
 	// MaxRows bounds each of a resource's lists.
 	MaxRows = 10
@@ -25,7 +27,7 @@ const (
 
 // Report covers one process.
 type Report struct {
-	// Time is when it began.
+	// Time is when the server began to make the report.
 	Time      time.Time  `json:"time"`
 	Process   Process    `json:"process"`
 	Resources []Resource `json:"resources"`
@@ -80,7 +82,7 @@ type Resource struct {
 	Gauges Gauges `json:"-"`
 }
 
-// BadObject is one that cannot be read.
+// BadObject is an object that cannot be read.
 type BadObject struct {
 	// Key is the key in etcd or, for an object that a view cannot convert, in the view.
 	Key   string `json:"key"`
@@ -109,7 +111,7 @@ type Bytes struct {
 // Total is the sum of all kinds.
 func (b Bytes) Total() int64 { return b.Packed + b.Decoded + b.Encodings + b.History + b.Indexes }
 
-// Index is one that a cache holds.
+// Index describes an index of a cache.
 type Index struct {
 	Name     string `json:"name"`
 	Declared bool   `json:"declared"`
@@ -118,7 +120,7 @@ type Index struct {
 	Bytes int64 `json:"bytes"`
 }
 
-// Reader is who asks, and for what.
+// Reader identifies a client and its query.
 type Reader struct {
 	User         string `json:"user,omitempty"`
 	UserAgent    string `json:"userAgent,omitempty"`
@@ -129,28 +131,28 @@ type Reader struct {
 	Fields       string `json:"fieldSelector,omitempty"`
 }
 
-// Scan is a selector that has passed over many objects. Its user and scope are those of its last read.
+// Scan is a selector whose reads have skipped many objects. The user and scope are those of its last read.
 type Scan struct {
 	Reader
 	Reads int64 `json:"reads"`
-	// Passed counts the objects that those reads looked at and did not want.
+	// Passed counts the objects that those reads examined and that did not match.
 	Passed int64     `json:"passed"`
 	Last   time.Time `json:"last"`
 }
 
-// Rebuild is a time at which a cache was dropped.
+// Rebuild says when and why a cache was dropped and filled again.
 type Rebuild struct {
 	Time   time.Time `json:"time"`
 	Cause  string    `json:"cause"`
 	Detail string    `json:"detail"`
 }
 
-// Watcher is one that has not been sent all that it is due.
+// Watcher describes a watcher that is behind the cache.
 type Watcher struct {
 	Reader
-	// Revisions counts those in the history that it has yet to look at.
+	// Revisions counts the revisions in the history that the watcher has not read yet.
 	Revisions int `json:"revisions"`
-	// Seconds is the age of the oldest of those.
+	// Seconds is the age of the oldest unread revision.
 	Seconds float64 `json:"seconds"`
 	// Queued counts the events that wait for its client.
 	Queued int `json:"queued"`

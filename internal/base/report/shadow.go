@@ -25,13 +25,14 @@ type Shadow struct {
 	Following bool `json:"following"`
 	// Panicked says that the shadow has stopped for good.
 	Panicked bool `json:"panicked,omitempty"`
-	// Contents counts the keys that the shadow has compared by itself, and Pending those that it has yet to.
+	// Contents counts the keys that the shadow's own passes have compared. Pending counts the keys that are still to
+	// be compared.
 	Contents Comparisons `json:"contents"`
 	Pending  int64       `json:"pending"`
 	Gets     Comparisons `json:"gets"`
 	Lists    Comparisons `json:"lists"`
 	Events   Comparisons `json:"events"`
-	// Objects counts those that were compared field by field.
+	// Objects counts the objects that were compared field by field.
 	Objects int64       `json:"objects"`
 	Last    *Difference `json:"lastDifference,omitempty"`
 	// These estimate the resource's heap now, and after a switch.
@@ -47,12 +48,12 @@ func (s *Shadow) Total() (total Comparisons) {
 	return total
 }
 
-// Comparisons counts those of one kind.
+// Comparisons counts the comparisons of one kind.
 type Comparisons struct {
 	// Compared includes Different.
 	Compared  int64 `json:"compared"`
 	Different int64 `json:"different"`
-	// Skipped counts those that could not be made.
+	// Skipped counts the comparisons that could not be made.
 	Skipped int64 `json:"skipped"`
 	// OverBudget counts the reads that were not sampled, or the events that were compared without their fields.
 	OverBudget int64 `json:"overBudget"`
@@ -66,7 +67,7 @@ func (c *Comparisons) Add(other Comparisons) {
 	c.OverBudget += other.OverBudget
 }
 
-// Difference is one between upstream and a shadow.
+// Difference describes a difference between upstream and a shadow.
 type Difference struct {
 	Time     time.Time `json:"time"`
 	Kind     string    `json:"kind"`

@@ -16,7 +16,8 @@ type Page struct {
 	Revision int64
 	// LastKey is the key of the last object, if the range has keys after it.
 	LastKey string
-	// Remaining counts those keys. It is reported only without a selector, and unless it is zero.
+	// Remaining counts the keys after LastKey. Clients get the count only if it is positive and the list has no
+	// selector.
 	Remaining int64
 }
 

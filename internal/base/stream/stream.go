@@ -37,8 +37,8 @@ type Stream struct {
 	joined bool
 }
 
-// Open returns a stream that the owner's Close waits for, until End. size is the usual
-// stored size of its objects, or zero. The context ends with ctx and with Stop.
+// Open returns a stream. The owner's Close waits until End is called. size is the typical stored size of the objects,
+// or zero. The returned context ends when ctx ends or Stop is called.
 func Open(ctx context.Context, owner *group.Group, size int64) (*Stream, context.Context) {
 	buffer := min(max(bufferBytes/max(1, size), minBuffer), maxBuffer)
 	s := &Stream{Events: make(chan watch.Event, buffer), owner: owner, joined: owner.Join()}
@@ -46,8 +46,8 @@ func Open(ctx context.Context, owner *group.Group, size int64) (*Stream, context
 	return s, s.ctx
 }
 
-// End closes the channel, after an event for err. That may wait for the client.
-// An owner that is closed ends its watches without an event, unless its cause is a 410.
+// End sends an ERROR event for err, which may wait for the client, and closes the channel. If the owner is closed, End
+// sends no event, unless the owner's cause is a 410 or the stream is Partial.
 func (s *Stream) End(err error) {
 	defer close(s.Events)
 	defer s.stop()
@@ -130,8 +130,8 @@ func Bookmark(obj runtime.Object, revision int64, endsInitialEvents bool) (watch
 	return watch.Event{Type: watch.Bookmark, Object: obj}, err
 }
 
-// Kind says what a change looks like through a selector that matched the object
-// before, and matches it now, or not. It is empty for a change that is not seen.
+// Kind returns a change's event type, given whether the selector matched the object before the change and matches it
+// now. The type is empty if the watcher does not see the change.
 func Kind(matched, matches bool) watch.EventType {
 	switch {
 	case matched && matches:

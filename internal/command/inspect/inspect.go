@@ -24,7 +24,7 @@ import (
 // maxBytes is above the largest report.
 const maxBytes = 64 << 20
 
-// Fetch asks a server for its report, and returns that as it was sent too.
+// Fetch gets a server's report. It returns the report both parsed and as it was sent.
 func Fetch(ctx context.Context, config *rest.Config) (r report.Report, sent []byte, _ error) {
 	client, err := rest.UnversionedRESTClientFor(dynamic.ConfigFor(config))
 	if err != nil {
@@ -50,8 +50,8 @@ func Fetch(ctx context.Context, config *rest.Config) (r report.Report, sent []by
 	return r, sent, nil
 }
 
-// Only limits a report, in both of its forms, to the caches of one resource. The name may lack its group.
-// A version in it is ignored, because a resource is switched on in all its versions.
+// Only limits a report, parsed and as sent, to the caches of one resource. The name may lack its group. A version in
+// the name is ignored, because a resource is switched on in all its versions.
 func Only(name string, r report.Report, sent []byte) (report.Report, []byte, error) {
 	var fields map[string]json.RawMessage
 	var raw struct{ Resources []json.RawMessage }

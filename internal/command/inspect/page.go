@@ -1,6 +1,7 @@
 package inspect
 
-// This file lays text out, so that it fits a terminal and no client's text can pass for ours.
+// This file lays text out in 100 columns. Longer lines wrap, and tables cut names at "~". Control characters and runs
+// of spaces are escaped, so that no client can move the cursor or forge a row.
 
 import (
 	"cmp"

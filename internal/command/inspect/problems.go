@@ -12,14 +12,14 @@ import (
 	"github.com/freshet-io/freshet/internal/base/report"
 )
 
-// These are in seconds. The first two are those of the alerts.
+// These thresholds are in seconds. The first two match monitoring/alerts.yaml.
 const (
 	cacheLags   = 3
 	viewIsStale = 600
 	watcherLags = 10
 )
 
-// remark is one that some resources share, as all do when etcd is away.
+// remark is a message and the resources that it applies to. When etcd is down, all resources share one remark.
 type remark struct {
 	text      string
 	resources []string
@@ -40,7 +40,7 @@ func someOf(names []string) string {
 	return strings.Join(names, ", ")
 }
 
-// groupBy returns the most widespread first.
+// groupBy groups the resources by their messages. The message with the most resources comes first.
 func groupBy(r report.Report, textsOf func(report.Resource) []string) (all []remark) {
 	for _, one := range r.Resources {
 		for _, text := range textsOf(one) {

@@ -16,7 +16,7 @@ import (
 )
 
 var (
-	// ErrDiffers is the one error of Verdicts.Err that no waiting mends.
+	// ErrDiffers is the only error of Verdicts.Err that waiting cannot resolve.
 	ErrDiffers  = errors.New("the shadow differs from upstream")
 	errNoShadow = errors.New("no resource has a shadow: each is on or off")
 )
@@ -28,7 +28,8 @@ type Verdicts struct {
 	Pending int64
 }
 
-// RequireProofSince takes a shadow as alike only if it has compared what etcd had at a time. It changes the report.
+// RequireProofSince edits the report, so that a shadow is alike only if it has compared what etcd held at the time
+// since.
 func RequireProofSince(r report.Report, since time.Time) {
 	for _, one := range r.Resources {
 		if s := one.Shadow; s != nil && s.Verdict == report.Alike && s.AsOf.Before(since) {
@@ -60,7 +61,7 @@ func VerdictsOf(r report.Report) (v Verdicts) {
 	return v
 }
 
-// verdictOf takes nothing as proved that the server has not called alike.
+// verdictOf treats a missing or unknown verdict as not yet compared.
 func verdictOf(s *report.Shadow) report.Verdict {
 	switch {
 	case s.Last != nil:
@@ -134,7 +135,8 @@ func (p *page) notYetCompared(r report.Report) {
 	p.grouped("Not yet compared", byReason)
 }
 
-// exception is one of --freshet-resource-modes. Nothing else may reach a line that is meant to be pasted into a shell.
+// exception matches an entry of --freshet-resource-modes. The flag is meant to be pasted into a shell, so it must
+// contain nothing else.
 var exception = regexp.MustCompile(`^([a-z0-9][-.a-z0-9]*)=(on|shadow|off)$`)
 
 // switchFlag writes the flag on one line, however long, so that it can be copied. It keeps the server's other exceptions.

@@ -29,7 +29,7 @@ type apiService struct {
 	resources []names
 }
 
-// names are those of one resource.
+// names are the names of one resource.
 type names struct {
 	Plural   string   `json:"plural"`
 	Singular string   `json:"singular,omitempty"`
@@ -39,7 +39,7 @@ type names struct {
 
 func (s apiService) name() string { return s.version.Version + "." + s.version.Group }
 
-// apiServices returns the aggregated ones of the groups that are wanted.
+// apiServices returns the aggregated APIServices of the wanted groups.
 func (c cluster) apiServices(ctx context.Context, wanted func(group string) bool) ([]apiService, error) {
 	list, err := c.dynamic.Resource(apiServiceResource).List(ctx, metav1.ListOptions{})
 	if err != nil {

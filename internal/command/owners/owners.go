@@ -1,8 +1,8 @@
 // Package owners rewrites the owner references that name a view's objects by their source's UID.
 //
-// A wrong UID costs the dependent: the collector takes its owner for deleted. So a run settles the
-// view's names and reads the whole cluster before its first write, and moves no reference on a guess
-// about its UID. Each object changes in one patch, so a run may end anywhere.
+// If a reference has a wrong UID, the garbage collector takes the owner for deleted, and deletes the dependent. So a
+// run resolves the view's names and reads the whole cluster before its first write, and never guesses about a UID.
+// Each object changes in one patch, so a run may be interrupted at any point.
 package owners
 
 import (
@@ -19,16 +19,16 @@ import (
 	"k8s.io/client-go/rest"
 )
 
-// fieldManager makes every write. A later run knows by it which references were moved.
+// fieldManager is the manager of every write. A later run uses it to recognize the references that were moved.
 const fieldManager = "freshet-migrate-owners"
 
-// Migration is that of one view.
+// Migration moves the owner references to one view's objects.
 type Migration struct {
 	// Resource is the view, in any spelling that kubectl takes.
 	Resource string
 	// Kind, unless empty, must be the view's, in any case.
 	Kind string
-	// SourceUIDs are the only ones to move. If it is nil, all version 4 UUIDs are moved.
+	// SourceUIDs are the only UIDs to move. If the set is nil, all version 4 UUIDs are moved.
 	SourceUIDs sets.Set[types.UID]
 	// Skip has the other group versions that are down with the view, and have no dependents of its objects.
 	Skip []string

@@ -18,7 +18,8 @@ import (
 
 type reference struct {
 	metav1.OwnerReference
-	// annotation has the reference, unless it is empty. index is the place there, or in the metadata.
+	// annotation is the key of the annotation that holds the reference, or empty for a reference in the metadata.
+	// index is the reference's position there.
 	annotation string
 	index      int
 	// marked is set if the object shows that this command wrote the UID.
@@ -29,7 +30,7 @@ type reference struct {
 type ownerRecord struct {
 	// Apart are owners of the served object that are not in the source's metadata.
 	Apart []metav1.OwnerReference `json:"apart,omitempty"`
-	// Carried are the UIDs of those that are there.
+	// Carried are the UIDs of the served object's owners that are in the source's metadata.
 	Carried []types.UID `json:"carried,omitempty"`
 	// Dropped are the UIDs of owners that the view no longer shows. They only have to outlast a rewrite.
 	Dropped []types.UID `json:"dropped,omitempty"`
@@ -38,7 +39,7 @@ type ownerRecord struct {
 	Moved []types.UID `json:"moved,omitempty"`
 }
 
-// recordsOf returns them by the key of their annotation.
+// recordsOf returns an object's owner records, by annotation key.
 func recordsOf(object metav1.Object) map[string]*ownerRecord {
 	records := map[string]*ownerRecord{}
 	for key, text := range object.GetAnnotations() {
@@ -52,7 +53,7 @@ func recordsOf(object metav1.Object) map[string]*ownerRecord {
 	return records
 }
 
-// referencesOf returns those to any kind of a group.
+// referencesOf returns an object's references to owners of any kind in a group.
 func referencesOf(object metav1.Object, group string) (found []reference) {
 	inGroup := func(owner metav1.OwnerReference) bool {
 		return schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind).Group == group
@@ -128,7 +129,8 @@ func patchFor(object metav1.Object, refs []reference, newUID func(types.UID) typ
 	return encode(operations)
 }
 
-// followCarried reports whether the record had the old UID. That stays while another of the owners has it.
+// followCarried updates Carried after a move, and reports whether it had the old UID. The old UID stays in Carried
+// while another owner reference still has it.
 func (r *ownerRecord) followCarried(old, moved types.UID, owners []metav1.OwnerReference) bool {
 	i := slices.Index(r.Carried, old)
 	if i < 0 {

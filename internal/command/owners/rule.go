@@ -14,9 +14,9 @@ import (
 )
 
 const (
-	// storedVersion is that of the UUIDs that an apiserver gives out.
+	// storedVersion is the UUID version of the UIDs that an apiserver assigns.
 	storedVersion uuid.Version = 4
-	// derivedVersion is that of view.UID's results. A source's UID may have it too.
+	// derivedVersion is the UUID version of view.UID's results. A source's UID may have that version too.
 	derivedVersion uuid.Version = 5
 )
 
@@ -28,8 +28,9 @@ type rule struct {
 	derived sets.Set[types.UID]
 }
 
-// newRule takes its proofs from all dependents. One reference may be seen twice, in a source
-// and through another view of that, and be marked in only one of the two.
+// newRule collects the view's own UIDs from all dependents. A UID is proven if this command wrote it, or if it derives
+// from a source's UID that is listed or found in a reference. One reference may be seen twice, in a source and through
+// another view of that source, and be marked in only one place.
 func newRule(t target, listed sets.Set[types.UID], dependents []dependent) rule {
 	r := rule{target: t, listed: listed, derived: sets.New[types.UID]()}
 	for uid := range listed {
@@ -49,7 +50,7 @@ func newRule(t target, listed sets.Set[types.UID], dependents []dependent) rule 
 
 func (r rule) newUID(source types.UID) types.UID { return view.UID(r.target.resource, source) }
 
-// references returns those to the view. The collector follows a kind in lower case too.
+// references returns an object's references to the view. The garbage collector also follows a kind in lower case.
 func (r rule) references(object metav1.Object) (found []reference) {
 	for _, ref := range referencesOf(object, r.target.resource.Group) {
 		if strings.EqualFold(ref.Kind, r.target.kind) {

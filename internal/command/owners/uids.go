@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 )
 
-// ReadUIDs reads a file with one on each line, in UTF-8 or as its byte order mark says.
+// ReadUIDs reads a file with one UID on each line. The file is UTF-8, unless a byte order mark says otherwise.
 func ReadUIDs(path string) (sets.Set[types.UID], error) {
 	raw, err := os.ReadFile(path)
 	if err != nil {

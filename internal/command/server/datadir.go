@@ -70,7 +70,8 @@ func (d *dataDir) private(name string) (string, error) {
 	return d.file(name), os.Chmod(d.file(name), 0o700)
 }
 
-// socket returns an address that only the owner can reach.
+// socket returns an address that only the owner can reach. If the data directory's path is long or unusual, the socket
+// is in a private temporary directory.
 func (d *dataDir) socket() (address url.URL, remove func(), err error) {
 	const name = "etcd.sock"
 	var dir string

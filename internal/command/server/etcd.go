@@ -20,8 +20,8 @@ import (
 )
 
 const (
-	// cacheTimeout is how long a compaction waits for the caches. A cache that is
-	// overtaken is rebuilt, which costs less than a store that refuses writes.
+	// cacheTimeout is how long a compaction waits for the caches. A cache that falls behind the compaction is rebuilt,
+	// which costs less than an etcd that refuses writes.
 	cacheTimeout = 2 * time.Second
 	reachTimeout = 4 * time.Second
 	// progressEvery keeps quiet resources ahead of compaction on the embedded etcd.
@@ -105,7 +105,7 @@ func (e *embeddedEtcd) attach(opts Options) (Options, healthz.HealthChecker) {
 	return opts, healthz.NamedCheck(spaceCheck, func(*http.Request) error { return e.keeper.Check() })
 }
 
-// quietCore drops the error that every new member logs once, and then gets over.
+// quietCore drops a harmless error that every new member logs once.
 type quietCore struct{ zapcore.Core }
 
 func (c quietCore) Check(entry zapcore.Entry, checked *zapcore.CheckedEntry) *zapcore.CheckedEntry {

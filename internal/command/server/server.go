@@ -37,11 +37,11 @@ type Options struct {
 	Verifier func(ctx context.Context, dir string) *exec.Cmd
 	// Storage chooses the storage layer.
 	Storage func(generic.RESTOptionsGetter) generic.RESTOptionsGetter
-	// FilterResponses adds the response filter. That changes a global of upstream's, so it is not for a process with other servers.
+	// FilterResponses adds the response filter, which sends the lists and watches that Freshet answers.
 	FilterResponses bool
 	// Out is told how to reach the server, once that is ready.
 	Out io.Writer
-	// Ready, unless nil, is then given the same as a client config.
+	// Ready, unless nil, is called with a client config once the server is ready.
 	Ready func(*rest.Config)
 }
 
@@ -90,9 +90,8 @@ func Run(ctx context.Context, opts Options) error {
 		return err
 	}
 
-	// The server takes a cancellation during its start for a fatal error, so it
-	// gets one only once it is ready. Until then no client has been told of it,
-	// so Run may return without stopping it.
+	// The server treats a cancellation during its start as fatal, so it is cancelled only once it is ready. Until then
+	// no client knows its address, so Run may return without stopping it.
 	serving, shutDown := context.WithCancel(context.Background())
 	done := make(chan error, 1)
 	go func() { done <- server.PrepareRun().RunWithContext(serving) }()

@@ -20,7 +20,7 @@ import (
 // The zero value is ready, and safe for concurrent use.
 type Stores struct{ open group.Set[*Store] }
 
-// Store is one that is open.
+// Store is an open store.
 type Store struct {
 	apistorage.Interface
 	// Destroy closes it.
@@ -59,7 +59,8 @@ func (s *Stores) Track(getter generic.RESTOptionsGetter, opened func(*Store) err
 // All returns the open stores.
 func (s *Stores) All() []*Store { return s.open.Members() }
 
-// AwaitRevision returns once every cache has reached a revision, or has failed to. Such a cache is rebuilt.
+// AwaitRevision returns once every cache has reached a revision, or has failed to. A cache that failed is rebuilt
+// after the compaction.
 func (s *Stores) AwaitRevision(ctx context.Context, revision int64) {
 	opts := apistorage.GetOptions{ResourceVersion: strconv.FormatInt(revision, 10), IgnoreNotFound: true}
 	var reads sync.WaitGroup

@@ -26,7 +26,8 @@ func (d *dataDir) token() (string, error) {
 	if token == "" {
 		token = rand.Text()
 	}
-	// Scripts send the file as it is, less its last newlines, so it must hold nothing else.
+	// Scripts send the file's content without its trailing newlines. So a file with CRLF, a byte order mark or UTF-16
+	// is saved again as the bare token.
 	if strings.TrimRight(string(saved), "\n") == token {
 		return token, nil
 	}

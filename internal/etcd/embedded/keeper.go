@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	// DefaultQuota is etcd's own.
+	// DefaultQuota is etcd's default.
 	DefaultQuota = 2 << 30
 	// MinQuota has room for etcd's largest request in the tenth that a Keeper keeps free.
 	MinQuota = 16 << 20
@@ -41,8 +41,7 @@ const (
 type KeeperConfig struct {
 	// KeepHistory forbids compactions.
 	KeepHistory bool
-	// AwaitReaders is called before a compaction. It gives those who follow etcd
-	// a bounded time to reach the revision.
+	// AwaitReaders is called before a compaction. It gives the caches a bounded time to reach the revision.
 	AwaitReaders func(ctx context.Context, revision int64)
 	// Remedy tells the owner of a full store what to do.
 	Remedy string
@@ -50,10 +49,16 @@ type KeeperConfig struct {
 
 // Keeper keeps a member under its quota.
 //
-// The quota is on the file's size. A compaction frees pages, which etcd uses
-// again, so one in good time keeps the file from growing. Only a defragmentation
-// shrinks it. Once a write has met the quota, an alarm refuses all but deletions
-// until someone clears it.
+// The quota applies to the size of the file. A compaction frees pages that etcd reuses, so a timely compaction keeps
+// the file from growing. Only a defragmentation shrinks the file. Once a write has hit the quota, etcd raises an
+// alarm, and refuses all writes but deletions until the alarm is cleared. The keeper logs each of these steps:
+//   - When a third of the room that the last compaction left is used, it compacts the older half of the history. If
+//     that room was under half of the quota, it compacts all history.
+//   - When the file is over 90% of the quota, and a tenth of the quota is free inside it, it defragments.
+//   - Under an alarm, if the file is over 90%, it compacts all history and defragments. Once the file is below 90%, it
+//     clears the alarm. Otherwise it logs "The embedded etcd is full" once, and tries again after each deletion.
+//
+// Each compaction is announced in etcdconn.CompactKey. Under an alarm, that write waits until the alarm is cleared.
 //
 // One goroutine at a time may call Step or Run. Anyone may call Check.
 type Keeper struct {
@@ -187,7 +192,7 @@ func (k *Keeper) compact(ctx context.Context, revision int64) error {
 	return nil
 }
 
-// announce is a write, so under an alarm it is left for a later step.
+// announce writes CompactKey. Under an alarm the write fails, and a later step repeats it.
 func (k *Keeper) announce(ctx context.Context, revision int64) {
 	_, err := k.server.Put(ctx, &pb.PutRequest{Key: []byte(etcdconn.CompactKey), Value: strconv.AppendInt(nil, revision, 10)})
 	k.unannounced = err != nil

@@ -19,8 +19,8 @@ import (
 	"google.golang.org/protobuf/proto"
 )
 
-// Verify reads a stopped member's files, and changes none. It passes each path
-// to reading first, so a failure belongs to the last one.
+// Verify checks a stopped member's files, and changes none. It calls reading with each path before it reads that path,
+// so a failure belongs to the last path.
 //
 // Call it in a process that may die. On a damaged file, bbolt panics and faults
 // on goroutines of its own, where nothing can recover.
@@ -54,7 +54,7 @@ func Verify(dir string, reading func(path string)) error {
 			return err
 		}
 	}
-	// etcd would take new writes for ones that it has applied, and drop them.
+	// With a short log, etcd would mistake new writes for entries that it has applied already, and drop them.
 	if logged < applied {
 		return fmt.Errorf("the log has %d of the database's %d entries", logged, applied)
 	}

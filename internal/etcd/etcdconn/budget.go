@@ -17,10 +17,9 @@ const (
 	timeShare = 0.05
 )
 
-// Budget is what the replays of etcd's history on one transport may cost together.
-// It is safe for concurrent use.
+// Budget limits the memory and the etcd time of all replays on one transport. It is safe for concurrent use.
 type Budget struct {
-	// Bytes bounds what they hold at once.
+	// Bytes bounds the events that the replays hold at once.
 	Bytes *semaphore.Weighted
 	// time has a token for each microsecond of etcd's work, and can go into debt.
 	time *rate.Limiter
@@ -29,7 +28,7 @@ type Budget struct {
 	spent time.Duration
 }
 
-// NewBudget returns a full one.
+// NewBudget returns a budget of which nothing is spent.
 func NewBudget() *Budget {
 	return &Budget{Bytes: semaphore.NewWeighted(storage.ReplayBytes), time: rate.NewLimiter(timeShare*1e6, int(TimeBurst.Microseconds()))}
 }
@@ -44,9 +43,8 @@ func (b *Budget) Spent() time.Duration {
 	return b.spent
 }
 
-// Charge records etcd's work during a wait, at whose start Spent was spentBefore.
-// etcd serves the replays that wait together in one pass, so what others have
-// paid meanwhile is taken off.
+// Charge records etcd's work during one wait of a replay. spentBefore is what Spent returned when the wait began. etcd
+// serves concurrent replays in one pass, so the charges of other replays since then are deducted.
 func (b *Budget) Charge(work, spentBefore time.Duration) {
 	b.mu.Lock()
 	defer b.mu.Unlock()

@@ -27,13 +27,14 @@ const (
 	reopenEvery = time.Second
 )
 
-// Compactor takes part in the apiservers' compaction protocol. Once per
-// interval each tries to advance CompactKey from the version that it saw last.
-// The one that succeeds compacts to the revision of an interval ago.
-// The key is input: anyone may have written it, and a restore takes it back.
+// Compactor takes part in the apiservers' compaction protocol. Once per interval, each server tries to advance
+// CompactKey from the version that it saw last. The server that succeeds compacts to the revision of an interval ago.
 //
-// Invariant: intervals has only those that a store still wants, and the process
-// compacts only while it has one.
+// The key is untrusted input: anyone may have written it, and a restore rolls it back. If it is missing, is no number,
+// is negative, or was ahead of etcd when it was written, no compaction is known, and the next turn writes it again. If
+// etcd is behind the revision to compact to, that revision is forgotten, and compaction goes on an interval later.
+//
+// Invariant: intervals has only the intervals of open stores, and the process compacts only while there is one.
 type Compactor struct {
 	client  *clientv3.Client
 	streams streamOpener
@@ -122,7 +123,7 @@ func (c *Compactor) compactOnce(ctx context.Context, last keyState) (keyState, e
 		return keyState{firstValue(now).GetVersion(), revision}, nil
 	}
 
-	// Imitations of etcd know this transaction by its shape.
+	// Emulations of etcd, such as kine, recognize this transaction by its shape.
 	untouched := clientv3.Compare(clientv3.Version(CompactKey), "=", last.version)
 	announce := clientv3.OpPut(CompactKey, strconv.FormatInt(last.revision, 10))
 	claim, err := c.client.Txn(ctx).If(untouched).Then(announce).Else(clientv3.OpGet(CompactKey)).Commit()
@@ -147,8 +148,8 @@ func (c *Compactor) compactOnce(ctx context.Context, last keyState) (keyState, e
 	return next, err
 }
 
-// observe follows CompactKey. It reads the key anew after every break, and
-// without delay, because a restore takes the compaction back too.
+// observe watches CompactKey. It reads the key again promptly after every disconnect, because a restore also rolls the
+// compaction back.
 func (c *Compactor) observe(ctx context.Context) {
 	for {
 		began := time.Now()
@@ -183,8 +184,8 @@ func (c *Compactor) follow(ctx context.Context) error {
 	}
 }
 
-// announced returns the compaction that a value of CompactKey names. That is
-// zero unless etcd had the revision when the value was written.
+// announced returns the revision in a value of CompactKey. It returns zero if the value is invalid, or was ahead of
+// etcd when it was written.
 func announced(kv *mvccpb.KeyValue) int64 {
 	revision, err := strconv.ParseInt(string(kv.GetValue()), 10, 64)
 	if err != nil || revision < 0 || revision > kv.GetModRevision() {

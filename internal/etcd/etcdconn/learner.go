@@ -15,14 +15,14 @@ import (
 const (
 	// learnerTries bounds how often one stream is offered to a learner.
 	learnerTries = 30
-	// learnerPauseStep is what each try adds to the longest pause after it. All pauses
-	// together take about a second, as do the etcd client's own for other calls.
+	// learnerPauseStep is how much the longest pause grows with each try. All pauses together take about a second,
+	// like the etcd client's own retries of other calls.
 	learnerPauseStep = 5 * time.Millisecond
 )
 
-// RetryPastLearners calls openStream until a member other than a learner answers,
-// and returns the last call's error. The etcd client retries no stream by itself,
-// but gives the next one to the next member that is connected.
+// RetryPastLearners calls openStream until a member other than a learner answers, and returns the last call's error.
+// The etcd client does not retry streams, but it opens each new stream on the next connected member. So each endpoint
+// is tried once before the first pause.
 func RetryPastLearners(ctx context.Context, client *clientv3.Client, openStream func() error) error {
 	endpoints := len(client.Endpoints())
 	for tries := 1; ; tries++ {
@@ -49,8 +49,8 @@ func FromLearner(err error) bool {
 	return err != nil && rpctypes.ErrorDesc(err) == rpctypes.ErrorDesc(rpctypes.ErrGRPCNotSupportedForLearner)
 }
 
-// normalizeLearnerError gives an old learner's refusal the code of a new one. Only with
-// that code does the etcd client take a write on to the next member.
+// normalizeLearnerError gives the refusal of a learner before etcd 3.6 the gRPC code of later versions. The etcd
+// client retries a write on the next member only for that code.
 func normalizeLearnerError(ctx context.Context, method string, req, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
 	err := invoke(ctx, method, req, reply, conn, opts...)
 	if FromLearner(err) {

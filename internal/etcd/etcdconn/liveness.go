@@ -13,9 +13,9 @@ import (
 	"k8s.io/klog/v2"
 )
 
-// liveness tells which endpoints have stopped answering, and counts the times
-// that none was in reach. It learns that from the probe's cycles and from the
-// connections, so it costs etcd nothing. Any goroutine may use it.
+// liveness tracks which endpoints have stopped answering, and counts the outages in which no endpoint was reachable.
+// It uses only the probe's results and the state of the connections, so it costs etcd nothing. It is safe for
+// concurrent use.
 type liveness struct {
 	outages atomic.Int64
 
@@ -27,7 +27,7 @@ type liveness struct {
 }
 
 type silentEndpoint struct {
-	// member is the last that answered there.
+	// member is the ID of the last member that answered at the endpoint.
 	member uint64
 	since  time.Time
 }
@@ -41,15 +41,15 @@ func (l *liveness) countOutages(ctx context.Context, conn *grpc.ClientConn) {
 	}
 }
 
-// failed takes a watch's error. A member without a leader counts as an outage: it
-// may keep the connection open while the others are restored.
+// failed records a watch's error. A member without a leader counts as an outage, because it may keep the connection
+// open while the other members are restored.
 func (l *liveness) failed(err error) {
 	if errors.Is(rpctypes.Error(err), rpctypes.ErrNoLeader) {
 		l.outages.Add(1)
 	}
 }
 
-// unanswered records that an endpoint, one of so many, has ignored a question.
+// unanswered records that an endpoint has not answered a probe. endpoints is the number of all endpoints.
 func (l *liveness) unanswered(endpoint string, member uint64, asked time.Time, endpoints int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -88,10 +88,10 @@ func (l *liveness) silentSince(member uint64) time.Time {
 // SilentSince is when the member that serves a watch stopped answering, or zero.
 func (c *Conn) SilentSince(w *Watch) time.Time { return c.Probe.liveness.silentSince(w.Member) }
 
-// StayedUp reports whether one cluster was in reach all the time from the opening
-// of one watch to that of a later one. A restore stops it.
+// StayedUp reports whether the same cluster was reachable for the whole time between the opening of two watches. If
+// so, it cannot have been restored, because a restore stops the cluster.
 func (c *Conn) StayedUp(earlier, later *Watch) bool {
-	// A lone endpoint's connections break together, and may be back before that is counted.
+	// The connections to a single endpoint break together, and may be back before the outage is counted.
 	several := len(c.Client.Endpoints()) > 1
 	sameCluster := earlier.cluster == later.cluster && earlier.term <= later.term
 	return several && sameCluster && earlier.outages == later.outages

@@ -27,8 +27,8 @@ func (m Member) TooOld() bool {
 	return feature.ForEtcd(map[string]string{"": m.Version}).State != feature.Supported
 }
 
-// Ask asks one endpoint for its version, on a connection of its own. A refusal
-// is an answer too: it comes with the error, as a version that is never new enough.
+// Ask asks one endpoint for its version, on a new connection. If the endpoint refuses the call, Ask returns the error
+// together with a member that is TooOld.
 func Ask(ctx context.Context, client *clientv3.Client, endpoint string) (Member, error) {
 	conn, err := client.Dial(endpoint)
 	if err != nil {

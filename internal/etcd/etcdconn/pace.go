@@ -7,18 +7,18 @@ import (
 )
 
 const (
-	// comparisonShare is the part of the time for which a transport's comparisons may keep etcd busy. The
-	// promise is 1% of a core. The rest is for etcd's garbage collector, which works beside the calls and after them.
+	// comparisonShare is the fraction of the time for which a transport's comparisons may keep etcd busy. The promise
+	// is 1% of a core. The rest of that 1% is for etcd's garbage collector, whose work the calls do not show.
 	comparisonShare = 0.004
-	// comparisonCredit is how much unused time a store may save up. So a cheap comparison never waits.
+	// comparisonCredit is how much unused time a store may save up, so that a cheap comparison never waits.
 	comparisonCredit = 4 * time.Minute
 )
 
 // Paces splits the budget of comparisons between the stores on one transport. The zero value is
 // ready, and any goroutine may use it.
 //
-// A store's part follows the square root of what its last comparison cost. So a large resource
-// gets more than a small one, but cannot make the small ones wait as long as it does itself.
+// A store's part is proportional to the square root of what its last comparison cost. So a large resource gets more
+// than a small resource, but small resources are still compared more often.
 //
 // Invariant: the parts add up to comparisonShare.
 type Paces struct {
@@ -29,7 +29,7 @@ type Paces struct {
 // Pace spaces out one store's comparisons.
 type Pace struct {
 	all *Paces
-	// paidOff is when its charges are paid off. The lock of all guards it.
+	// paidOff is when the store may compare again. all.mu guards it.
 	paidOff time.Time
 }
 
@@ -59,7 +59,7 @@ func (p *Pace) Allows() bool {
 	return !time.Now().Before(p.paidOff)
 }
 
-// Charge books a comparison that has taken so long.
+// Charge records the duration of a comparison.
 func (p *Pace) Charge(took time.Duration) {
 	p.all.mu.Lock()
 	defer p.all.mu.Unlock()
@@ -76,6 +76,7 @@ func (p *Pace) Charge(took time.Duration) {
 	now := time.Now()
 	debt := max(p.paidOff.Sub(now), -comparisonCredit)
 	price := time.Duration(float64(took) / part)
-	// The debts of comparisons that could not wait do not add up. After a bad day, there would be none for a month.
+	// The debts of urgent comparisons do not add up. Otherwise a day of reconnects could stop periodic comparisons for
+	// a month.
 	p.paidOff = now.Add(max(debt, min(debt, 0)+price))
 }

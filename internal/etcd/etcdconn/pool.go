@@ -29,17 +29,18 @@ const (
 	maxComparisons = 4
 )
 
-// Conn is one store's hold on a cluster.
+// Conn is one store's reference to the connections and budgets of an etcd cluster.
 type Conn struct {
 	*cluster
 	Client *kubernetes.Client
 	// Pace is this store's part of the comparisons' budget.
 	Pace *Pace
-	// Release gives the hold up. It is safe twice.
+	// Release drops the reference. It may be called more than once.
 	Release func()
 }
 
-// Claim reports whether any store on the transport has claimed the name before, even one that is closed now.
+// Claim records a name, and reports whether a store on the same transport has claimed it before. A claim outlasts its
+// store.
 func (c *Conn) Claim(name string) (before bool) {
 	_, before = c.claims.LoadOrStore(name, nil)
 	return before
@@ -48,12 +49,12 @@ func (c *Conn) Claim(name string) (before bool) {
 // cluster is what the stores on one transport share. The pool's lock guards
 // clients, holds and handedOut.
 //
-// Invariant: a cluster is in the pool exactly while it has a hold.
+// Invariant: a cluster is in the pool exactly while holds, the number of its unreleased Conns, is positive.
 type cluster struct {
 	key     clusterKey
 	clients []*kubernetes.Client
 	holds   int
-	// handedOut counts every hold so far, so that the clients are handed out in rotation.
+	// handedOut counts every Conn so far, so that the clients are handed out in rotation.
 	handedOut int
 
 	Probe     *Probe
@@ -73,8 +74,8 @@ type cluster struct {
 // clusterKey is equal for the transports that can share their connections.
 type clusterKey struct {
 	servers, certFile, keyFile, egress string
-	// authority is the CA file's content. A client reads that only once, unlike
-	// its own certificate. So a store needs new clients once it has changed.
+	// authority is the content of the CA file. A client reloads its own certificate, but not the CA file. So a store
+	// that opens after the file has changed needs new clients.
 	authority string
 	tracer    trace.TracerProvider
 }
@@ -103,9 +104,8 @@ var pool = struct {
 	clusters map[clusterKey]*cluster
 }{clusters: map[clusterKey]*cluster{}}
 
-// Acquire returns a hold on the pooled clients of a transport. Transports with an
-// EgressLookup share clients only if egress gives them one name. With a positive
-// interval, the process takes part in compaction for as long as the hold lasts.
+// Acquire returns a reference to the pooled clients of a transport. Transports with an EgressLookup share clients only
+// if they have the same egress name. If compactEvery is positive, the process takes part in compaction until Release.
 func Acquire(transport storagebackend.TransportConfig, egress string, compactEvery time.Duration) (*Conn, error) {
 	key, err := keyOf(transport, egress)
 	if err != nil {
@@ -130,7 +130,7 @@ func Acquire(transport storagebackend.TransportConfig, egress string, compactEve
 	c.holds++
 
 	withdraw := c.Compactor.want(compactEvery)
-	// A user of etcd may be confined to its own prefix. One that compacts is not.
+	// A client certificate may confine its etcd user to a prefix. A user who compacts must have access to CompactKey.
 	if compactEvery > 0 || transport.CertFile == "" {
 		c.observing.Do(func() { c.running.Go(c.Compactor.observe) })
 	}

@@ -24,7 +24,7 @@ const (
 	probeRetry = 200 * time.Millisecond
 	// probeRest is the least pause, however many streams ask for a cycle.
 	probeRest = 20 * time.Millisecond
-	// probeTimeout bounds a question on a new connection, and sharedTimeout one on an open connection.
+	// probeTimeout bounds a Status call on a new connection, and sharedTimeout bounds one on an open connection.
 	probeTimeout  = connectTimeout + 3*time.Second
 	sharedTimeout = time.Second
 	// Changes of the result are logged logBurst at once, and then one each logEvery.
@@ -34,12 +34,11 @@ const (
 	probeGrace = 500 * time.Millisecond
 )
 
-// Probe keeps a feature.Checker current, by asking every endpoint in cycles.
-// An endpoint that falls silent keeps its last answer.
-// Only its cycles and the progress check write to it, and any goroutine may call Gate.
+// Probe keeps a feature.Checker up to date. In each cycle, it asks every endpoint for its version. An endpoint that
+// stops answering keeps its last version. Only the cycles and the progress check write to a Probe. Any goroutine may
+// call Gate.
 //
-// Invariant: Features has heard of an endpoint's old version before that answer
-// can be seen under mu.
+// Invariant: Features reports a version that is too old before that answer is visible under mu.
 type Probe struct {
 	Features feature.Checker
 
@@ -56,7 +55,7 @@ type Probe struct {
 	// members has the last answer of each member, by ID. Behind a load balancer,
 	// one endpoint stands for several members.
 	members map[uint64]answer
-	// begun and finished are the numbers of the last cycles that did so.
+	// begun and finished are the numbers of the last cycle that has begun, and of the last that has finished.
 	begun, finished int64
 	// pending has the endpoints that are being asked. None is asked twice at once.
 	pending map[string]bool
@@ -64,7 +63,7 @@ type Probe struct {
 	failures map[string]error
 	// dropsProgress is the last result of the progress check.
 	dropsProgress bool
-	// logged is the last status that the log has.
+	// logged is the last status that was logged.
 	logged feature.Status
 	logs   *rate.Limiter
 }
@@ -86,8 +85,8 @@ func newProbe(client *clientv3.Client) *Probe {
 // Gate is called when a stream has opened on a member. The function that it
 // returns says whether a progress request may go out on that stream now.
 //
-// The member may just have come back with another version, so only an answer
-// from after the stream opened can verify it. Lacking one starts a cycle.
+// The member may just have restarted with another version, so only an answer from after the stream opened counts. If
+// there is no such answer, the function starts a cycle.
 func (p *Probe) Gate(member uint64) func() bool {
 	needed := p.nextCycle()
 	return func() bool {
@@ -100,7 +99,8 @@ func (p *Probe) Gate(member uint64) func() bool {
 	}
 }
 
-// awaitVerified is Gate for a trial, which goes ahead while the backend drops progress requests.
+// awaitVerified waits until the member is known to be new enough. Unlike Gate, it ignores whether the backend drops
+// progress requests, because its caller is the trial that finds that out.
 func (p *Probe) awaitVerified(ctx context.Context, member uint64) error {
 	needed := p.nextCycle()
 	group.Notify(p.checkNow)
@@ -148,7 +148,7 @@ func (p *Probe) silentSinceLocked(cycle int64) bool {
 	return slices.ContainsFunc(p.client.Endpoints(), func(endpoint string) bool { return p.answers[endpoint].cycle < cycle })
 }
 
-// DataBytes is the most that an endpoint has last reported, or zero.
+// DataBytes returns the largest database size that an endpoint has reported, or zero.
 func (p *Probe) DataBytes() (bytes int64) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -241,7 +241,7 @@ func (p *Probe) askEach(ctx context.Context, cycle int64) {
 	}
 }
 
-// claimEndpoints marks those that are not pending as pending, and returns them.
+// claimEndpoints returns the endpoints that are not being asked already, and marks them as pending.
 func (p *Probe) claimEndpoints() (claimed []string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -270,9 +270,8 @@ func (p *Probe) ask(ctx context.Context, endpoint string, cycle int64) {
 	p.recordLocked(answer{member, cycle}, endpoint)
 }
 
-// askShared asks on the connections that are open already. They may live on
-// while no new one can be made, as after a certificate has expired. An answer
-// names its member, so it verifies no stream that another one serves.
+// askShared asks on the connections that are open already. Those may still work when no new connection can be made, as
+// after a certificate has expired. An answer names its member, so it verifies only that member's streams.
 func (p *Probe) askShared(ctx context.Context, cycle int64) {
 	ctx, cancel := context.WithTimeout(ctx, sharedTimeout)
 	defer cancel()
@@ -299,7 +298,7 @@ func (p *Probe) recordShared(a answer) {
 	p.recordLocked(a, endpoints...)
 }
 
-// recordLocked keeps an answer, except over one to a later question.
+// recordLocked stores an answer, unless there is one from a later cycle.
 func (p *Probe) recordLocked(a answer, endpoints ...string) {
 	for _, endpoint := range endpoints {
 		p.liveness.answered(endpoint)
@@ -310,8 +309,8 @@ func (p *Probe) recordLocked(a answer, endpoints ...string) {
 	if a.cycle >= p.members[a.ID].cycle {
 		p.members[a.ID] = a
 	}
-	// Bad news is published before this answer can verify a stream. A late
-	// answer has no cycle left to publish it.
+	// Publish a version that is too old before this answer can verify a stream. Also publish a late answer, whose
+	// cycle has finished.
 	if a.TooOld() || p.finished >= a.cycle {
 		p.publishLocked()
 	}

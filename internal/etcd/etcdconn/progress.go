@@ -30,17 +30,18 @@ const (
 // ErrDropsProgress says that a backend takes progress requests in and never answers them.
 var ErrDropsProgress = fmt.Errorf("%s needs answers to progress requests, but the backend drops them, as etcd's gRPC proxy does", apistorage.RequestWatchProgress)
 
-// progressCheck finds out whether a backend keeps the promise of its version. A feed's
-// silence proves nothing, since etcd also ignores a watch that is catching up.
-// So silence only starts a trial, on a watch that has nothing to catch up on.
+// progressCheck detects a backend that reports a good version but drops progress requests. A silent feed is no proof,
+// because etcd also ignores the requests of a watch that is catching up. So silence only starts a trial, on a scratch
+// watch that has nothing to catch up on. A trial writes nothing. If it has no result within trialTimeout, it changes
+// nothing. While the backend drops requests, trials repeat until one is answered.
 //
 // Invariant: one trial runs at a time, and only after a suspicion or while the backend drops progress requests.
 type progressCheck struct {
 	client  *clientv3.Client
 	streams streamOpener
 	probe   *Probe
-	// suspicions has no buffer, so that none outlasts the reader who caused it.
-	// Each is the key of the silent watch, which etcd's user is sure to be allowed.
+	// suspicions carries the key of a silent watch, which etcd's user is sure to have access to. It has no buffer, so
+	// that no trial starts after the reader who caused it is gone.
 	suspicions chan string
 }
 
@@ -75,8 +76,8 @@ func (c *progressCheck) run(ctx context.Context) {
 	}
 }
 
-// trial tries a watch for each endpoint, on the connections that the feeds use.
-// They are opened in a row, because the client rotates through the endpoints.
+// trial requests progress on a scratch watch for each endpoint, on the connections that the feeds use. The watches are
+// opened one after another, because the client rotates through the endpoints.
 func (c *progressCheck) trial(ctx context.Context, key string) error {
 	var trying sync.WaitGroup
 	defer trying.Wait()
@@ -116,8 +117,8 @@ type Scratch struct {
 	err   error
 }
 
-// OpenScratch opens one that lasts no longer than ctx. Its key is read and
-// watched, and need not exist. The caller must Close it.
+// OpenScratch opens a scratch watch that lasts no longer than ctx. The key is read and watched, and need not exist.
+// The caller must Close the watch.
 func OpenScratch(ctx context.Context, client *clientv3.Client, key string) (*Scratch, error) {
 	return openScratch(ctx, client, func(ctx context.Context) (pb.Watch_WatchClient, error) { return openStream(ctx, client) }, key)
 }
@@ -200,9 +201,9 @@ func (s *Scratch) RoundTrip() (time.Duration, error) {
 	return 0, ErrDropsProgress
 }
 
-// awaitReceipt returns once the backend has dealt with every request so far. It
-// asks for a watch of an empty range, which is turned down at no cost, and in order.
-// kine would accept that, but not a negative revision.
+// awaitReceipt returns once the backend has read every request so far, which tells a backend that drops requests from
+// one that is paused. It asks for a watch of an empty range, which etcd refuses cheaply and in order. kine would
+// accept an empty range, so the revision is negative too.
 func (s *Scratch) awaitReceipt() error {
 	s.watch.create(&pb.WatchCreateRequest{Key: s.key, RangeEnd: s.key, StartRevision: -1})
 	select {
@@ -215,7 +216,7 @@ func (s *Scratch) awaitReceipt() error {
 
 // silence times a run of progress requests without an answer. Any goroutine may use it.
 //
-// Invariant: no answer has come since first, unless that is zero.
+// Invariant: unless first is zero, no answer has come since first.
 type silence struct {
 	mu          sync.Mutex
 	first, last time.Time
@@ -226,7 +227,7 @@ func (s *silence) asked() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	now := time.Now()
-	// etcd may drop a request, so one that nobody repeated does not count.
+	// etcd may drop a single request, so a request that was not repeated soon does not count.
 	if s.first.IsZero() || now.Sub(s.last) > suspectAfter {
 		s.first = now
 	}

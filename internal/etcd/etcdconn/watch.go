@@ -26,7 +26,7 @@ type Watch struct {
 	// Close ends the stream.
 	Close context.CancelFunc
 
-	// These three are as they were when it opened.
+	// The cluster ID, the raft term and the count of outages when the watch opened.
 	cluster, term uint64
 	outages       int64
 
@@ -55,7 +55,7 @@ func (c *Conn) OpenWatch(ctx context.Context, create *pb.WatchCreateRequest, tim
 // streamOpener opens a stream that lasts as long as ctx.
 type streamOpener func(ctx context.Context) (pb.Watch_WatchClient, error)
 
-// openWatch takes the number of endpoints from client.
+// openWatch opens its stream through open. It uses client only to count the endpoints.
 func openWatch(ctx context.Context, client *clientv3.Client, open streamOpener, create *pb.WatchCreateRequest, timeout time.Duration) (*Watch, error) {
 	deadline := time.Now().Add(timeout)
 	var w *Watch

@@ -27,10 +27,9 @@ const (
 
 var errFull = errors.New("the connection to etcd has no room for another stream")
 
-// watchPool has the clients that carry watch streams. At etcd's limit on a connection's
-// streams, gRPC holds up every new call and does not say why. So watches keep off the
-// connections of other calls, and move to a new client when one is full.
-// It is safe for concurrent use.
+// watchPool has the clients that carry watch streams. When a connection reaches etcd's limit on streams, gRPC silently
+// blocks every new call on it. So watches do not share connections with other calls, and move to a new client when a
+// connection is full. It is safe for concurrent use.
 //
 // Invariant: until close, all has each client that has a user, and at most one that has none.
 type watchPool struct {
@@ -44,9 +43,9 @@ type watchPool struct {
 // watchClient is one client. The pool's lock guards its counts.
 type watchClient struct {
 	client *clientv3.Client
-	// users counts the streams that are open or being opened, and open the former.
+	// users counts the streams that are open or being opened. open counts only the open streams.
 	users, open int
-	// room is how many were open when the client was last found full, or zero.
+	// room is the number of streams that were open when the client was last found full, or zero.
 	room int
 }
 
@@ -99,7 +98,7 @@ func openStream(ctx context.Context, client *clientv3.Client) (pb.Watch_WatchCli
 	return pb.NewWatchClient(client.ActiveConnection()).Watch(ctx, grpc.WaitForReady(true), grpc.MaxCallRecvMsgSize(math.MaxInt32))
 }
 
-// provesFull watches an attempt to open a stream, until that has returned.
+// provesFull reports whether opening a stream blocks for so long that the connection must be full.
 func (p *watchPool) provesFull(c *watchClient, returned <-chan struct{}) bool {
 	for checks := 0; ; {
 		select {
@@ -117,7 +116,8 @@ func (p *watchPool) provesFull(c *watchClient, returned <-chan struct{}) bool {
 	}
 }
 
-// markFull reports false if another client would be no help.
+// markFull records the client's limit. It reports false if the client has no open stream, because another client would
+// then be no help.
 func (p *watchPool) markFull(c *watchClient) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()

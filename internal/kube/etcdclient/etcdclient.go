@@ -28,10 +28,9 @@ var Metrics = sync.OnceValue(func() *grpcprom.ClientMetrics {
 	return ours
 })
 
-// AnnounceProgressSupport tells upstream's global checker that progress requests work.
-// Priority and fairness reads that checker, and otherwise prices every consistent list as
-// a scan of etcd. Bad news is not passed on: there it would be final, and would
-// refuse watch-lists on upstream's stores in this process whatever their etcd.
+// AnnounceProgressSupport tells upstream's global checker that progress requests work. Priority and fairness reads
+// that checker, and otherwise prices every consistent list as a scan of etcd. A lack of support is never announced:
+// the checker would keep that for good, and upstream's stores in this process would refuse watch-lists on any etcd.
 func AnnounceProgressSupport() {
 	apifeature.DefaultFeatureSupportChecker.CheckClient(context.Background(), checkedCluster{}, apistorage.RequestWatchProgress)
 }
