@@ -46,6 +46,8 @@ type Freshness struct {
 	// HasEvent says that Revision has changed this resource. The feed is sure to bring
 	// that change, so the source is asked for nothing. Only a live snapshot is accepted.
 	HasEvent bool
+	// FillOnly accepts any filled snapshot, and records no wait in the trace or the metrics. The other fields are ignored.
+	FillOnly bool
 	// Timeout bounds the wait. The default is ReadTimeout.
 	Timeout time.Duration
 }
@@ -66,7 +68,10 @@ func (t target) metBy(s *Snapshot) bool {
 // Unavailable is true, with "too large resource version", or with the source's error.
 func (c *Cache) Snapshot(ctx context.Context, wanted Freshness) (*Snapshot, error) {
 	wanted.Timeout = cmp.Or(wanted.Timeout, ReadTimeout)
-	if wanted.HasEvent {
+	switch {
+	case wanted.FillOnly:
+		return c.awaitFill(ctx)
+	case wanted.HasEvent:
 		return c.awaitEvent(ctx, wanted)
 	}
 	s, err := c.awaitProgress(ctx, wanted)

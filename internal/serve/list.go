@@ -34,14 +34,6 @@ func (s *Server) parseList(q Query) (ListRequest, error) {
 	return ListRequest{list, q.Predicate, index.NewSelector(q.Predicate, q.Access)}, err
 }
 
-// forCache drops the limit of a list at resource version 0. Upstream's cache ignores it, and clients count on getting everything.
-func (req ListRequest) forCache(resourceVersion string) ListRequest {
-	if resourceVersion == "0" && !req.Continued {
-		req.Predicate.Limit = 0
-	}
-	return req
-}
-
 // List reads the objects that a query selects into list.
 //
 // Where a list is served is decided here alone:
@@ -72,7 +64,10 @@ func (s *Server) List(ctx context.Context, q Query, list runtime.Object) (err er
 	ctx, span := s.trace(ctx, "cacher.GetList", q.Key)
 	defer span.End(request.Slow)
 
-	cached := req.forCache(q.ResourceVersion)
+	cached := req
+	if q.ResourceVersion == "0" && !req.Continued {
+		cached.Predicate.Limit = 0 // Upstream's cache ignores this limit, and clients count on getting everything.
+	}
 	if cached.Predicate.Limit > 0 && !req.Exact && !req.Latest {
 		cached.Revision = max(req.Revision, compacted) // The token of an older page would have expired already.
 	}
@@ -121,7 +116,10 @@ func (s *Server) ListAt(ctx context.Context, at Point, q Query, list runtime.Obj
 	}
 	ctx, span := s.trace(ctx, "cacher.GetList", req.Key)
 	defer span.End(request.Slow)
-	return s.fillList(ctx, at, req.forCache(q.ResourceVersion), list)
+	if !req.Latest && req.Revision == 0 {
+		req.Predicate.Limit = 0 // As in List.
+	}
+	return s.fillList(ctx, at, req, list)
 }
 
 func (s *Server) fillList(ctx context.Context, at Point, req ListRequest, list runtime.Object) error {

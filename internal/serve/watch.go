@@ -83,7 +83,10 @@ func (s *Server) findStart(ctx context.Context, req *watchRequest) (Point, error
 // a watch gets as an initial event. It is the one place where a watch waits for
 // freshness.
 func (s *Server) waitUntilWatchCacheFreshAndForceAllEvents(ctx context.Context, req *watchRequest) (Point, error) {
-	if err := s.checkCapability(ctx, req); err != nil {
+	if req.List && s.source.Capability().State != feature.Supported {
+		s.cache.Origin.AwaitCapability(ctx)
+	}
+	if err := s.checkCapability(req); err != nil {
 		return Point{}, err
 	}
 	// Upstream gives up after ReadTimeout. A watch that waits longer must not keep its seats.
@@ -95,9 +98,11 @@ func (s *Server) waitUntilWatchCacheFreshAndForceAllEvents(ctx context.Context, 
 		return pointOf(snapshot), nil
 	case !errors.Is(err, cache.ErrNoProgress):
 		return Point{}, err
+	case req.List && s.cache.Capability().State == feature.Supported:
+		// The capability was lost during the wait, and is back. A retry is cheaper than a full read of the source.
+		return Point{}, err
 	}
-	// The source may have lost its capability during the wait.
-	if err := s.checkCapability(ctx, req); err != nil {
+	if err := s.checkCapability(req); err != nil {
 		return Point{}, err
 	}
 	return s.startFromSource(ctx, req)
@@ -105,13 +110,9 @@ func (s *Server) waitUntilWatchCacheFreshAndForceAllEvents(ctx context.Context, 
 
 // checkCapability refuses a watch-list that the source cannot serve. It answers 500, on which clients
 // fall back to LIST. They would keep retrying a 410, a 429 or a "too large resource version".
-func (s *Server) checkCapability(ctx context.Context, req *watchRequest) error {
-	if !req.List {
-		return nil
-	}
-	s.cache.Origin.AwaitCapability(ctx)
+func (s *Server) checkCapability(req *watchRequest) error {
 	status := s.source.Capability()
-	if status.State == feature.Supported {
+	if !req.List || status.State == feature.Supported {
 		return nil
 	}
 	s.cache.Metrics.Refused.Inc()
@@ -122,7 +123,7 @@ func (s *Server) checkCapability(ctx context.Context, req *watchRequest) error {
 // startFromSource reads the initial state from the source. The cache's log then
 // reaches that revision by itself, with the next event.
 func (s *Server) startFromSource(ctx context.Context, req *watchRequest) (Point, error) {
-	snapshot, err := s.filled(ctx)
+	snapshot, err := s.cache.Snapshot(ctx, cache.Freshness{FillOnly: true})
 	if err != nil {
 		return Point{}, err
 	}
@@ -142,7 +143,7 @@ func (s *Server) startFromSource(ctx context.Context, req *watchRequest) (Point,
 
 // resume finds the start of a watch without initial events.
 func (s *Server) resume(ctx context.Context, req *watchRequest) (Point, error) {
-	snapshot, err := s.filled(ctx)
+	snapshot, err := s.cache.Snapshot(ctx, cache.Freshness{FillOnly: true})
 	if err != nil {
 		return Point{}, err
 	}
@@ -154,14 +155,6 @@ func (s *Server) resume(ctx context.Context, req *watchRequest) (Point, error) {
 		at.Revision = snapshot.Revision
 	}
 	return at, err
-}
-
-// filled returns a snapshot of any age. It asks the cache to wait only if it must, because a wait shows in the request's trace.
-func (s *Server) filled(ctx context.Context) (*cache.Snapshot, error) {
-	if snapshot := s.cache.Current(); snapshot.Filled() {
-		return snapshot, nil
-	}
-	return s.cache.Snapshot(ctx, cache.Freshness{})
 }
 
 // checkStart fails if the point is too old to resume from, or if the watch covers a value that cannot be read.
