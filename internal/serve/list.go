@@ -3,6 +3,7 @@ package serve
 import (
 	"context"
 	"errors"
+	"iter"
 	goruntime "runtime"
 	"sync"
 
@@ -134,13 +135,15 @@ func (s *Server) fillList(ctx context.Context, at Point, req ListRequest, list r
 		return err
 	}
 	request.Mark(ctx, request.EventSelected, attribute.Int("count", query.Examined))
-	objects, err := s.readObjects(ctx, values)
+	var objects []runtime.Object
+	if s.config.PrivateItems {
+		objects, err = object.Copies(ctx, values)
+	} else if objects, err = s.sharedObjects(ctx, values); err == nil {
+		defer holdInFlight(ctx, list, objects)
+	}
 	request.Mark(ctx, request.EventUnpacked, attribute.Int("count", len(objects)))
 	if err != nil {
 		return err
-	}
-	if !s.config.PrivateItems {
-		defer holdInFlight(ctx, list, objects)
 	}
 	page := request.Page{Objects: objects, Revision: at.Revision, LastKey: lastKey}
 	if lastKey != "" && req.Selector.Empty() && !at.Truncated {
@@ -149,11 +152,8 @@ func (s *Server) fillList(ctx context.Context, at Point, req ListRequest, list r
 	return req.Fill(list, page, req.Predicate)
 }
 
-// readObjects returns the items of a list.
-func (s *Server) readObjects(ctx context.Context, values []*object.Value) ([]runtime.Object, error) {
-	if s.config.PrivateItems {
-		return object.Copies(ctx, values)
-	}
+// sharedObjects returns the decoded copies that all readers share.
+func (s *Server) sharedObjects(ctx context.Context, values []*object.Value) ([]runtime.Object, error) {
 	objects := make([]runtime.Object, len(values))
 	err := s.cache.Objects.Read(ctx, len(values), func(i int) *object.Value { return values[i] }, func(i int, obj runtime.Object) { objects[i] = obj })
 	return objects, err
@@ -187,7 +187,7 @@ func selectPage(ctx context.Context, state *index.State, req ListRequest, add fu
 	return query, lastKey, err
 }
 
-func isEmpty(entries func(func(*index.Entry) bool)) bool {
+func isEmpty(entries iter.Seq[*index.Entry]) bool {
 	for range entries {
 		return false
 	}

@@ -7,7 +7,6 @@ package shadow
 // their versions differ, a consistent get decides. Where they agree, etcd is not asked for the object.
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -41,18 +40,6 @@ var (
 	passChecks = group.Backoff{First: 100 * time.Millisecond, Last: 10 * time.Second, ResetAfter: passEvery}
 )
 
-// coverage is what a pass covers: each object that the cache had at its start.
-type coverage struct {
-	began    time.Time
-	epoch    int
-	revision int64
-	objects  int
-	// gaps is Shadow.gaps at the start.
-	gaps int64
-	// ended is zero until each object has been compared.
-	ended time.Time
-}
-
 // pass has one goroutine.
 type pass struct {
 	*Shadow
@@ -63,28 +50,10 @@ type pass struct {
 	unpaid int64
 }
 
-func (s *Shadow) noteGap() {
-	s.gaps.Add(1)
-	select {
-	case s.gapped <- struct{}{}:
-	default:
-	}
-}
-
-// awaitGap waits for one that no pass has made up for. The first is the time before the events are followed, and each rebuild is another.
-func (s *Shadow) awaitGap(ctx context.Context) {
-	for ctx.Err() == nil && s.gaps.Load() == cmp.Or(s.passed.Load(), &coverage{}).gaps {
-		select {
-		case <-s.gapped:
-		case <-ctx.Done():
-		}
-	}
-}
-
 func (s *Shadow) followContents(ctx context.Context) {
 	var current *pass
 	passChecks.Repeat(ctx, func() (done bool) {
-		s.awaitGap(ctx)
+		s.proof.awaitGap(ctx)
 		snapshot := s.cache.Current()
 		if !snapshot.Live() || s.ReadinessCheck() != nil {
 			return false
@@ -99,38 +68,17 @@ func (s *Shadow) followContents(ctx context.Context) {
 	})
 }
 
-// lastPass returns the last whole pass of a snapshot's epoch, or nil.
-func (s *Shadow) lastPass(snapshot *cache.Snapshot) *coverage {
-	if last := s.passed.Load(); last != nil && snapshot.Filled() && last.epoch == snapshot.Epoch() {
-		return last
-	}
-	return nil
-}
-
-// proved reports whether a pass speaks for the snapshot. A busy resource always has changes that
-// nothing has compared yet. Those void the pass only if the resource has more than doubled.
-func (s *Shadow) proved(snapshot *cache.Snapshot) bool {
-	last := s.lastPass(snapshot)
-	return last != nil && (s.caughtUp(last, snapshot.Changes) || snapshot.State.Len() <= 2*last.objects)
-}
-
-// caughtUp reports whether the events have shown each field that has changed since a pass, in the cache's first so many changes.
-func (s *Shadow) caughtUp(last *coverage, changes int64) bool {
-	// A gap is noted before its change is settled, so it is read second.
-	return s.settled.Load() >= changes && s.gaps.Load() == last.gaps
-}
-
 // startPassIfDue returns nil if no pass is due, or if either cache is not fit for one.
 func (s *Shadow) startPassIfDue(ctx context.Context) *pass {
-	if s.proved(s.cache.Current()) && time.Since(s.passed.Load().ended) < passEvery {
+	if s.proof.covers(s.cache.Current()) && time.Since(s.proof.passed.Load().ended) < passEvery {
 		return nil
 	}
-	gaps, began := s.gaps.Load(), time.Now()
+	gaps, began := s.proof.gaps.Load(), time.Now()
 	snapshot := s.fresh(ctx)
 	if snapshot == nil {
 		return nil
 	}
-	last := s.lastPass(snapshot)
+	last := s.proof.lastPass(snapshot)
 	p := &pass{Shadow: s, coverage: coverage{began: began, epoch: snapshot.Epoch(), revision: snapshot.Revision, objects: snapshot.State.Len(), gaps: gaps}}
 	var comparedUpTo int64
 	if last != nil {
@@ -171,12 +119,12 @@ func (p *pass) findKeys(ctx context.Context, ours *cache.Snapshot, comparedUpTo 
 
 // run reports whether the pass has ended. If not, the keys that could not be compared are left for another run.
 func (p *pass) run(ctx context.Context) bool {
-	p.pending.Store(int64(len(p.keys)))
+	p.proof.pending.Store(int64(len(p.keys)))
 	p.keys = slices.DeleteFunc(p.keys, func(key string) bool {
 		if !p.pay(ctx, bytesPerTurn) || !p.compareKey(ctx, key) {
 			return false
 		}
-		p.pending.Add(-1)
+		p.proof.pending.Add(-1)
 		return true
 	})
 	if !p.pay(ctx, 1) || len(p.keys) > 0 {
@@ -184,7 +132,7 @@ func (p *pass) run(ctx context.Context) bool {
 	}
 	whole := p.coverage
 	whole.ended = time.Now()
-	p.passed.Store(&whole)
+	p.proof.passed.Store(&whole)
 	return true
 }
 

@@ -87,10 +87,10 @@ func (c *streams) skipTo(snapshot *cache.Snapshot) {
 	// Since the last start, the cache may also have lost an event, which nothing has counted.
 	if start := (position{snapshot.Epoch(), snapshot.Revision}); start != c.start {
 		c.start = start
-		c.noteGap()
+		c.proof.noteGap()
 	}
 	c.counted, c.unmatched = snapshot.Changes, nil
-	c.settled.Store(c.counted)
+	c.proof.settled.Store(c.counted)
 }
 
 // compareFrom goes on until either stream breaks.
@@ -122,7 +122,7 @@ func (c *streams) compareFrom(from *cache.Snapshot) {
 		if !c.match(ctx, next) {
 			return
 		}
-		c.settled.Store(c.counted)
+		c.proof.settled.Store(c.counted)
 	}
 }
 
@@ -196,7 +196,7 @@ func (c *streams) match(ctx context.Context, theirs *event) bool {
 	ours := c.take(at)
 	c.matchedAt = ours.revision
 	if ours.Fault() != nil || theirs.content == nil && ours.New != nil {
-		c.noteGap()
+		c.proof.noteGap()
 	}
 	switch {
 	case ours.Fault() != nil:
@@ -215,7 +215,7 @@ func (c *streams) match(ctx context.Context, theirs *event) bool {
 // cache applies a revision of several keys loses the rest of that revision, so a pass judges those.
 func (c *streams) recordUnsent(ours change) {
 	if ours.revision == c.matchedAt {
-		c.noteGap()
+		c.proof.noteGap()
 		c.events.skip(1)
 		return
 	}

@@ -55,9 +55,8 @@ type Shadow struct {
 	cache    *cache.Cache
 	running  *group.Group
 	resource Resource
-	// These are those of the cached objects. Only a custom resource has a version.
+	// objectType is the Go type of the cached objects.
 	objectType reflect.Type
-	version    string
 
 	contents, gets, lists, events tally
 	// reads has the comparisons of sampled gets and lists.
@@ -65,22 +64,12 @@ type Shadow struct {
 	// listed has the length of each recent list, by listID.
 	listed *utilcache.LRUExpireCache
 
+	proof *proof
 	// following says that the event streams are being compared.
 	following atomic.Bool
-	// gaps counts the times at which the events have not shown each changed field. A pass makes up for them, and gapped wakes it.
-	gaps   atomic.Int64
-	gapped chan struct{}
-	// settled counts the cache's changes that have been compared as events, or noted as a gap.
-	settled atomic.Int64
-	// sighted is the last look at etcd that a report has asked for, and asOf the last time that has been proved.
-	sighted   atomic.Pointer[sighting]
-	sightings rate.Sometimes
-	asOf      atomic.Pointer[time.Time]
-	// passed is the last whole pass, and pending counts the keys that the current one has left.
-	passed  atomic.Pointer[coverage]
-	pending atomic.Int64
-	// objects counts those that were compared field by field.
-	objects  atomic.Int64
+	// objects counts the objects that were compared field by field.
+	objects atomic.Int64
+	// last is the newest difference, or nil.
 	last     atomic.Pointer[report.Difference]
 	panicked atomic.Bool
 	logs     *rate.Limiter
@@ -92,10 +81,8 @@ func New(upstream apistorage.Interface, config cache.Config, resource Resource) 
 		Interface:  upstream,
 		resource:   resource,
 		objectType: reflect.TypeOf(resource.New()),
-		version:    resource.New().GetObjectKind().GroupVersionKind().Version,
 		reads:      make(chan func(context.Context), queuedReads),
-		sightings:  rate.Sometimes{Interval: sightEvery},
-		gapped:     make(chan struct{}, 1),
+		proof:      newProof(),
 		listed:     utilcache.NewLRUExpireCache(maxListed),
 		logs:       rate.NewLimiter(rate.Every(logEvery), logBurst),
 	}

@@ -135,7 +135,7 @@ func (tr *trial) open(upstream apistorage.Interface, fill func(storage.Item) []s
 		Source: tr.source, Features: store.Features(), ResourcePrefix: "/pods", GetAttrs: fixture.Attrs, Metrics: monitor.OpenShadow(config.GroupResource), Gates: gates,
 	}, Resource{New: fixture.NewPod, NewList: fixture.NewPodList, Key: fixture.Key})
 	tr.t.Cleanup(tr.Close)
-	fixture.Eventually(tr.t, "the contents and the streams are compared", func() bool { return tr.passed.Load() != nil && tr.found().Following })
+	fixture.Eventually(tr.t, "the contents and the streams are compared", func() bool { return tr.proof.passed.Load() != nil && tr.found().Following })
 }
 
 func (tr *trial) found() *report.Shadow { return tr.describe(true).Shadow }

@@ -11,15 +11,6 @@ import (
 	"github.com/freshet-io/freshet/internal/cache"
 )
 
-// sightEvery bounds what reports cost etcd.
-const sightEvery = 10 * time.Second
-
-// sighting says that the cache's first so many changes include each write from before a time.
-type sighting struct {
-	time    time.Time
-	changes int64
-}
-
 // fresh returns a snapshot that has each write from before the call, or nil. Without progress reports, the current one has to do.
 func (s *Shadow) fresh(ctx context.Context) *cache.Snapshot {
 	snapshot, err := s.cache.Snapshot(ctx, cache.Freshness{Latest: true})
@@ -36,35 +27,19 @@ func (s *Shadow) fresh(ctx context.Context) *cache.Snapshot {
 func (s *Shadow) sight(ctx context.Context) {
 	now := time.Now()
 	if snapshot := s.fresh(ctx); snapshot != nil {
-		s.sighted.Store(&sighting{now, snapshot.Changes})
+		s.proof.sighted.Store(&sighting{now, snapshot.Changes})
 	}
-}
-
-// provedAsOf returns a time before which each write has been compared, or has been overwritten.
-func (s *Shadow) provedAsOf() (asOf time.Time) {
-	last := s.lastPass(s.cache.Current())
-	if last == nil {
-		return asOf
-	}
-	if seen := s.sighted.Load(); seen != nil && s.caughtUp(last, seen.changes) {
-		s.asOf.Store(&seen.time)
-	}
-	if proved := s.asOf.Load(); proved != nil && proved.After(last.began) {
-		return *proved
-	}
-	return last.began
 }
 
 func (s *Shadow) describe(detailed bool) report.Resource {
 	r := s.server.Describe(detailed)
 	r.Watchers = 0 // Its one subscription is its own.
-	r.Version = s.version
 	r.Shadow = &report.Shadow{
-		Following: s.following.Load(), Panicked: s.panicked.Load(), Objects: s.objects.Load(), Pending: s.pending.Load(),
+		Following: s.following.Load(), Panicked: s.panicked.Load(), Objects: s.objects.Load(), Pending: s.proof.pending.Load(),
 		Contents: s.contents.counts(), Gets: s.gets.counts(), Lists: s.lists.counts(), Events: s.events.counts(),
 	}
 	// A difference is stored before it is counted, and its pass ends after that. So it is read last.
-	obstacle, asOf := s.obstacle(&r), s.provedAsOf()
+	obstacle, asOf := s.obstacle(&r), s.proof.currentAsOf(s.cache.Current())
 	r.Shadow.Last = s.last.Load()
 	switch {
 	case r.Shadow.Last != nil:
@@ -75,7 +50,7 @@ func (s *Shadow) describe(detailed bool) report.Resource {
 		r.Shadow.Verdict, r.Shadow.AsOf = report.Alike, asOf
 	}
 	if detailed {
-		s.sightings.Do(func() { s.running.Go(s.sight) })
+		s.proof.sightings.Do(func() { s.running.Go(s.sight) })
 		r.Shadow.UpstreamBytes, r.Shadow.FreshetBytes = s.estimate(r.Bytes)
 	}
 	return r
@@ -90,7 +65,7 @@ func (s *Shadow) obstacle(r *report.Resource) string {
 		return "the shadow is filling"
 	case r.CutOff || r.Gauges.Lag > cache.ReadTimeout:
 		return "the shadow is behind etcd"
-	case s.proved(s.cache.Current()):
+	case s.proof.covers(s.cache.Current()):
 		return ""
 	case s.ReadinessCheck() != nil:
 		return "upstream's cache is not ready"

@@ -153,9 +153,9 @@ func TestAWriteIsProvedOnlyOnceItsFieldsAreCompared(t *testing.T) {
 
 // agePass makes the next pass due after a gap.
 func (tr *trial) agePass() {
-	old := *tr.passed.Load()
+	old := *tr.proof.passed.Load()
 	old.ended = old.ended.Add(-passEvery)
-	tr.passed.Store(&old)
+	tr.proof.passed.Store(&old)
 }
 
 // published returns the rows of a resource in the process's report.
@@ -268,7 +268,7 @@ func TestAPassBlamesNoHalfRevisionOnFreshet(t *testing.T) {
 	fixture.Eventually(t, "upstream shows half, and Freshet all", func() bool {
 		return len(fixture.List(t, tr.Interface, fixture.At("0", "half")).Items) == 1 && tr.cache.Current().Revision >= revision
 	})
-	tr.passed.Store(nil)
+	tr.proof.passed.Store(nil)
 	tr.noteGap()
 	fixture.Eventually(t, "a pass has got to the second", func() bool { return tr.found().Contents.Compared >= int64(2*len(abc)+1) })
 	require.Equal(t, report.NotYetCompared, tr.found().Verdict)

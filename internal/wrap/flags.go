@@ -2,6 +2,7 @@ package wrap
 
 import (
 	"fmt"
+	"iter"
 	"maps"
 	"slices"
 	"strings"
@@ -166,6 +167,6 @@ func (s *settings) String() string {
 	return strings.Join(modes, ", ")
 }
 
-func sorted(resources func(func(schema.GroupResource) bool)) []schema.GroupResource {
+func sorted(resources iter.Seq[schema.GroupResource]) []schema.GroupResource {
 	return slices.SortedFunc(resources, func(a, b schema.GroupResource) int { return strings.Compare(a.String(), b.String()) })
 }
