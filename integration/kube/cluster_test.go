@@ -48,10 +48,9 @@ type cluster struct {
 }
 
 func startCluster(t testing.TB) *cluster {
-	binary, err := rig.KubeBinary(rig.KubeStock)
-	require.NoError(t, err)
 	c := &cluster{proxy: rig.Identity(t, "aggregator")}
-	c.Server, err = rig.StartKube(binary, t.TempDir(), rig.Etcd(t, rig.New).URL,
+	var err error
+	c.Server, err = rig.StartKube(stockBinary(t), t.TempDir(), rig.Etcd(t, rig.New).URL,
 		"--client-ca-file", rig.Identity(t, "clients").CertFile,
 		"--proxy-client-cert-file", c.proxy.CertFile, "--proxy-client-key-file", c.proxy.KeyFile,
 		"--requestheader-client-ca-file", c.proxy.CertFile, "--requestheader-allowed-names", "aggregator",

@@ -229,9 +229,7 @@ func (p *pair) compareIdleWatchers(t *testing.T) {
 	const watchers, atOnce = 5000, 10
 	growth := func(s *rig.Server) float64 {
 		heap := func() float64 {
-			// A pool keeps its contents through one collection.
-			get(t, s, plainJSON, "/debug/pprof/heap?gc=1")
-			get(t, s, plainJSON, "/debug/pprof/heap?gc=1")
+			require.NoError(t, s.CollectGarbage(t.Context()))
 			return metric(t, s, "go_memstats_heap_alloc_bytes")
 		}
 		ctx, cancel := context.WithCancel(t.Context())

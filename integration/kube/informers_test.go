@@ -140,7 +140,7 @@ func TestPackedInformersDecideAsStockOnes(t *testing.T) {
 	etcd, stockDir := rig.Etcd(t, rig.New).URL, t.TempDir()
 	start := func(main, dir string, flags ...string) *rig.Server {
 		flags = append(flags, "--authorization-mode", "Node", "--enable-admission-plugins", "NodeRestriction")
-		s := must(rig.StartKube(must(rig.KubeBinary(main))(t), dir, etcd, flags...))(t)
+		s := must(rig.StartKube(kubeBinary(t, main), dir, etcd, flags...))(t)
 		t.Cleanup(s.Kill)
 		return s
 	}
@@ -196,7 +196,7 @@ func TestPackedInformersWatchWhatStockOnesDo(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			etcd := rig.Etcd(t, rig.New).URL
 			start := func(main string, more ...string) (watches func(*assert.CollectT) []string) {
-				s := must(rig.StartKube(must(rig.KubeBinary(main))(t), t.TempDir(), etcd, append(more, flags...)...))(t)
+				s := must(rig.StartKube(kubeBinary(t, main), t.TempDir(), etcd, append(more, flags...)...))(t)
 				t.Cleanup(s.Kill)
 				return func(c *assert.CollectT) []string {
 					metrics, err := s.Raw().Get().AbsPath("/metrics").DoRaw(t.Context())

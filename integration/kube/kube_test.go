@@ -56,9 +56,7 @@ apiVersion: apiserver.config.k8s.io/v1
 kind: EncryptionConfiguration
 resources: [{resources: [secrets], providers: [{aesgcm: {keys: [{name: only, secret: %q}]}}]}]`, key), 0o600))
 	run := func(main string) *rig.Server {
-		binary, err := rig.KubeBinary(main)
-		require.NoError(t, err)
-		server, err := rig.StartKube(binary, t.TempDir(), etcd.URL, "--encryption-provider-config", encryption, "--disable-admission-plugins", "NamespaceLifecycle")
+		server, err := rig.StartKube(kubeBinary(t, main), t.TempDir(), etcd.URL, "--encryption-provider-config", encryption, "--disable-admission-plugins", "NamespaceLifecycle")
 		require.NoError(t, err)
 		t.Cleanup(server.Kill)
 		return server

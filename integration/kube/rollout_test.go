@@ -132,12 +132,6 @@ func fetchReport(t testing.TB, s *rig.Server) (r report.Report) {
 	return r
 }
 
-func ourBinary(t testing.TB) string {
-	binary, err := rig.KubeBinary(rig.KubeOnFreshet)
-	require.NoError(t, err)
-	return binary
-}
-
 func TestOneBinaryGoesThroughEachMode(t *testing.T) {
 	etcd := rig.Etcd(t, rig.New)
 	run := func(mode string) *rig.Server {

@@ -217,9 +217,6 @@ func addedCPU(t testing.TB, servers map[string]*rig.Server, during func()) float
 }
 
 func liveHeap(t testing.TB, server *rig.Server) float64 {
-	for range 2 { // The second collection empties the pools.
-		_, err := server.Raw().Get().RequestURI("/debug/pprof/heap?gc=1").DoRaw(t.Context())
-		require.NoError(t, err)
-	}
+	require.NoError(t, server.CollectGarbage(t.Context()))
 	return float64(fetchReport(t, server).Process.HeapBytes)
 }

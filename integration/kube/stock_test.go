@@ -20,8 +20,11 @@ import (
 	"github.com/freshet-io/freshet/internal/testkit/fixture"
 )
 
-func stockBinary(t *testing.T) string {
-	binary, err := rig.KubeBinary(rig.KubeStock)
+func stockBinary(t testing.TB) string { return kubeBinary(t, rig.KubeStock) }
+func ourBinary(t testing.TB) string   { return kubeBinary(t, rig.KubeOnFreshet) }
+
+func kubeBinary(t testing.TB, main string) string {
+	binary, err := rig.KubeBinary(main)
 	require.NoError(t, err)
 	return binary
 }

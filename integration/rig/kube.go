@@ -83,6 +83,16 @@ func StartKube(binary, dir, etcd string, flags ...string) (*Server, error) {
 	return s, nil
 }
 
+// CollectGarbage has a kube-apiserver collect twice, because a sync.Pool keeps its contents through one collection.
+func (s *Server) CollectGarbage(ctx context.Context) error {
+	for range 2 {
+		if _, err := s.Raw().Get().RequestURI("/debug/pprof/heap?gc=1").DoRaw(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // ready fails at first because the server has yet to write its certificate.
 func (s *Server) ready() bool {
 	if s.Client == nil && s.connect() != nil {

@@ -81,12 +81,7 @@ func fetch(s *rig.Server, uri, format string) io.ReadCloser {
 	return must(s.Raw().Get().RequestURI(uri).SetHeader("Accept", format).Stream(context.Background()))
 }
 
-// collect has the server collect its garbage, twice for the sake of its pools.
-func collect(s *rig.Server) {
-	for range 2 {
-		must(s.Raw().Get().RequestURI("/debug/pprof/heap?gc=1").DoRaw(context.Background()))
-	}
-}
+func collect(s *rig.Server) { check(s.CollectGarbage(context.Background())) }
 
 // syncOverHTTPS reads a watch-list of all pods, up to its bookmark.
 func (e *env) syncOverHTTPS(s *rig.Server, format string) {
