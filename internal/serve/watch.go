@@ -83,7 +83,7 @@ func (s *Server) findStart(ctx context.Context, req *watchRequest) (Point, error
 // a watch gets as an initial event. It is the one place where a watch waits for
 // freshness.
 func (s *Server) waitUntilWatchCacheFreshAndForceAllEvents(ctx context.Context, req *watchRequest) (Point, error) {
-	if req.List && s.source.Capability().State != feature.Supported {
+	if req.List {
 		s.cache.Origin.AwaitCapability(ctx)
 	}
 	if err := s.checkCapability(req); err != nil {
