@@ -1,12 +1,12 @@
 // Package cacher serves reads and watches from memory, in front of a storage.Backend.
 //
-// Writes go to the backend, and a cached object only seeds them.
+// Writes go to the backend. An update or a delete starts from the cached object, which saves a read.
 //
-// A cache holds every object of its resource, packed, and its recent history.
-// By itself, it reads the resource once, keeps one feed open, and compares its
-// keys with the backend's after each reconnect and about every five minutes,
-// or less often if the backend has a budget for that.
-// Most programs get one through package freshet.
+// A cache holds every object of its resource in packed form, and the resource's recent history.
+// It reads the resource once, and then keeps one feed of changes open. It compares its keys with the
+// backend's after each reconnect and about every five minutes, or less often if the backend limits comparisons.
+//
+// Most programs do not call New, and get their caches through package freshet.
 package cacher
 
 import (
@@ -30,11 +30,11 @@ import (
 
 // Config describes a cache. The first five fields are required.
 type Config struct {
-	// Backend is the authority. Closing the cache leaves it open.
+	// Backend is the source of truth. Closing the cache leaves the backend open.
 	Backend storage.Backend
-	// Features tells whether the backend's feed can be asked for progress.
+	// Features tells whether the backend can answer progress requests.
 	Features *feature.Checker
-	// ResourcePrefix starts each key, as in "/pods".
+	// ResourcePrefix is the prefix of every key, such as "/pods".
 	ResourcePrefix string
 	// New returns an empty object.
 	New func() runtime.Object
@@ -43,36 +43,35 @@ type Config struct {
 
 	// GroupResource names the cache in metrics, logs and errors.
 	GroupResource schema.GroupResource
-	// HistoryWindow is how long revisions stay in memory, for watches to resume
-	// from and for paged lists. The default is 75 s.
+	// HistoryWindow is how long past revisions stay in memory. Watches resume from
+	// that history, and paged lists continue in it. The default is 75 s.
 	HistoryWindow time.Duration
 	// HistoryBytes bounds the memory of the history. The default is 128 MiB.
 	HistoryBytes int64
 	// HistoryEvents bounds the number of events in the history. By default there is no such bound.
 	HistoryEvents int
-	// PrivateObjects gives each list and event plain objects of its own, which
-	// the caller may change. It costs a deep copy and an encoding for each.
+	// PrivateObjects gives each list and each watch its own plain objects, which the caller may change.
+	// The price is a deep copy of each item, and an encoding of each event for each watcher.
 	PrivateObjects bool
-	// Indexes names the attributes that are always indexed, as storage.FieldIndex
-	// and storage.LabelIndex of k8s.io/apiserver do. Other names are ignored. They
-	// come on top of the eight that are indexed on demand.
+	// Indexes names the labels and fields that are always indexed. Make each name with
+	// storage.FieldIndex or storage.LabelIndex of k8s.io/apiserver; any other name is ignored.
+	// Besides these indexes, the cache builds up to eight on demand.
 	Indexes []string
-	// DecodedObjects keeps every object decoded. By default they are packed, and
+	// DecodedObjects keeps every object decoded. By default objects are packed, and
 	// stay decoded only while lists repeat within ten seconds.
 	DecodedObjects bool
-	// ConsistentGets lets a Get without a resource version come from the cache,
-	// when several are under way. Leave it off if each Get must pass through the
-	// backend's transformer.
+	// ConsistentGets lets the cache answer a Get without a resource version, while several
+	// such calls are under way. Leave it off if every Get must pass through the backend's transformer.
 	ConsistentGets bool
-	// Memory bounds decoded copies, encodings and history, together with those of
-	// other caches. By default only the history has a bound.
+	// Memory bounds decoded copies, encodings and history. All caches with the same
+	// MemoryBound share that bound. By default only the history has a bound.
 	Memory MemoryBound
 }
 
-// MemoryBound is a number of bytes that caches share. The zero value is no bound.
+// MemoryBound is a memory limit that several caches can share. The zero value sets no limit.
 type MemoryBound struct{ bound *memory.Bound }
 
-// NewMemoryBound returns a bound to put in any number of configs.
+// NewMemoryBound returns a limit for Config.Memory. To share the limit, put the same value in each Config.
 func NewMemoryBound(bytes int64) MemoryBound { return MemoryBound{memory.New(bytes)} }
 
 // Cacher is a watch cache for one resource. It is safe for concurrent use.
@@ -122,10 +121,10 @@ func New(config Config) (*Cacher, error) {
 // Close ends the cache's watches and frees its memory. It is safe to call twice.
 func (c *Cacher) Close() { c.server.Close() }
 
-// ReadinessCheck fails while the cache is filling.
+// ReadinessCheck fails while the cache is filling, or cannot read most of its objects.
 func (c *Cacher) ReadinessCheck() error { return c.server.ReadinessCheck() }
 
-// Source lets a view follow the cache, at no cost to the backend.
+// Source returns the cache as the source of a view. Following it adds no watch on the backend.
 func (c *Cacher) Source() storage.Source { return cache.AsSource(c.cache) }
 
 // Features returns Config.Features.
@@ -145,14 +144,14 @@ func (c *Cacher) GetCurrentResourceVersion(ctx context.Context) (uint64, error) 
 	return c.backend.GetCurrentResourceVersion(ctx)
 }
 
-// EnableResourceSizeEstimation applies to the backend, which answers Stats
-// when the cache cannot. The cache knows its own sizes.
+// EnableResourceSizeEstimation passes the call on to the backend, which answers Stats
+// when the cache cannot. The cache knows the sizes of its objects without an estimate.
 func (c *Cacher) EnableResourceSizeEstimation(keys apistorage.KeysFunc) error {
 	return c.backend.EnableResourceSizeEstimation(keys)
 }
 
-// RequestWatchProgress asks the backend to report its progress to the cache. It
-// fails where the backend cannot.
+// RequestWatchProgress asks the backend to report its progress to the cache.
+// It fails if the backend cannot answer progress requests.
 func (c *Cacher) RequestWatchProgress(context.Context) error {
 	if status := c.cache.Capability(); status.State != feature.Supported {
 		return errors.New(status.Reason)

@@ -10,12 +10,12 @@ import (
 	"github.com/freshet-io/freshet/internal/object"
 )
 
-// relayBuffer lets the handler, which flushes whenever the channel is empty, send several events at once.
+// relayBuffer lets the apiserver's handler send several events at once. The handler flushes whenever the channel is empty.
 const relayBuffer = 10
 
-// hookAwareWatch is a watch of shared objects. A registry's Decorator hook may look
-// at the type of each object, and skip a handle where upstream shows it a plain object.
-// So if a hook reads the watch, the events are relayed in the forms that upstream has.
+// hookAwareWatch is a watch whose events carry handles on shared objects. A registry's Decorator hook
+// may switch on an object's type, and would then skip a handle where upstream gives it a plain object.
+// So if a hook reads the watch, a relay converts each object to the type that upstream sends.
 type hookAwareWatch struct {
 	watch.Interface
 	// request is the client's context. It outlasts the end of the inner watch.
@@ -26,7 +26,7 @@ type hookAwareWatch struct {
 	relay atomic.Pointer[watch.ProxyWatcher]
 }
 
-// newHookAwareWatch must be called on the goroutine that has asked for the watch.
+// newHookAwareWatch looks at the call stack, so it must run on the goroutine that called Watch.
 func newHookAwareWatch(request context.Context, inner watch.Interface) *hookAwareWatch {
 	h := &hookAwareWatch{Interface: inner, request: request}
 	// Code between the registry and the cache may hide a hook, or act as one.
@@ -56,8 +56,8 @@ func (h *hookAwareWatch) Stop() {
 	}
 }
 
-// startRelay passes the events on until they or the request end, or Stop is called.
-// A hook's reader calls Stop whenever it gives up early.
+// startRelay forwards events until the inner watch ends, the request ends, or Stop is called.
+// The registry calls Stop if it stops reading early.
 func (h *hookAwareWatch) startRelay() {
 	events := make(chan watch.Event, relayBuffer)
 	relay := watch.NewProxyWatcher(events)

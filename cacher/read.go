@@ -12,27 +12,27 @@ import (
 	"github.com/freshet-io/freshet/internal/serve"
 )
 
-// Get reads a copy of one object into out. Without a resource version it reads
-// the backend, unless the cache has ConsistentGets and several are under way.
+// Get reads a copy of one object into out. Without a resource version it reads the backend,
+// unless Config.ConsistentGets is set and several such calls are under way.
 func (c *Cacher) Get(ctx context.Context, key string, opts apistorage.GetOptions, out runtime.Object) error {
 	return c.server.Get(ctx, key, opts, out, func() error { return c.backend.Get(ctx, key, opts, out) })
 }
 
-// GetList reads the objects at or under key into list. Unless the cache has
-// PrivateObjects, an item shares its maps and slices with the cached object, as on upstream.
+// GetList reads the objects at or under key into list. Unless Config.PrivateObjects is set,
+// an item shares its maps and slices with the cached object, as on upstream: do not edit them.
 //
-// What the cache cannot answer goes to the backend. While it fills or lags, a
-// list may get 429 instead.
+// A list that the cache cannot answer goes to the backend. While the cache is
+// filling or lagging, a list may fail with 429 instead.
 func (c *Cacher) GetList(ctx context.Context, key string, opts apistorage.ListOptions, list runtime.Object) error {
 	delivery.ClaimList(ctx, &c.cache.Metrics.ListBytes)
 	return c.server.List(ctx, serve.Query{Key: key, ListOptions: opts}, list)
 }
 
-// Watch reports the changes at or under key. Unless the cache has
-// PrivateObjects, the objects of ADDED, MODIFIED and DELETED events are
+// Watch reports the changes at or under key. Unless Config.PrivateObjects is set,
+// the objects of ADDED, MODIFIED and DELETED events are
 // runtime.CacheableObjects that also implement metav1.Object.
 //
-// A malformed request and a 429 come as errors, and anything else as an ERROR event.
+// Watch returns an error for a malformed request and for a 429. Any other failure arrives as an ERROR event.
 func (c *Cacher) Watch(ctx context.Context, key string, opts apistorage.ListOptions) (watch.Interface, error) {
 	req, err := request.ParseWatch(c.cache.ResourcePrefix, key, opts)
 	if err != nil {

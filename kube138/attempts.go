@@ -12,7 +12,7 @@ import (
 
 var errNoState = errors.New("a single attempt to write needs the state that it starts from")
 
-// attempts has the writes of storage.Interface that do not retry.
+// attempts implements the writes of storage.Interface that try only once.
 type attempts struct{ store kube.Store }
 
 func (a attempts) DeleteOnce(ctx context.Context, key string, from *apistorage.ObjState, out runtime.Object) error {
@@ -22,8 +22,8 @@ func (a attempts) DeleteOnce(ctx context.Context, key string, from *apistorage.O
 	return a.store.DeleteOnce(ctx, key, neutral(from), out)
 }
 
-// UpdateOnce returns the best state that it knows from before its write. That
-// is none if the key is missing, or etcd has reported a conflict.
+// UpdateOnce returns the newest state that it knows from before its write.
+// It returns no state if the key is missing, or if etcd has reported a conflict.
 func (a attempts) UpdateOnce(ctx context.Context, key string, from *apistorage.ObjState, obj runtime.Object, ttl uint64,
 	out runtime.Object, ignoreNotFound bool,
 ) (*apistorage.ObjState, error) {

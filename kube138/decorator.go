@@ -20,9 +20,11 @@ import (
 	"github.com/freshet-io/freshet/internal/wrap"
 )
 
-// Wrap returns a getter that puts every resource on Freshet. One whose watch
-// cache is switched off gets Freshet's etcd store without a cache. One with a
-// decorator that is not upstream's keeps that, and the log names it.
+// Wrap returns a getter that puts every resource on Freshet. A resource whose watch cache is
+// switched off gets Freshet's etcd store without a cache.
+//
+// Only upstream's own storage decorators are replaced. A resource with another decorator keeps
+// that decorator, and the log names the resource.
 //
 // A CRD server has a second getter to wrap: ExtraConfig.CRDRESTOptionsGetter.
 func Wrap(getter generic.RESTOptionsGetter, opts ...Option) generic.RESTOptionsGetter {
@@ -99,8 +101,8 @@ func uncached(egress string) generic.StorageDecorator {
 	}
 }
 
-// compressed returns a config that writes by the resource's rule. It reads
-// compressed values whatever that is, since another server may have written them.
+// compressed returns a config that writes by the resource's compression rule. It reads
+// compressed values under any rule, because another server may have written them.
 func compressed(config *storagebackend.ConfigForResource) *storagebackend.ConfigForResource {
 	own := *config
 	if own.Transformer == nil {

@@ -1,12 +1,12 @@
-// Package freshet is Freshet's entry point for k8s.io/apiserver v0.38. It has the
-// names of github.com/freshet-io/freshet, which is for v0.37 and documents them
-// in full, so an upgrade changes one import:
+// Package freshet is Freshet's entry point for k8s.io/apiserver v0.38. It exports the same
+// names as github.com/freshet-io/freshet, which is for v0.37 and has the full documentation.
+// An upgrade therefore changes one import:
 //
 //	import freshet "github.com/freshet-io/freshet/kube138"
 //
 //	config.RESTOptionsGetter = freshet.Wrap(config.RESTOptionsGetter)
 //
-// It rests on that module's internal packages, so take both from one commit.
+// This package imports the root module's internal packages, so take both modules from the same commit.
 package freshet
 
 import (
@@ -33,8 +33,8 @@ func unwrap(opts []Option) []wrap.Option {
 	return o.given
 }
 
-// WithHistoryBytes bounds the memory of each resource's history, by default to
-// 128 MiB. The storage config's WatchCacheMaxEvents bounds it too.
+// WithHistoryBytes bounds the memory of each resource's history. The default is 128 MiB.
+// The storage config's WatchCacheMaxEvents also bounds the history.
 func WithHistoryBytes(bytes int64) Option { return option(wrap.HistoryBytes(bytes)) }
 
 // WithMemoryBytes bounds decoded objects, encodings and history, for all resources together.
@@ -49,8 +49,8 @@ func WithDecodedObjects(resources ...schema.GroupResource) Option {
 // The default is 10,000, and zero switches catch-up off.
 func WithCatchUpRevisions(revisions int64) Option { return option(wrap.CatchUpRevisions(revisions)) }
 
-// WithPrivateObjects gives each list and watch of these resources plain objects
-// of its own. A DecodeDecorator does not need it: that runs before an object is cached.
+// WithPrivateObjects gives each list and watch of these resources its own plain objects.
+// A DecodeDecorator does not need this option, because it runs before an object is cached.
 func WithPrivateObjects(resources ...schema.GroupResource) Option {
 	return option(wrap.PrivateObjects(resources...))
 }

@@ -9,15 +9,16 @@ import (
 	"github.com/freshet-io/freshet/internal/wrap"
 )
 
-// Options lets a server's flags choose between Freshet, upstream's storage, and
-// upstream's with Freshet as a shadow. Use it in place of Wrap.
+// Options lets a server's flags choose among three modes: Freshet, upstream's storage, or
+// upstream's storage with Freshet as a shadow. Use Options in place of Wrap.
 type Options struct {
 	// Mode is "on", "shadow" or "off". The default is "on".
 	Mode string
-	// ResourceModes has the exceptions, such as "deployments.apps=shadow".
+	// ResourceModes lists the exceptions to Mode, such as "deployments.apps=shadow".
 	ResourceModes []string
 
-	// Each of these sets the Option of its name. A MemoryBytes of zero is no bound.
+	// Each of these fields sets the Option of the same name: HistoryBytes sets WithHistoryBytes.
+	// A MemoryBytes of zero sets no bound.
 	HistoryBytes     resource.QuantityValue
 	MemoryBytes      resource.QuantityValue
 	CatchUpRevisions int64
@@ -28,20 +29,20 @@ type Options struct {
 	ResponseFilter bool
 }
 
-// NewOptions returns the defaults. What is changed before AddFlags becomes a flag's default.
+// NewOptions returns the defaults. A field that you change before AddFlags becomes its flag's default.
 func NewOptions() *Options { return (*Options)(wrap.NewFlags()) }
 
-// AddFlags adds a flag for each field. Their names start with "freshet-".
+// AddFlags adds a flag for each field. The flags' names start with "freshet-".
 func (o *Options) AddFlags(flags *pflag.FlagSet) { (*wrap.Flags)(o).AddTo(flags) }
 
-// Validate returns each fault that shows without a server.
+// Validate returns the errors that can be found without a running server.
 func (o *Options) Validate() []error { return (*wrap.Flags)(o).Validate() }
 
-// ApplyTo wraps the config's RESTOptionsGetter, and any others that the server has, such as
+// ApplyTo wraps the config's RESTOptionsGetter and the other getters that you pass, such as
 // a CRD server's ExtraConfig.CRDRESTOptionsGetter. Call it once, after the etcd options are applied.
 //
-// It also calls IdentifyClients, adds the response filter to the config's BuildHandlerChainFunc, and adds
-// the post-start hook "freshet-flags", which stops the server if a flag names a resource that it does not store.
+// It also calls IdentifyClients, adds the response filter to the config's BuildHandlerChainFunc, and adds the
+// post-start hook "freshet-flags". The hook stops the server if a flag names a resource that the server does not store.
 func (o *Options) ApplyTo(config *server.Config, others ...*generic.RESTOptionsGetter) error {
 	return (*wrap.Flags)(o).ApplyTo(config, others, newGetter)
 }

@@ -16,7 +16,7 @@ import (
 	"github.com/freshet-io/freshet/internal/base/request"
 )
 
-// These two embed the types of the other module, so that package view finds their methods.
+// These two stores embed the root module's types, so that package view finds their methods.
 type (
 	cachedStore struct {
 		*cacher.Cacher
@@ -46,7 +46,8 @@ func (s rawStore) Get(ctx context.Context, key string, opts apistorage.GetOption
 	return s.Store.Get(ctx, key, opts, out)
 }
 
-// checkWatch refuses a selector, which would need the previous values. The conformance suite demands this text.
+// checkWatch refuses a selector on a watch without previous values, which the selector would need.
+// Upstream's conformance suite demands this error text.
 func checkWatch(opts apistorage.ListOptions) error {
 	if opts.WatchWithoutPrevKV && !opts.Predicate.Empty() {
 		return apierrors.NewInternalError(errors.New("watchWithoutPrevKV requires an empty predicate"))
@@ -54,7 +55,7 @@ func checkWatch(opts apistorage.ListOptions) error {
 	return nil
 }
 
-// Watch sends whole objects even with WatchWithoutPrevKV, as the cache has them anyway.
+// Watch sends whole objects even with WatchWithoutPrevKV, because the cache has them anyway.
 func (s cachedStore) Watch(ctx context.Context, key string, opts apistorage.ListOptions) (watch.Interface, error) {
 	if err := checkWatch(opts); err != nil {
 		return nil, err

@@ -5,7 +5,7 @@
 //
 // A reader takes a snapshot of some freshness with [Cache.Snapshot], or the newest with [Cache.Current].
 // It follows the changes from there with [Snapshot.Subscribe].
-// The statistics are in stats.go. What a reader asks of the source itself goes through [Origin].
+// The statistics are in stats.go. A reader that must call the source itself goes through [Origin].
 //
 // One goroutine, the writer, applies whole revisions, publishes a snapshot and
 // then wakes the subscribers. It waits for no reader.
@@ -33,7 +33,7 @@ import (
 	"github.com/freshet-io/freshet/storage"
 )
 
-// DefaultHistoryBytes holds unless the config has another bound.
+// DefaultHistoryBytes is the default of Config.HistoryBytes.
 const DefaultHistoryBytes = 128 << 20
 
 // Config describes a cache. Most fields are documented in cacher.Config.
@@ -52,14 +52,14 @@ type Config struct {
 	DecodedObjects bool
 	Memory         *memory.Bound
 
-	// SpareRecords is how many records the history keeps from before its window.
+	// SpareRecords is how many records the history keeps that are older than HistoryWindow.
 	SpareRecords int
 
 	// BuildIndex builds an index on demand. The default is index.Build; a simulation makes it slow.
 	BuildIndex func(*index.State, index.Attribute, time.Time) *index.Index
 }
 
-// Cache is safe for concurrent use.
+// Cache is the replica of one source. It is safe for concurrent use.
 type Cache struct {
 	// Config has its defaults filled in. No exported field ever changes.
 	Config
@@ -85,7 +85,7 @@ type Cache struct {
 	lag           lagMeter
 	indexRequests chan *indexRequest
 
-	// These are for the operator. fillCount counts the objects that the last fill has read.
+	// These fields feed the operator's report. fillCount counts the objects that the last fill has read.
 	lastRebuild atomic.Pointer[report.Rebuild]
 	fillCount   atomic.Int64
 	fillErr     atomic.Pointer[error]

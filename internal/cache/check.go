@@ -22,24 +22,23 @@ const (
 	// reads at the current revision, which keeps a quiet cache ahead of compaction.
 	checkEvery  = 4 * time.Minute
 	checkJitter = 0.2
-	// checkAfterFill is stretched by up to as much again, so that the caches do not all check at once.
+	// checkAfterFill is jittered to up to twice its length, so that the caches do not all check at once.
 	checkAfterFill = 5 * time.Second
 )
 
-// checkRetries spaces out the comparisons that cannot be made.
+// checkRetries spaces out the retries of a comparison that could not be made.
 var checkRetries = wait.Backoff{Duration: 5 * time.Second, Factor: 2, Cap: checkEvery, Steps: math.MaxInt}
 
-// checker compares the cache's keys and revisions with the source's, and ends the
-// epoch if they differ. It does so soon after the fill, periodically, and after each
-// compaction, because some sources can lose a deletion to one. The last two wait
-// for the source's budget. It has one goroutine.
+// checker compares the cache's keys and revisions with the source's, and ends the epoch if they differ.
+// It checks soon after the fill, periodically, and after each compaction, because a compaction can make some
+// sources lose a deletion. All but the first check wait for the source's budget. It has one goroutine.
 type checker struct {
 	*writer
 	// due is the time of the next periodic check.
 	due time.Time
-	// fillDue is the time of the check after the fill, and zero once that is done.
+	// fillDue is the time of the check after the fill. It is zero once that check has run.
 	fillDue time.Time
-	// checked is the last compaction that a check has followed.
+	// checked is the source's compaction revision at the last check.
 	checked int64
 	// postponed says that a check was due, and over the budget.
 	postponed bool
@@ -60,7 +59,7 @@ func (c *checker) run(ctx context.Context) {
 	})
 }
 
-// schedule plans the checks that follow one which has dealt with a compaction.
+// schedule records that a compaction has been dealt with, and plans the next periodic check.
 func (c *checker) schedule(compacted int64) {
 	c.checked, c.pauses, c.postponed = compacted, checkRetries, false
 	c.due = time.Now().Add(wait.Jitter(checkEvery, checkJitter))
@@ -74,7 +73,7 @@ func (c *checker) checkFill(ctx context.Context) {
 		return
 	}
 	c.fillDue = time.Time{}
-	// If the comparison cannot be made, the periodic one is next.
+	// A comparison that cannot be made is not retried. The periodic check comes next.
 	if err := c.compare(ctx, s.State, s.Revision, keysOnly); provesWrong(err) {
 		c.epoch.end(err)
 	}
@@ -123,7 +122,7 @@ func (c *Cache) mayCompare() bool {
 	return !ok || budgeted.MayCompare()
 }
 
-// provesWrong judges a comparison's error. A compaction only prevents the comparison.
+// provesWrong reports whether a comparison's error shows the cache to be wrong. A compaction only prevents the comparison.
 func provesWrong(err error) bool {
 	return rebuildCause(err) != "" && !errors.Is(err, storage.ErrCompacted)
 }

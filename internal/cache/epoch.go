@@ -40,8 +40,8 @@ type epoch struct {
 	log      *eventlog.Log
 	waker    eventlog.Waker
 	catchUp  *catchup.Reader
-	// oldestStart is the oldest revision that a subscription may start from. After
-	// a rebuild, older ones may come from a history that the source no longer has.
+	// oldestStart is the oldest revision that a subscription may start from. After a rebuild,
+	// an older revision may belong to a history that the source no longer has.
 	oldestStart int64
 	// seen is the highest revision that a read of the source has given. Watches may start there, ahead of the cache.
 	seen atomic.Int64
@@ -97,7 +97,7 @@ func (c *Cache) serve(w *writer) {
 	}
 }
 
-// untilTick has the tasks of all caches wake together. On an idle server, waking the process is most of their cost.
+// untilTick aligns the tasks of all caches, so that they wake together. On an idle server, waking the process is most of their cost.
 func untilTick() time.Duration { return tick - time.Duration(time.Now().UnixNano())%tick }
 
 // everyTick calls a task until ctx ends.

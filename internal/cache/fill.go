@@ -20,7 +20,7 @@ const (
 	// backlogBytes bounds the stored size of the changes that are read during a fill.
 	// Later changes wait in the source, as they would for a feed opened afterwards.
 	backlogBytes = 16 << 20
-	// backlogPerChange is what a change takes beside its value.
+	// backlogPerChange is the memory of a change, apart from its value.
 	backlogPerChange = 256
 	// fillLogEvery is how often a long fill logs its progress.
 	fillLogEvery = 10 * time.Second
@@ -28,8 +28,8 @@ const (
 
 // fill starts an epoch, publishes its first snapshot and returns its writer.
 //
-// The feed is opened first. A feed from the current revision is in step at once
-// and, as long as it is read, no compaction can overtake it while the objects are read.
+// The feed is opened first, because a feed from the current revision has nothing to catch up on.
+// It is read during the fill, so no compaction can overtake it, however long the objects take.
 func (c *Cache) fill(ctx context.Context, number int) (*writer, error) {
 	c.fillCount.Store(0)
 	defer c.logFill()()
@@ -117,7 +117,7 @@ func storedSize(revisions []storage.Revision) (bytes int) {
 	return bytes
 }
 
-// gather reads a feed, up to backlogBytes, until stop is called, which returns what was read.
+// gather reads up to backlogBytes of a feed in the background. stop ends the reading, and returns the revisions.
 func gather(feed storage.Feed) (stop func() []storage.Revision) {
 	result := make(chan []storage.Revision)
 	go func() {

@@ -2,7 +2,7 @@ package cache
 
 // This file makes readers wait for a snapshot that is new enough.
 //
-// Invariant: the cache asks for progress only while a reader waits, and only a source that is supported.
+// Invariant: the cache asks for progress only while a reader waits, and only if the source supports progress requests.
 
 import (
 	"cmp"
@@ -18,8 +18,8 @@ import (
 const (
 	// ReadTimeout is how long a read waits by default for the cache to reach a revision.
 	ReadTimeout = 3 * time.Second
-	// startTimeout is how long after their start a fill and the capability check are
-	// waited for. Later requests do not wait at all, because they would hold their seats.
+	// For startTimeout after a fill or the capability check begins, requests wait for it. Later requests
+	// do not wait at all, because they would hold their seats in priority and fairness.
 	startTimeout = time.Second
 )
 
@@ -37,7 +37,7 @@ func Unavailable(err error) bool {
 	return errors.Is(err, ErrFilling) || errors.Is(err, ErrLagging) || errors.Is(err, ErrNoProgress) || errors.Is(err, ErrSilent)
 }
 
-// Freshness says which snapshots a reader accepts. The zero value accepts any that is filled.
+// Freshness says which snapshots a reader accepts. The zero value accepts any filled snapshot.
 type Freshness struct {
 	// Latest asks for every write from before the call.
 	Latest bool
@@ -56,7 +56,7 @@ type Freshness struct {
 type target struct {
 	revision int64
 	// current says that the revision was read from the source for this reader.
-	// So the source has it, and only a live snapshot will do.
+	// So the source is known to have the revision, and the snapshot must be live.
 	current bool
 }
 
@@ -110,7 +110,7 @@ func (c *Cache) awaitProgress(ctx context.Context, wanted Freshness) (*Snapshot,
 	return c.awaitOrVerify(ctx, t, began, wanted.Timeout)
 }
 
-// awaitOrVerify waits for the feed. After each ReadTimeout in vain, it looks for another cause than lag.
+// awaitOrVerify waits for the feed to reach the target. After each ReadTimeout without success, it looks for a cause other than lag.
 func (c *Cache) awaitOrVerify(ctx context.Context, t target, began time.Time, timeout time.Duration) (*Snapshot, error) {
 	for waited := ReadTimeout; ; waited += ReadTimeout {
 		s, err := c.awaitTarget(ctx, t, began.Add(min(waited, timeout)))
@@ -172,7 +172,7 @@ func (c *Cache) awaitTarget(ctx context.Context, t target, deadline time.Time) (
 	}
 }
 
-// requestProgressIfDue returns when to look again.
+// requestProgressIfDue returns the time at which to call it again.
 func (c *Cache) requestProgressIfDue(s *Snapshot, t target) time.Time {
 	if !s.Live() {
 		return time.Now().Add(lastProgressRetry)

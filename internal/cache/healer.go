@@ -21,24 +21,24 @@ import (
 const (
 	// healFailures in a row end a pass: a webhook that is down fails every retry.
 	healFailures = 32
-	// So does healTimeout without a success, so that slow faults make way for new ones.
+	// A pass also ends after healTimeout without a success, so that slow retries make way for new faults.
 	healTimeout = 5 * time.Second
 	// lastingAfter is the age from which a fault counts as lasting.
 	lastingAfter = 15 * time.Second
-	// healers is how many retries run at once while they succeed, as many as decode a fill.
+	// healers is how many retries run at once while they succeed. A fill decodes with as many goroutines.
 	healers = 10
-	// Results are published when there are healBatch, or a tick has passed.
+	// Healed entries are published in batches of healBatch, or after a tick.
 	healBatch = 256
 )
 
 // healRetries spaces out the retries of one entry.
 var healRetries = wait.Backoff{Duration: tick, Factor: 4, Cap: 5 * time.Second, Steps: math.MaxInt}
 
-// healer reads bad entries again, as their fault may have passed. It has one goroutine.
+// healer reads bad entries again, because their fault may be temporary. It has one goroutine.
 //
-// A recent fault is retried on its own schedule, and before all others. The lasting ones take turns:
-// a pass ends at the first of those that fails, unless one has just healed. So an outage
-// costs one call a second, and its end is noticed within that second.
+// A recent fault is retried on its own schedule, and before all others. Lasting faults take turns: a pass
+// ends at the first failed retry of a lasting fault, unless the pass has healed a lasting fault already.
+// So an outage costs one call a second, and its end is noticed within that second.
 type healer struct {
 	*writer
 	// bad has the entries of the last pass that can be retried.
@@ -99,13 +99,13 @@ func (h *healer) due() []*badEntry {
 			recent = append(recent, entry)
 		}
 	}
-	// Those that have failed least go first, and of those the newest.
+	// The entries that have failed least often go first, and among equals the newest.
 	slices.SortFunc(recent, func(a, b *badEntry) int {
 		return cmp.Or(cmp.Compare(a.pauses.Duration, b.pauses.Duration), a.due.Compare(b.due), cmp.Compare(b.Revision, a.Revision))
 	})
-	// The checksum shuffles them, so that a run of corrupt keys does not hide the end of an outage.
+	// Sorting by checksum shuffles the entries, so that a run of corrupt keys does not hide the end of an outage.
 	slices.SortFunc(lasting, func(a, b *badEntry) int { return cmp.Or(a.due.Compare(b.due), cmp.Compare(a.Checksum, b.Checksum)) })
-	// The newest fault is the likeliest to pass, so it never waits for its turn.
+	// The newest fault is the likeliest to heal, so it never waits for its turn.
 	if i := slices.Index(lasting, newest); i > 0 {
 		lasting = slices.Insert(slices.Delete(lasting, i, i+1), 0, newest)
 	}

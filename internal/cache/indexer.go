@@ -12,23 +12,23 @@ import (
 )
 
 const (
-	// maxIndexes bounds those that are built on demand. Declared ones do not count.
+	// maxIndexes bounds the indexes that are built on demand. Declared indexes do not count.
 	maxIndexes = 8
-	// indexLifetime is how long one of them is kept without use.
+	// indexLifetime is how long an on-demand index is kept without use.
 	indexLifetime = 10 * time.Minute
 	// maxCandidates bounds the attributes whose gain is tracked.
 	maxCandidates = 64
-	// gainKept is the part of a gain that counts a tick later. That halves it in about a minute.
+	// Each tick multiplies a gain by gainKept, which halves the gain in about a minute.
 	gainKept = 0.988
 )
 
-// indexRequest says that an index would have spared a read so many entries.
+// indexRequest says how many entries a read would not have examined, with an index on the attribute.
 type indexRequest struct {
 	attribute index.Attribute
 	spared    int
 }
 
-// RequestIndexes takes a query that has run. It never blocks: a later query repeats a request that is dropped.
+// RequestIndexes asks for the indexes that a query has lacked in its run. It never blocks: if a request is dropped, a later query repeats it.
 func (c *Cache) RequestIndexes(query *index.Query) {
 	for _, attribute := range query.Wanted {
 		select {
@@ -47,11 +47,11 @@ type indexer struct {
 	gains map[index.Attribute]*gain
 }
 
-// gain is what an index on an attribute is worth, in entries that reads are spared.
+// gain is what an index on an attribute is worth: the number of entries that reads need not examine.
 type gain struct {
 	// recent fades with each tick.
 	recent float64
-	// perUse is what the last read without the index would have been spared.
+	// perUse is the number of entries that the index would have saved the last read without it.
 	perUse int
 }
 
@@ -105,7 +105,7 @@ func (x *indexer) consider(wanted indexRequest) {
 	x.edit(func(r *replica.Replica) { r.AddIndex(built) })
 }
 
-// note adds a request to its attribute's gain, and returns that.
+// note adds a request to its attribute's gain, and returns the new gain.
 func (x *indexer) note(wanted indexRequest, state *index.State) float64 {
 	g := x.gains[wanted.attribute]
 	if g == nil {

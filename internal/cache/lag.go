@@ -10,12 +10,12 @@ import (
 // lagMeter tells how long the cache has been known to be behind its source, or
 // without an answer from it. It is safe for concurrent use.
 //
-// Invariant: at time since, the source was at revision lacking and the cache was behind it.
+// Invariant: at time since, the source was at revision lacking, and the cache was behind that revision.
 type lagMeter struct {
 	mu      sync.Mutex
 	lacking int64
 	since   time.Time
-	// silentSince is when a call began that got no answer. It is zero once another has got one.
+	// silentSince is the start of a call that got no answer. It is zero once a later call has been answered.
 	silentSince time.Time
 }
 
@@ -65,7 +65,7 @@ func (l *lagMeter) behind(s *Snapshot) bool {
 	return l.lacking > s.Revision
 }
 
-// silentSince is when a feed's server stopped answering. It is zero if it answers, or the feed cannot tell.
+// silentSince is when a feed's server stopped answering. It is zero if the server answers, or if the feed cannot tell.
 func silentSince(feed storage.Feed) time.Time {
 	if monitored, ok := feed.(storage.MonitoredFeed); ok {
 		return monitored.SilentSince()

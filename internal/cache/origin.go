@@ -20,7 +20,7 @@ import (
 const (
 	revisionTimeout  = 10 * time.Second
 	revisionOvertake = 250 * time.Millisecond
-	// Up to distantReads revision reads to a distant source overlap. A reader that shares one then waits only part of a round trip more.
+	// Up to distantReads revision reads to a distant source overlap, so a reader waits only part of a round trip for the next read to begin.
 	distantReads = 4
 	// revisionPoll is how often the source is asked, while a reader waits for it to reach a revision.
 	revisionPoll = 100 * time.Millisecond
@@ -31,10 +31,10 @@ const (
 	firstConfirm = 2 * time.Millisecond
 )
 
-// Origin makes the calls that go past a cache, to its source. Readers use it in place of the
-// bare source, so that they share revision reads and the cache notices a restore. It is safe for concurrent use.
+// Origin calls a cache's source on behalf of readers. Readers use it in place of the bare source,
+// so that they share revision reads and the cache notices a restore. It is safe for concurrent use.
 type Origin struct {
-	// RoundTrip is that of the source's small calls.
+	// RoundTrip estimates how long a small call to the source takes.
 	RoundTrip RoundTrip
 
 	cache         *Cache
@@ -64,7 +64,7 @@ func (o *Origin) Read(ctx context.Context, r storage.Range, revision int64) (*in
 	return tree.Freeze(), revision, err
 }
 
-// Entry takes over an item that never enters the cache. No copy of its object is kept.
+// Entry makes an entry of an item that never enters the cache. The pool keeps no copy of its object.
 func (o *Origin) Entry(item storage.Item) *index.Entry {
 	entry := index.NewEntry(item, o.cache.GetAttrs, o.cache.Objects)
 	o.cache.Objects.Retire(&entry.Value)
@@ -126,7 +126,7 @@ func (o *Origin) Saw(before *Snapshot, revision int64) {
 // RequestProgress asks the source to report its progress. It does nothing while the cache has no feed.
 func (o *Origin) RequestProgress() { o.cache.Current().requestProgress() }
 
-// AwaitCapability returns the cache's Capability. Just after the start or a fill, it waits for that to be known.
+// AwaitCapability returns the cache's Capability. Just after the start or a fill, it waits for the capability to be known.
 func (o *Origin) AwaitCapability(ctx context.Context) feature.Status {
 	since := o.cache.created
 	if s := o.cache.Current(); s.epoch != nil {
@@ -174,7 +174,7 @@ func (o *Origin) readRevision(ctx context.Context) (int64, error) {
 	}
 }
 
-// askRevision makes a call that is not shared.
+// askRevision reads the source's revision, and does not share the read.
 func (o *Origin) askRevision(ctx context.Context) (current int64, err error) {
 	err = o.RoundTrip.Measure(func() error {
 		read, err := o.cache.Source.GetCurrentResourceVersion(ctx)

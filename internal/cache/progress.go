@@ -28,9 +28,8 @@ type progressLimiter struct {
 	sentEarlyFor <-chan struct{}
 }
 
-// sendEarly reports whether a consistent read should ask for progress while it
-// reads its target, and not after. Where the cache is usually behind, that saves
-// a round trip.
+// sendEarly reports whether a consistent read should ask for progress while it reads the source's
+// revision, and not afterwards. If the cache is usually behind, asking early saves a round trip.
 func (p *progressLimiter) sendEarly(s *Snapshot) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -50,8 +49,8 @@ func (p *progressLimiter) found(behind bool) {
 	p.behind = behind
 }
 
-// due reports whether a reader should send a request: none has gone out for its
-// target, or the last one has had its pause. next is when to ask again.
+// due reports whether a reader should send a request: either no request has been sent for its
+// target, or the pause after the last request is over. next is when to call due again.
 func (p *progressLimiter) due(s *Snapshot, t target) (send bool, next time.Time) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -72,7 +71,7 @@ func (p *progressLimiter) due(s *Snapshot, t target) (send bool, next time.Time)
 	return true, now.Add(p.pause)
 }
 
-// satisfied records that a reader's wait has ended well, so that the next one starts with no back-off.
+// satisfied records that a reader has reached its target, so that the next reader starts without back-off.
 func (p *progressLimiter) satisfied() {
 	p.mu.Lock()
 	defer p.mu.Unlock()

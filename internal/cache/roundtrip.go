@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// shortRoundTrip is the longest at which a second round trip costs less than sharing reads saves.
+// Up to shortRoundTrip, sharing reads saves more than a second round trip costs.
 const shortRoundTrip = 2 * time.Millisecond
 
 // RoundTrip estimates the round trip to a source, without the delays that load adds.

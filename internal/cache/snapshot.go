@@ -21,8 +21,8 @@ type Snapshot struct {
 	Changes int64
 	epoch   *epoch
 
-	// feed is nil from a break until the state has been compared with the
-	// source's. Such a snapshot may be from before a restore.
+	// feed is nil from a break of the feed until the state has been compared with the
+	// source's. A snapshot without a feed may be from before a restore.
 	feed storage.Feed
 	// reachedAt is when the cache first had this revision.
 	reachedAt time.Time
@@ -60,8 +60,8 @@ func (s *Snapshot) Filled() bool { return s.epoch != nil && s.epoch.ctx.Err() ==
 // Live reports whether the snapshot can serve a consistent read, and seed a write.
 func (s *Snapshot) Live() bool { return s.Filled() && s.feed != nil && !s.feed.Broken() }
 
-// Ready is Filled, unless many objects, and more than half of all, cannot be read.
-// Then a webhook or a key service is probably down, and the fill is not over.
+// Ready is Filled, except when many objects, and more than half of all, cannot be read.
+// A webhook or a key service is then probably down, so the fill does not count as finished.
 func (s *Snapshot) Ready() bool {
 	return s.Filled() && (s.State.BadLen() < healFailures || s.State.BadLen() <= s.State.Len()/2)
 }
@@ -86,8 +86,8 @@ func (s *Snapshot) requestProgress() {
 
 // CheckStart fails with 410 if no subscription may start after a revision.
 //
-// What the source has compacted is refused here too, so that all servers agree.
-// A subscriber that has missed no event is served however old its revision is.
+// A revision that the source has compacted is refused even if the log has it, so that all servers agree.
+// But a subscriber that has missed no event is served, however old its revision is.
 func (s *Snapshot) CheckStart(after, compacted int64) error {
 	if after < s.epoch.oldestStart || s.epoch.log.Changed(after, compacted) {
 		return catchup.TooOld(after, max(s.epoch.oldestStart, compacted), "")

@@ -44,7 +44,7 @@ func (c cacheSource) GetCurrentResourceVersion(ctx context.Context) (uint64, err
 }
 
 func (c cacheSource) Snapshot(ctx context.Context, r storage.Range, revision int64, visit func(storage.Item) error) (int64, error) {
-	// A follower asks for a revision ahead of the cache only after it has waited for that itself.
+	// A follower asks for a revision ahead of the cache only after it has waited for the revision itself. So verify at once.
 	if revision > c.cache.Current().furthest().Revision && c.cache.Capability().State == feature.Supported {
 		_, _ = c.cache.verifications.Do(ctx, time.Now().Add(verifyWait))
 	}
@@ -117,7 +117,7 @@ func (c cacheSource) relay(ctx context.Context, subscription *Subscription, feed
 	}
 }
 
-// revisionsOf ends in a progress report.
+// revisionsOf converts records to a feed's revisions, and adds a progress report at the end.
 func revisionsOf(read eventlog.Reading) (revisions []storage.Revision) {
 	for _, record := range read.Records {
 		revision := storage.Revision{Number: record.Revision, Received: record.Received}

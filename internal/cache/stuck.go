@@ -8,15 +8,15 @@ import (
 	"k8s.io/klog/v2"
 )
 
-// A feed is reopened when it has delivered nothing for stuckAfter, although its
-// source has more. It may only be slow, and reopening loses its work. So that
-// time doubles up to maxStuckAfter, until a feed delivers.
+// A feed is reopened when it has delivered nothing for stuckAfter, although its source has more.
+// The feed may only be slow, and reopening loses its work. So the timeout doubles,
+// up to maxStuckAfter, until a feed delivers.
 const (
 	stuckAfter    = 10 * time.Second
 	maxStuckAfter = 5 * time.Minute
 )
 
-// stuckDetector follows up on the trouble that readers have met. It has one goroutine.
+// stuckDetector reopens a stuck feed, and keeps asking a silent source. It acts only after a reader has had to wait. It has one goroutine.
 type stuckDetector struct {
 	*writer
 	// The cache has been behind its source, and at this revision, since behindSince.
@@ -53,7 +53,7 @@ func (d *stuckDetector) reopenIfStuck(ctx context.Context) {
 	verified := s.furthest().Revision
 	fresher, err := d.Snapshot(ctx, Freshness{Latest: true})
 	d.behindSince = time.Now()
-	// A feed is not stuck for saying nothing while the source stands still at a verified revision.
+	// A silent feed is not stuck if the source is still at a revision that has been verified.
 	sourceHasMore := errors.Is(err, ErrLagging) || err == nil && fresher.Revision > verified
 	if !sourceHasMore || d.Current().Revision != s.Revision {
 		return

@@ -16,12 +16,13 @@ import (
 )
 
 const (
-	// leastSilence is less than a reader's wait, as the write just before a read may reach the cache after that has begun.
+	// leastSilence is how long the feed must have been silent before a verification. It is less than a reader's wait,
+	// because a write from just before the read may reach the cache after the read has begun.
 	leastSilence = ReadTimeout / 2
-	// verifyWait is how long a reader waits for a verification. A slower one goes on, for later readers.
+	// verifyWait is how long a reader waits for a verification. A slower verification goes on, for later readers.
 	verifyWait = time.Second
-	// A resource within these bounds is verified whatever the source's budget. That takes about one call, and
-	// each verification follows a wait of 3 s. Without it, a list a second would go to the source.
+	// A resource within these bounds is verified whatever the source's budget. A verification takes about one call,
+	// and follows a wait of 3 s. Without it, one list a second would go to the source.
 	smallLen   = 10_000
 	smallBytes = 32 << 20
 )

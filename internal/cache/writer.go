@@ -18,13 +18,13 @@ type writer struct {
 	// stuck brings a feed that should be reopened.
 	stuck chan storage.Feed
 
-	// mu is held from a change of the replica until that is published. Background tasks take it too.
+	// mu is held from a change of the replica until the change is published. Background tasks take it too.
 	mu      sync.Mutex
 	replica *replica.Replica
 
-	// feed is nil from a break until another is open. broken is the one before it.
+	// feed is nil from a break until another feed is open. Meanwhile, broken is the feed that broke.
 	feed, broken storage.Feed
-	// unchecked is nil, unless the state at a break is still being compared. It is closed once that has passed.
+	// unchecked is nil, unless the state from before a break is still being compared. It is closed once the comparison has succeeded.
 	unchecked chan struct{}
 	// cutOff is when the cache last ceased to be live.
 	cutOff  time.Time
@@ -158,7 +158,7 @@ func (w *writer) ruleOutRestore(from *Snapshot) error {
 	return err
 }
 
-// compareInBackground tries until it has a result, and ends the epoch if that is bad.
+// compareInBackground retries until it has a result, and ends the epoch if the cache differs from the source.
 // It does nothing while the comparison from an earlier break is still running.
 func (w *writer) compareInBackground(from *Snapshot) {
 	if w.unchecked != nil {

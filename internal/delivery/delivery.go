@@ -1,7 +1,7 @@
 // Package delivery sends lists and watches to their clients for less CPU than upstream's handler does.
 //
-// Once objects are encoded, the cost is in small HTTP/2 frames and in gzip. So the filter gathers the
-// handler's writes, and compresses in its place. It sees only bytes, and so can neither add nor drop an object.
+// Once objects are encoded, the cost is in small HTTP/2 frames and in gzip. So the filter gathers the handler's
+// writes, and compresses them in the handler's place. It sees only bytes, and so can neither add nor drop an object.
 //
 // The filter passes a response through until a store or a view claims it. That leaves
 // proxied APIs, and the resources on upstream's storage, as they are.
@@ -25,7 +25,8 @@ import (
 
 type responseKey struct{}
 
-// Filter belongs directly around the API handler, where audit, timeouts and seats cover all that it does.
+// Filter returns the response filter. It belongs directly around the API handler,
+// so that audit, timeouts, and priority and fairness cover its work.
 func Filter(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		info, _ := apirequest.RequestInfoFrom(req.Context())
@@ -36,7 +37,7 @@ func Filter(next http.Handler) http.Handler {
 		r := &response{ResponseWriter: w, isWatch: info.Verb == "watch", out: gatherer{client: w}}
 		req = req.WithContext(context.WithValue(req.Context(), responseKey{}, r))
 		if takesOverGzip(req, info) {
-			// Outer filters may read their header at any time, so a claim changes a copy.
+			// Outer filters may read the request's header at any time, so a claim changes a copy.
 			r.acceptEncoding = slices.Clone(req.Header.Values("Accept-Encoding"))
 			req.Header = maps.Clone(req.Header)
 			req.Header["Accept-Encoding"] = r.acceptEncoding

@@ -8,7 +8,7 @@ import (
 	"github.com/freshet-io/freshet/internal/monitor"
 )
 
-// gatherBytes is four TLS records. It is also all that a stalled client holds of an uncompressed response.
+// gatherBytes is four TLS records. It also bounds the memory that a stalled client of an uncompressed response holds.
 const gatherBytes = 64 << 10
 
 var buffers = sync.Pool{New: func() any { return bufio.NewWriterSize(nil, gatherBytes) }}

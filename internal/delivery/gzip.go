@@ -17,11 +17,11 @@ var (
 	lastBlock = []byte{3, 0}
 )
 
-// leastAlone is the size from which an event is compressed by itself, so that watchers share
-// it however their flushes fall. A smaller one is not worth a block of its own.
+// leastAlone is the size from which an event is compressed by itself, so that watchers share the
+// result wherever their flushes fall. A smaller event is not worth its own block.
 const leastAlone = 4 << 10
 
-// level is as fast as level 1 on a stream of like objects, and gives half the bytes.
+// level 2 is as fast as level 1 on a stream of similar objects, and gives half the bytes.
 const level = 2
 
 var compressors = sync.Pool{New: func() any {
@@ -31,31 +31,31 @@ var compressors = sync.Pool{New: func() any {
 
 var scratch = sync.Pool{New: func() any { return new(bytes.Buffer) }}
 
-// takeCompressor takes the bytes that its output follows, or none.
+// takeCompressor takes a compressor from the pool. before is nil, or the bytes that precede its output, as a dictionary.
 func takeCompressor(out io.Writer, before []byte) *flate.Writer {
 	compressor := compressors.Get().(*flate.Writer)
 	compressor.ResetDict(out, before)
 	return compressor
 }
 
-// returnCompressor ends its output with a sync flush, after which any other blocks may follow.
+// returnCompressor ends the output with a sync flush, after which any other blocks may follow, and pools the compressor.
 func returnCompressor(compressor *flate.Writer) {
 	_ = compressor.Flush()
 	compressor.ResetDict(nil, nil)
 	compressors.Put(compressor)
 }
 
-// member writes one gzip member, out of runs of deflate blocks that are made apart.
-// A gzip.Writer could neither give its compressor back in between, nor take blocks that were made for others.
+// member writes one gzip member, out of runs of deflate blocks that are compressed separately. A gzip.Writer
+// could neither return its compressor to a pool between events, nor take blocks that were compressed for other watchers.
 //
-// Its methods return no error, because the gatherer keeps that.
+// Its methods return no error, because the gatherer keeps the first error.
 type member struct {
 	out *gatherer
 	// compressor is set from a write to the next flush.
 	compressor *flate.Writer
 	// pending is nil, or has the small shared writes since the last flush.
 	pending *bytes.Buffer
-	// window has the last shared writes that have been sent, with no other in between.
+	// window has the last shared writes that have been sent, since the last unshared write.
 	window         window
 	checksum, size uint32
 }
@@ -86,7 +86,7 @@ func (m *member) writeShared(p []byte) {
 		_, _ = m.out.Write(recentEvents.deflate(p, &m.window))
 		return
 	}
-	// A large event takes the small writes before it along. In protobuf, its length is one of those.
+	// A large event is compressed together with the small writes before it. In protobuf, its length prefix is such a write.
 	if m.pending == nil {
 		m.pending = scratch.Get().(*bytes.Buffer)
 		m.pending.Reset()

@@ -25,7 +25,7 @@ const (
 type state uint8
 
 const (
-	// unclaimed and passing go straight to the client. Only the first can still be claimed.
+	// In unclaimed and passing, writes go straight to the client. Only an unclaimed response can still be claimed.
 	unclaimed state = iota
 	passing
 	// claimed has no status yet.

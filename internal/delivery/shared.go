@@ -9,15 +9,15 @@ import (
 )
 
 const (
-	// sharedLifetime is long enough for the watchers that keep up to meet.
+	// sharedLifetime is long enough for all watchers that keep up to send the same event.
 	sharedLifetime = time.Second
 	// sharedBytes bounds the events and their compressed forms.
 	sharedBytes = 8 << 20
-	// sharedOverhead is what each of those takes beside its bytes.
+	// sharedOverhead is the memory of an event or a compressed form, apart from its bytes.
 	sharedOverhead = 256
 	// windowBytes is how far back deflate can refer.
 	windowBytes = 32 << 10
-	// windowEvents bounds the events that are used of that.
+	// windowEvents bounds the earlier events that serve as the dictionary.
 	windowEvents = 4
 )
 
@@ -26,7 +26,7 @@ var recentEvents sharedEvents
 // sharedEvents compresses each event once for all watchers that have had the same events before it. The key
 // is the event's own bytes, so a watcher can only get what its handler wrote. Any goroutine may use it.
 //
-// It forgets all at once, which costs one more compression of the events that are under way.
+// It forgets all events at once, which costs one more compression of the events that are being sent.
 type sharedEvents struct {
 	mu     sync.RWMutex
 	events map[string]*sharedEvent
@@ -39,11 +39,11 @@ type sharedEvent struct {
 	self  weak.Pointer[sharedEvent]
 }
 
-// window has the last events of a gzip member, newest first. Similar events
-// compress to a fraction against those. It keeps none alive, so an idle watcher holds nothing.
+// window has the last events of a gzip member, newest first. With them as its dictionary, a similar event
+// compresses to a fraction. The pointers are weak, so an idle watcher keeps no event alive.
 type window [windowEvents]weak.Pointer[sharedEvent]
 
-// form is an event, compressed against those before it.
+// form is an event, compressed with the events before it as the dictionary.
 type form struct {
 	once     sync.Once
 	deflated []byte
@@ -54,7 +54,7 @@ type formKey struct {
 	before [windowEvents]*sharedEvent
 }
 
-// usable returns the events that are still there and within reach, up to the first that is not.
+// usable returns the window's events, up to the first that has been freed or is beyond deflate's reach.
 func (w *window) usable() (events [windowEvents]*sharedEvent) {
 	distance := 0
 	for i := 0; i < len(w) && distance < windowBytes; i++ {

@@ -1,6 +1,6 @@
 package monitor
 
-// This file words errors for the report and the log. An error may quote an object, so only known kinds keep their text.
+// This file describes errors for the report and the log. An error may quote an object, so only known kinds of error keep their text.
 
 import (
 	"encoding/json"
@@ -39,7 +39,7 @@ var requestStatuses = []int32{
 	http.StatusTooManyRequests, http.StatusServiceUnavailable, http.StatusGatewayTimeout,
 }
 
-// CauseOf words the failure of a call to a source.
+// CauseOf describes the failure of a call to a source.
 func CauseOf(err error) string {
 	if text := failedCall(err); text != "" {
 		return report.Clip(text)
@@ -47,7 +47,7 @@ func CauseOf(err error) string {
 	return "it returned an error, which the server's log has"
 }
 
-// failedCall returns "" for an error that is not known to be free of content.
+// failedCall returns an error's text, or "" if the text might quote an object.
 func failedCall(err error) string {
 	if refused, ok := errors.AsType[*apierrors.StatusError](err); ok && slices.Contains(requestStatuses, refused.ErrStatus.Code) {
 		return refused.Error()
@@ -67,7 +67,7 @@ func textOf[E error](err error) string {
 	return ""
 }
 
-// BadObject words why the object at a key cannot be read. For a stored value it gives the key in etcd.
+// BadObject describes why the object at a key cannot be read. For a stored value it gives the key in etcd.
 func BadObject(key string, err error) report.BadObject {
 	read, isStored := errors.AsType[*corrupt.ReadError](err)
 	if !isStored {
@@ -76,7 +76,8 @@ func BadObject(key string, err error) report.BadObject {
 	return report.BadObject{Key: report.ClipKey(read.Key), Cause: report.Clip(whyUnreadable(read))}
 }
 
-// ForLog words why a stored value cannot be read, because a decoder's error may quote all of it. Any other error stays as it is.
+// ForLog replaces the error of an unreadable value by a description, because a decoder's error may quote the whole value.
+// It returns any other error unchanged.
 func ForLog(err error) error {
 	if read, isStored := errors.AsType[*corrupt.ReadError](err); isStored {
 		return fmt.Errorf("%s: %s", report.ClipKey(read.Key), whyUnreadable(read))

@@ -1,7 +1,7 @@
 package monitor
 
-// This file has Freshet's own counters. Each series exists from the start, so that an alert sees
-// its first increase. They are plain numbers, as a Prometheus counter takes about 500 bytes for each series.
+// This file has Freshet's own counters. Each series exists from the start, so that an alert sees its first
+// increase. The counters are plain numbers, because a Prometheus counter takes about 500 bytes for each series.
 
 import (
 	"sync/atomic"
@@ -49,14 +49,14 @@ var (
 	differenceKinds = []string{"contents", "get", "list", "event", "panic"}
 )
 
-// Counters are those of one resource.
+// Counters has the counters of one resource.
 type Counters struct {
 	Refused, CatchUps, Unpackable Counter
 	// These two count what the response filter sends.
 	ListBytes, WatchBytes Counter
-	// Rebuilds is by cause, and CatchUpsRefused by bound.
+	// Rebuilds is labelled by cause, and CatchUpsRefused by the bound that was exceeded.
 	Rebuilds, CatchUpsRefused Labelled
-	// These three are by kind, and are shown only for a shadow.
+	// These three are labelled by kind, and are shown only for a shadow.
 	Comparisons, Differences, Skipped Labelled
 	// failures is shown only for a view.
 	failures Counter
@@ -79,13 +79,13 @@ var (
 	unpackable = desc("freshet_unpackable_objects_total", "Objects that stay decoded because of a field that cannot be packed. The log names the field.")
 
 	comparisons = desc("freshet_shadow_comparisons_total", "Objects, gets, lists and events of upstream that the shadow was compared with.", "kind")
-	differences = desc("freshet_shadow_differences_total", "Those in which the shadow differed, and its panics.", "kind")
+	differences = desc("freshet_shadow_differences_total", "Comparisons in which the shadow differed from upstream, and panics of the shadow.", "kind")
 	skipped     = desc("freshet_shadow_skipped_total", "Comparisons that could not be made.", "kind")
 
 	counterFamilies = []family{refused, rebuilds, catchUps, refusals, failures, sent, unpackable, comparisons, differences, skipped}
 )
 
-// counted is a resource's counters, with the kinds of its recorders.
+// counted is a resource's counters, and whether the resource has a view or a shadow.
 type counted struct {
 	*Counters
 	view, shadow bool

@@ -21,7 +21,7 @@ func sameShadow(a, b *report.Resource) bool {
 	return a.Shadow != nil && b.Shadow != nil && a.Name == b.Name && a.Version == b.Version
 }
 
-// keepFinding takes the last description of a recorder's cache. The caller holds the registry's lock.
+// keepFinding keeps a closing shadow's last description, if that shows a difference. The caller holds the registry's lock.
 func keepFinding(r *Recorder, last report.Resource) {
 	if last.Shadow == nil || last.Shadow.Verdict != report.Differs {
 		return
@@ -37,7 +37,7 @@ func keepFinding(r *Recorder, last report.Resource) {
 	registry.findings = append(registry.findings, finding{r.Counters, row})
 }
 
-// addFindings adds each to the shadow that has taken its place or, if there is none, as a row of its own.
+// addFindings adds each finding to the row of the shadow that replaced the closed one. Without such a shadow, the finding gets its own row.
 func addFindings(all []report.Resource, findings []finding) []report.Resource {
 	for _, f := range findings {
 		if at := slices.IndexFunc(all, func(open report.Resource) bool { return sameShadow(&open, &f.row) }); at >= 0 {

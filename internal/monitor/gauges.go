@@ -22,12 +22,12 @@ type gauge struct {
 // family is a metric that the collector gives for each resource.
 type family struct {
 	desc *metrics.Desc
-	// disabled says that --disabled-metrics names it.
+	// disabled reports whether --disabled-metrics names the metric.
 	disabled func() bool
 }
 
 func desc(name, help string, labels ...string) family {
-	// component-base applies that flag only to plain metrics, so one of the same name is asked.
+	// component-base applies --disabled-metrics only to plain metrics, so ask it about a plain metric of the same name.
 	disabled := sync.OnceValue(func() bool {
 		plain := metrics.NewGauge(&metrics.GaugeOpts{Name: name})
 		metrics.NewKubeRegistry().MustRegister(plain)
@@ -51,7 +51,7 @@ var cacheGauges = []gauge{
 		math.Max, func(r *report.Resource) float64 { return r.Gauges.Lag.Seconds() }},
 	{desc("freshet_history_bytes", "Memory that the cache's history holds."),
 		sum, func(r *report.Resource) float64 { return float64(r.Bytes.History) }},
-	{desc("freshet_history_limit_bytes", "The bound on that."),
+	{desc("freshet_history_limit_bytes", "The bound on the memory of the cache's history."),
 		sum, func(r *report.Resource) float64 { return float64(r.Gauges.HistoryLimit) }},
 	{desc("freshet_index_places_free", "Indexes that the cache can still build on demand without dropping one."),
 		math.Min, func(r *report.Resource) float64 { return float64(r.Gauges.FreeIndexPlaces) }},

@@ -1,5 +1,5 @@
-// Package monitor tells an operator about the caches of a process: as upstream's
-// metrics, as those that start with "freshet_", and as a report.
+// Package monitor tells an operator about the caches of a process, in three ways: upstream's
+// metrics of a watch cache, the metrics that start with "freshet_", and a report.
 package monitor
 
 import (
@@ -25,19 +25,19 @@ var register = sync.OnceFunc(func() {
 	legacyregistry.CustomMustRegister(&collector{})
 })
 
-// registry has the open recorders. It is process-wide, as the metrics are.
-// A custom resource has a recorder for each served version, and those share their series.
+// registry has the open recorders. Like the metrics, it is process-wide.
+// A custom resource has a recorder for each served version, and these recorders share their series.
 var registry struct {
 	sync.Mutex
 	open     []*Recorder
 	findings []finding
 }
 
-// Recorder records for one cache. It is safe for concurrent use.
+// Recorder records the metrics of one cache. It is safe for concurrent use.
 type Recorder struct {
 	Resource schema.GroupResource
 	*Counters
-	// These are upstream's.
+	// These are upstream's metrics.
 	Initial, Terminated, received, dispatched metrics.CounterMetric
 	// A histogram takes 2 KB, so it is made only for a resource that has events.
 	toCache, toWatcher, total func() metrics.ObserverMetric
@@ -64,7 +64,7 @@ func OpenView(name schema.GroupResource, sourceAge func() time.Duration) *Record
 	return open(&Recorder{Resource: name, sourceAge: sourceAge})
 }
 
-// OpenShadow is Open for a shadow. That leaves upstream's metrics of a watch cache to upstream's cache.
+// OpenShadow is Open for a shadow. The recorder leaves upstream's metrics alone, because upstream's cache still records them.
 func OpenShadow(name schema.GroupResource) *Recorder {
 	return open(&Recorder{Resource: name, shadow: true})
 }
@@ -100,14 +100,15 @@ func open(r *Recorder) *Recorder {
 	return r
 }
 
-// Publish has describe called for each scrape and, in detail, for each report.
+// Publish sets the function that describes the cache. A scrape calls it without detail, and a report with detail.
 func (r *Recorder) Publish(describe func(detailed bool) report.Resource) {
 	registry.Lock()
 	defer registry.Unlock()
 	r.describe = describe
 }
 
-// Close removes Freshet's series of the resource, unless another recorder shares them or a shadow has differed. It is safe twice.
+// Close removes Freshet's series of the resource, unless another recorder shares them or a shadow has found a difference.
+// It is safe to call twice.
 func (r *Recorder) Close() {
 	registry.Lock()
 	defer registry.Unlock()
@@ -121,8 +122,8 @@ func (r *Recorder) Close() {
 	}
 }
 
-// describeAll asks each published cache. One that is closed meanwhile may still be asked.
-// A report, which is detailed, also has the findings of closed shadows.
+// describeAll describes each published cache, including one that closes meanwhile.
+// The detailed form, for a report, also has the findings of closed shadows.
 func describeAll(detailed bool) []report.Resource {
 	registry.Lock()
 	findings := slices.Clone(registry.findings)
@@ -151,7 +152,7 @@ func describeAll(detailed bool) []report.Resource {
 func (r *Recorder) describeView(view *report.Resource) {
 	age := r.sourceAge()
 	view.View, view.LagSeconds = true, max(view.LagSeconds, age.Seconds())
-	// A failure is over once the view has been current since.
+	// Show a failure only until the view has been current again.
 	if last := r.lastFailure.Load(); last != nil && time.Since(last.time).Seconds() <= view.LagSeconds {
 		view.SourceError = "its source cannot be read: " + last.cause
 	}

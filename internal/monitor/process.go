@@ -28,7 +28,7 @@ var buildInfo = metrics.NewGaugeVec(&metrics.GaugeOpts{
 // released is set by the linker, in the programs of "make release".
 var released string
 
-// Version is that of the Freshet module in this program.
+// Version returns the version of the Freshet module in this program.
 var Version = sync.OnceValue(func() string {
 	info, _ := debug.ReadBuildInfo()
 	return cmp.Or(released, versionIn(cmp.Or(info, &debug.BuildInfo{})))
@@ -79,7 +79,7 @@ func announce(modes string) {
 }
 
 func describeProcess() report.Process {
-	host, _ := os.Hostname() // The report does without.
+	host, _ := os.Hostname() // The report can do without a host name.
 	program, _ := os.Executable()
 	process := report.Process{Program: filepath.Base(program), Host: host, PID: os.Getpid(), Started: started, Version: Version()}
 	live := []runtimemetrics.Sample{{Name: "/gc/heap/live:bytes"}}

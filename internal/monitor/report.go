@@ -12,10 +12,10 @@ import (
 	"github.com/freshet-io/freshet/internal/base/report"
 )
 
-// reportPause bounds what reports cost, however many ask: making one looks at every object.
+// reportPause is the least time between two reports, however many clients ask. Making a report looks at every object.
 const reportPause = time.Second
 
-// Report asks each cache.
+// Report describes the process and each cache, largest first.
 func Report() report.Report {
 	began := time.Now()
 	all := describeAll(true)
@@ -49,7 +49,7 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	}
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
-	_, _ = w.Write(h.current()) // The client has gone.
+	_, _ = w.Write(h.current()) // An error means that the client has gone.
 }
 
 // current returns a report that began after the call. An older one could lack a cache that a rollout must wait for.
@@ -61,7 +61,7 @@ func (h *Handler) current() []byte {
 	if !h.began.After(arrived) {
 		time.Sleep(time.Until(h.ended.Add(reportPause)))
 		h.began = time.Now()
-		h.last, _ = json.Marshal(Report()) // It has only plain values.
+		h.last, _ = json.Marshal(Report()) // A report has only plain values, so this cannot fail.
 		h.ended = time.Now()
 	}
 	current := h.last

@@ -1,7 +1,7 @@
 package monitor
 
-// This file records upstream's metrics of a watch cache, under their own names.
-// A shadow serves no request, so only the cache's own work needs to be left out for it.
+// This file records upstream's metrics of a watch cache, under their own names. For a shadow, the methods that
+// the cache calls record nothing. The methods that requests call need no such check: a shadow serves no request.
 
 import (
 	"strconv"
@@ -23,7 +23,7 @@ func (r *Recorder) Filled(began time.Time, err error) {
 	upstream.WatchCacheInitializationDuration.WithLabelValues(r.Resource.Group, r.Resource.Resource).Observe(time.Since(began).Seconds())
 }
 
-// Holds records the cache's revision, and the length of its history.
+// Holds records the cache's revision, and the number of records in its history.
 func (r *Recorder) Holds(revision int64, records int) {
 	if r.shadow {
 		return
@@ -40,7 +40,7 @@ func (r *Recorder) Waited(began time.Time) {
 	upstream.WatchCacheReadWait.WithLabelValues(r.Resource.Group, r.Resource.Resource).Observe(time.Since(began).Seconds())
 }
 
-// ConsistentRead records the outcome of one. fallback is "true", "false" or "skipped".
+// ConsistentRead records the outcome of a consistent list. fallback is "true", "false" or "skipped".
 func (r *Recorder) ConsistentRead(err error, fallback string) {
 	upstream.ConsistentReadTotal.WithLabelValues(r.Resource.Group, r.Resource.Resource, strconv.FormatBool(err == nil), fallback).Inc()
 }
@@ -58,13 +58,13 @@ func (r *Recorder) Listed(index string, examined, returned int) {
 	upstream.RecordListCacheMetrics(r.Resource, index, examined, returned)
 }
 
-// Sharded records the start of a watch of one shard, and returns what records its end.
+// Sharded records the start of a sharded watch, and returns a function that records its end.
 func (r *Recorder) Sharded() (stopped func()) {
 	upstream.RecordShardedWatchStarted(r.Resource)
 	return func() { upstream.RecordShardedWatchStopped(r.Resource) }
 }
 
-// Filtered records an event that a watch of one shard was spared.
+// Filtered records an event that a sharded watch has filtered out.
 func (r *Recorder) Filtered() { upstream.RecordWatchFilteredEvent(r.Resource) }
 
 // Applied records a revision's changes, and how long it took from the source into the cache.

@@ -21,15 +21,15 @@ type eventFilter struct {
 	scope    storage.Range
 	selector index.Selector
 	objects  *object.Pool
-	// plain gives each event a plain object of its own.
+	// plain gives each event its own plain object, in place of a handle on the shared one.
 	plain bool
-	// current tells what has become of a bad entry.
+	// current returns the newest snapshot, which shows whether a bad entry has been healed.
 	current func() *cache.Snapshot
 	// hidden, unless nil, counts a change that the selector hides.
 	hidden func()
 }
 
-// check fails if the watch cannot be shown all of a revision.
+// check fails if the watch cannot be sent the whole revision, because one of its values cannot be read.
 func (f *eventFilter) check(record *eventlog.Record) error {
 	for i := range record.Changes {
 		change := &record.Changes[i]
@@ -43,7 +43,7 @@ func (f *eventFilter) check(record *eventlog.Record) error {
 	return nil
 }
 
-// withoutHidden replaces a bad entry by its stub, or by none if the watch's user surely may not see it.
+// withoutHidden replaces a bad entry by its stub. It drops a bad entry that the watch's user certainly may not see.
 func (f *eventFilter) withoutHidden(change *eventlog.Change) *eventlog.Change {
 	if change.Fault() == nil {
 		return change
@@ -58,7 +58,7 @@ func (f *eventFilter) withoutHidden(change *eventlog.Change) *eventlog.Change {
 	return &eventlog.Change{Key: change.Key, Old: shown(change.Old), New: shown(change.New)}
 }
 
-// readable returns a change's new entry or, if that was bad and has been healed, the healed one.
+// readable returns a change's new entry. If that entry was bad and has been healed, it returns the healed entry.
 //
 // A fault is reported only while it lasts. A fault that has been overwritten gives
 // 410, so that the client lists again and gets past it.
@@ -68,7 +68,7 @@ func (f *eventFilter) readable(change *eventlog.Change, revision int64) (*index.
 	}
 	snapshot := f.current()
 	if snapshot.State == nil || snapshot.Revision < revision {
-		return nil, cmp.Or(f.selector.FaultOf(change.New), f.selector.FaultOf(change.Old)) // The writer has only just met it.
+		return nil, cmp.Or(f.selector.FaultOf(change.New), f.selector.FaultOf(change.Old)) // The writer has not published this revision yet.
 	}
 	current := snapshot.State.Get(change.Key)
 	lasts := change.New != nil && current != nil && current.Stamp == change.New.Stamp
@@ -81,7 +81,7 @@ func (f *eventFilter) readable(change *eventlog.Change, revision int64) (*index.
 	return nil, apierrors.NewResourceExpired("an earlier value of an object could not be read")
 }
 
-// eventFor returns the event that a change is to this watch. Its type is empty if it is none.
+// eventFor returns the event that this watch gets for a change. The event's type is empty if the watch gets none.
 func (f *eventFilter) eventFor(change *eventlog.Change, revision int64, origin object.Origin) (watch.Event, error) {
 	if !f.scope.Contains(change.Key) {
 		return watch.Event{}, nil

@@ -17,15 +17,15 @@ import (
 )
 
 const (
-	// Up to directGets consistent gets at once go to the source. That is one round
-	// trip, where finding out whether the cache is fresh can take two.
+	// Up to directGets consistent gets at once go to the source. A direct get is one round
+	// trip, while finding out whether the cache is fresh can take two.
 	directGets = 3
 	// getTimeout is how long the other consistent gets wait for the cache.
 	getTimeout = 100 * time.Millisecond
 )
 
-// Get reads a copy of one object into out. Where the cache cannot answer, or
-// not as cheaply, it returns what fromSource does.
+// Get reads a copy of one object into out. It calls fromSource if the cache cannot
+// answer, or if the source is quicker.
 func (s *Server) Get(ctx context.Context, key string, opts apistorage.GetOptions, out runtime.Object, fromSource func() error) error {
 	if _, err := request.ParseRange(s.cache.ResourcePrefix, key, false); err != nil {
 		return err
@@ -68,7 +68,7 @@ func (s *Server) Get(ctx context.Context, key string, opts apistorage.GetOptions
 	case entry == nil:
 		return apistorage.NewKeyNotFoundError(key, snapshot.Revision)
 	case entry.Fault != nil:
-		return fromSource() // The fault may have passed.
+		return fromSource() // The value may be readable by now.
 	}
 	return request.Assign(out, entry.Copy())
 }
@@ -80,8 +80,8 @@ func (s *Server) servesConsistentGets(out runtime.Object) bool {
 	return allowed && s.cache.Origin.RoundTrip.IsShort() && snapshot.Live() && s.cache.Capability().State == feature.Supported && s.cache.Lag() < getTimeout/2
 }
 
-// Seed returns a copy of the cached object, if that has the same type as like. A snapshot that is not live
-// gives no seed: after a restore, its revision could stand for other content.
+// Seed returns a copy of the cached object for a write to start from, if the object has the same type as like.
+// A snapshot that is not live gives no seed: after a restore, its revision could stand for other content.
 func (s *Server) Seed(key string, like runtime.Object) storage.Seed {
 	snapshot := s.cache.Current()
 	if !snapshot.Live() {

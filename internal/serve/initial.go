@@ -19,7 +19,7 @@ import (
 	"github.com/freshet-io/freshet/internal/object"
 )
 
-// provePause spaces out the questions to a source that refuses them at once.
+// provePause spaces out the revision reads to a source that fails them at once.
 const provePause = 100 * time.Millisecond
 
 func (s *Server) startWatcher(ctx context.Context, req *watchRequest, at Point) watch.Interface {
@@ -49,7 +49,7 @@ func (s *Server) startWatcher(ctx context.Context, req *watchRequest, at Point) 
 	return w.out
 }
 
-// proveStart fails if the source turns out not to have the revision. As on upstream, a source that does not answer ends no watch.
+// proveStart fails if the source turns out not to have the revision. While the source does not answer, the watch stays open, as on upstream.
 func (w *watcher) proveStart(revision int64) error {
 	for {
 		err := w.server.cache.Origin.AwaitRevision(w.ctx, revision)
@@ -68,7 +68,7 @@ func (req *watchRequest) sendingInitial(sending bool) {
 	}
 }
 
-// sendInitial takes the state out of at, so that the watcher does not keep it alive.
+// sendInitial sends the initial events, if there are any. It takes the state out of at, so that the watcher does not keep the state alive.
 func (w *watcher) sendInitial(req *watchRequest, at *Point) error {
 	state := at.State
 	at.State, at.Snapshot = nil, nil
@@ -78,7 +78,7 @@ func (w *watcher) sendInitial(req *watchRequest, at *Point) error {
 	w.out.Partial = true
 	defer w.filter.objects.SendingInitial()()
 
-	// Once the client has read nothing for a whole history window, its state is a second copy of the cache.
+	// Give up on a client that reads nothing for a whole history window. By then its state can be a second copy of the cache.
 	timeout := w.server.cache.HistoryWindow
 	stall := time.NewTimer(timeout)
 	defer stall.Stop()

@@ -23,7 +23,7 @@ import (
 // maxRemembered bounds the paged lists whose counts are kept.
 const maxRemembered = 1024
 
-// ListRequest is a checked list.
+// ListRequest is a list request that has been parsed and validated.
 type ListRequest struct {
 	request.List
 	Predicate apistorage.SelectionPredicate
@@ -70,7 +70,7 @@ func (s *Server) List(ctx context.Context, q Query, list runtime.Object) (err er
 		cached.Predicate.Limit = 0 // Upstream's cache ignores this limit, and clients count on getting everything.
 	}
 	if cached.Predicate.Limit > 0 && !req.Exact && !req.Latest {
-		cached.Revision = max(req.Revision, compacted) // The token of an older page would have expired already.
+		cached.Revision = max(req.Revision, compacted) // At an older revision, the continue token would have expired already.
 	}
 	fellBack := "false"
 	if req.Latest {
@@ -163,7 +163,7 @@ func (s *Server) sharedObjects(ctx context.Context, values []*object.Value) ([]r
 func selectPage(ctx context.Context, state *index.State, req ListRequest, add func(*index.Entry)) (query *index.Query, lastKey string, err error) {
 	query = &index.Query{Range: req.Range, From: req.From, Selector: &req.Selector}
 	// With a declared index it is cheap to look for a further match, which can save the client an empty page.
-	// A restricted reader always looks, or its token would tell that hidden keys follow.
+	// A restricted reader always looks ahead. Otherwise its continue token would reveal that hidden keys follow.
 	looksAhead := len(req.Predicate.MatcherIndex(ctx)) > 0 || req.Selector.Restricted()
 	more := false
 	var added int64
@@ -194,7 +194,7 @@ func isEmpty(entries iter.Seq[*index.Entry]) bool {
 	return true
 }
 
-// noEpoch is the epoch of a point from the source. Its counts are not remembered, because a restore may change them.
+// noEpoch is the epoch of a point from the source. Such a point's counts are not remembered, because a restore may change them.
 const noEpoch = -1
 
 func (at Point) epoch() int {
@@ -242,7 +242,8 @@ func (s *Server) expectedItems(state *index.State, req ListRequest) int {
 	return state.Len()
 }
 
-// checkFaults fails if a bad entry lies in the range. No label or field can rule one out, but the reader's access can.
+// checkFaults fails if the range has a bad entry. A selector cannot rule out a bad entry, which has no labels
+// or fields. Only the reader's access can.
 func (s *Server) checkFaults(state *index.State, r storage.Range, from string, selector *index.Selector) error {
 	faults := corrupt.List{Resource: s.cache.Metrics.Resource, Gather: s.cache.Gates.CorruptDeletion}
 	for bad := range state.Bad(r, from) {

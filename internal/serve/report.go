@@ -72,11 +72,11 @@ func readerOf(ctx context.Context, scope storage.Range, selector *index.Selector
 	return r
 }
 
-// watcherLog is one kind of log line about watchers. Each kind has its own limit, so that a flood of one hides no other.
+// watcherLog is one kind of log line about watchers. Each kind has its own rate limit, so that a flood of one kind hides no other.
 type watcherLog struct {
 	message string
 	limiter *rate.Limiter
-	// skipped counts the lines that were left out since the last.
+	// skipped counts the lines that were left out since the last logged line.
 	skipped atomic.Int64
 }
 

@@ -20,7 +20,7 @@ const (
 	scanLifetime = time.Hour
 )
 
-// scans remembers the selectors that have passed over many objects.
+// scans remembers the selectors whose reads have skipped many objects.
 type scans struct {
 	// mu keeps concurrent reads from losing each other's counts.
 	mu         sync.Mutex

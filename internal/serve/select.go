@@ -16,7 +16,7 @@ type Selection struct {
 	Remaining int64
 }
 
-// Select chooses what List would, at a point. It unpacks nothing, and records no list in the metrics.
+// Select returns the entries that ListAt would list. It unpacks nothing, and records no list in the metrics.
 func (s *Server) Select(ctx context.Context, at Point, q Query) (selected Selection, _ error) {
 	req, err := s.parseList(q)
 	if err != nil {

@@ -33,7 +33,7 @@ const (
 	// When the cache lags, its source is likely in trouble too, so few reads go there.
 	fallbacksPerSecond = 1
 	fallbackBurst      = 4
-	// A refused client is told to wait for a part of the time that the cache has been behind.
+	// A refused client is told to wait for the cache's lag divided by retryAfterShare.
 	retryAfterShare = 5
 	maxRetryAfter   = 30 * time.Second
 )
@@ -46,7 +46,7 @@ type Config struct {
 	ListFromSource func(context.Context, string, apistorage.ListOptions, runtime.Object) error
 	// NewSourceReader is called once, with the server's cache. The default reader reads whole ranges.
 	NewSourceReader func(*cache.Cache, *group.Group) SourceReader
-	// PrivateItems and PlainEvents give each list, and each watch, objects of its own.
+	// PrivateItems gives each list its own objects, and PlainEvents does the same for each watch.
 	PrivateItems, PlainEvents bool
 	ConsistentGets            bool
 	// Running is nil, or the group for the server's goroutines. Close closes it.
@@ -66,13 +66,14 @@ type Query struct {
 type Point struct {
 	// Revision may be ahead of the cache.
 	Revision int64
-	// State has the query's range at that revision. A watch without initial events has none. A list without one has expired.
+	// State has the query's range at that revision. It is nil for a watch without initial events,
+	// and for a list whose revision has expired.
 	State *index.State
 	// Truncated says that the range has further keys, after those of State.
 	Truncated bool
-	// Snapshot is the one that a watch subscribes to. A point that is only listed may have none.
+	// Snapshot is the snapshot that a watch subscribes to. A point for a list may have none.
 	Snapshot *cache.Snapshot
-	// MidRevision says that the watch's client may have only the first event of Revision. It gets the others again.
+	// MidRevision says that the watch's client may have only the first event of Revision. The watch sends the other events again.
 	MidRevision bool
 	// unproven says that the source may not have reached Revision.
 	unproven bool
@@ -97,7 +98,7 @@ type Server struct {
 	// remaining has the number of keys from each pageStart on.
 	remaining *lru.Cache
 
-	// These are for the operator.
+	// These fields feed the operator's report and the log.
 	watchers            group.Set[*watcher]
 	scans               scans
 	slowLog, refusedLog *watcherLog
@@ -140,7 +141,7 @@ func (s *Server) Close() {
 // It returns nil if the watchers can resume on another store.
 func (s *Server) redefinition() error {
 	source, defined := s.cache.Source.(storage.DefinedSource)
-	// A source that is out of reach has not just been changed, and must not delay a shutdown.
+	// An unreachable source cannot just have been redefined, and must not delay a shutdown.
 	if !defined || len(s.watchers.Members()) == 0 || s.cache.Lag() > cache.ReadTimeout {
 		return nil
 	}

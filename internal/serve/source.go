@@ -20,15 +20,15 @@ import (
 // sourceTimeout bounds one read of the source.
 const sourceTimeout = time.Minute
 
-// SourceReader is a source's way to a state that its cache lacks, or cannot prove fresh.
+// SourceReader reads a state from the source, when the cache lacks that state or cannot prove it fresh.
 type SourceReader interface {
 	// Read returns a state with all that the list selects, or with one match more than its limit.
 	Read(context.Context, ListRequest) (Point, error)
-	// Capability tells whether watch-lists are served. They are refused where each would cost the source a full read.
+	// Capability tells whether watch-lists are served. They are refused if each watch-list would cost the source a full read.
 	Capability() feature.Status
 }
 
-// ReadSource reads past the cache. It fails with "too large resource version" if the source is behind the request.
+// ReadSource reads the source and not the cache. It fails with "too large resource version" if the source is behind the request.
 func (s *Server) ReadSource(ctx context.Context, req ListRequest) (Point, error) {
 	at, err := s.source.Read(ctx, req)
 	if errors.Is(err, storage.ErrFutureRevision) || err == nil && at.Revision < req.Revision {

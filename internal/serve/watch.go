@@ -22,7 +22,7 @@ import (
 // sooner would only make the client start again, for a later revision.
 const watchTimeout = 30 * time.Second
 
-// watchRequest is a checked watch.
+// watchRequest is a watch request that has been parsed and validated.
 type watchRequest struct {
 	request.Watch
 	pred            apistorage.SelectionPredicate
@@ -38,8 +38,8 @@ func (at Point) after() int64 {
 	return at.Revision
 }
 
-// Watch reports the changes that a query selects. A malformed request and a 429 come
-// as errors, and anything else as an ERROR event.
+// Watch reports the changes that a query selects. It returns an error for a malformed request
+// and for a 429. Any other failure arrives as an ERROR event.
 func (s *Server) Watch(ctx context.Context, q Query) (watch.Interface, error) {
 	return s.watch(ctx, q, s.findStart)
 }
@@ -89,7 +89,7 @@ func (s *Server) waitUntilWatchCacheFreshAndForceAllEvents(ctx context.Context, 
 	if err := s.checkCapability(req); err != nil {
 		return Point{}, err
 	}
-	// Upstream gives up after ReadTimeout. A watch that waits longer must not keep its seats.
+	// Upstream gives up after ReadTimeout. A watch that waits longer must free its seats in priority and fairness.
 	freeSeats := time.AfterFunc(cache.ReadTimeout, func() { utilflowcontrol.WatchInitialized(ctx) })
 	snapshot, err := s.cache.Snapshot(ctx, cache.Freshness{Latest: req.Latest, Revision: req.Revision, Timeout: watchTimeout})
 	freeSeats.Stop()
@@ -165,7 +165,7 @@ func (s *Server) checkStart(req *watchRequest, at Point) error {
 	if err := at.Snapshot.CheckStart(at.after(), s.cache.Source.CompactRevision()); err != nil {
 		return err
 	}
-	// A bad entry that comes later than the start is met in the log.
+	// A bad entry from after the start fails the watch later, when the watch reads it from the log.
 	for bad := range at.Snapshot.State.Bad(req.Range, "") {
 		if fault := req.selector.FaultOf(bad); fault != nil && bad.Revision <= at.Revision && at.Revision <= at.Snapshot.Revision {
 			return fault

@@ -21,9 +21,9 @@ const (
 
 // watcher serves one watch from a subscription. It has a goroutine only while it has to wait.
 //
-// The cache, the bookmark timer and the end of the context each call wake. That sends
-// only what fits in the channel, and leaves all else to a goroutine of the watcher's
-// own. So no watcher can hold up the goroutine that wakes the others.
+// The cache, the bookmark timer and the end of the context each call wake. wake sends only
+// what fits in the channel, and starts a goroutine for anything more.
+// So no watcher can hold up the goroutine that wakes the others.
 //
 // Invariant: one goroutine at a time works for the watcher: the one that raised wakes from zero.
 type watcher struct {
@@ -39,7 +39,7 @@ type watcher struct {
 	ctx     context.Context
 	release func()
 
-	// wakes counts the calls of wake that have not been answered. It stays above
+	// wakes counts the calls of wake that have not been handled. It stays above
 	// zero once the watch has ended.
 	wakes       atomic.Int64
 	bookmarkDue atomic.Bool
@@ -83,7 +83,7 @@ func (s *Server) newWatcher(ctx context.Context, req *watchRequest, at Point) *w
 // wake never waits.
 func (w *watcher) wake() {
 	if w.wakes.Add(1) > 1 {
-		return // The goroutine that works for it will answer it.
+		return // The goroutine that already works for the watcher will handle this call.
 	}
 	done, err := w.sendWhatFits()
 	if err != nil {
@@ -110,7 +110,7 @@ func (w *watcher) sendWhatFits() (done bool, err error) {
 	return !read.More, w.sendRecords(read.Records)
 }
 
-// work answers every wake. It waits for the client and the source as it must.
+// work handles all pending wakes. It may wait for the client and for the source.
 func (w *watcher) work() {
 	for {
 		wakes := w.wakes.Load()
@@ -125,7 +125,7 @@ func (w *watcher) work() {
 	}
 }
 
-// step sends the next records, from the source's history if the log's does not reach.
+// step sends the next records. If the event log no longer has them, they come from the source's history.
 func (w *watcher) step() (more bool, err error) {
 	if err := w.ctx.Err(); err != nil {
 		return false, err
@@ -239,8 +239,8 @@ func (w *watcher) sendBookmark(revision int64, endsInitialEvents bool) error {
 	return w.out.Send(w.ctx, event)
 }
 
-// untilBookmark aims one bookmark at shortly before the deadline. Where that is
-// past, a first one comes halfway, so that it does not follow hard on the initial events.
+// untilBookmark returns the time to the next bookmark, and aims one at shortly before the deadline. If it is too late
+// for that, the first bookmark comes halfway to the deadline, and so not right after the initial events.
 func untilBookmark(ctx context.Context, first bool) time.Duration {
 	deadline, hasDeadline := ctx.Deadline()
 	untilLast := time.Until(deadline) - lastBookmarkLead

@@ -22,7 +22,7 @@ import (
 	"github.com/freshet-io/freshet/internal/object"
 )
 
-// These say how the cache differs from upstream.
+// These texts tell an operator how the cache differs from upstream.
 const (
 	missing      = "Freshet lacks it"
 	extra        = "only Freshet has it"
@@ -31,7 +31,7 @@ const (
 	otherType    = "Freshet's event has another type"
 )
 
-// version is what upstream has said of one object.
+// version is one version of an object, as upstream has returned it.
 type version struct {
 	namespace, name string
 	uid             types.UID
@@ -50,15 +50,16 @@ func versionOf(obj runtime.Object) version {
 	return version{namespace: metadata.GetNamespace(), name: metadata.GetName(), uid: metadata.GetUID(), revision: revision}
 }
 
-// is reports whether a good entry is this version.
+// is reports whether an entry holds this version. The entry must have no fault.
 func (v *version) is(entry *index.Entry) bool {
 	return entry.Revision == v.revision && entry.UID() == v.uid
 }
 
-// keyOf returns where registries put such an object. Upstream's answers have no keys.
+// keyOf returns the key at which registries store the object. Upstream's answers have no keys.
 func (s *Shadow) keyOf(v *version) string { return path.Join(s.cache.Root.Key, v.namespace, v.name) }
 
-// compareContent returns nil if the two are equal, or if theirs has no content. goneAt is the revision of a deletion, or zero.
+// compareContent compares field by field. It returns nil if the objects are equal, or if theirs has no content.
+// goneAt is the revision of a deletion, or zero.
 func (s *Shadow) compareContent(theirs *version, entry *index.Entry, goneAt int64) *report.Difference {
 	content := theirs.content
 	if shared, ok := content.(runtime.CacheableObject); ok {

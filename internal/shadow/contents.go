@@ -2,8 +2,8 @@ package shadow
 
 // This file compares the whole contents, without waiting for a client.
 //
-// A pass takes the keys that either cache has, and compares each key's object as it is when its turn
-// comes. The two caches are rarely at one revision, and upstream's can show half of one. So where
+// A pass takes the keys that either cache has, and compares each key's current object in turn.
+// The two caches are rarely at the same revision, and upstream's cache can show half of a revision. So where
 // their versions differ, a consistent get decides. Where they agree, etcd is not asked for the object.
 
 import (
@@ -30,23 +30,23 @@ const (
 	bytesPerListed = 256
 	// bytesPerEtcdGet keeps the passes of a process to 16 gets from etcd a second.
 	bytesPerEtcdGet = passBytesPerSecond / 16
-	// passEvery is the least pause between the passes of a resource that is alike.
+	// passEvery is the least pause between two passes, while the last pass still holds.
 	passEvery = time.Minute
 )
 
 var (
 	passBudget = rate.NewLimiter(passBytesPerSecond, burstBytes)
-	// passChecks look whether a pass is due, after a gap.
+	// passChecks spaces out the checks, after a gap, of whether a pass is due.
 	passChecks = group.Backoff{First: 100 * time.Millisecond, Last: 10 * time.Second, ResetAfter: passEvery}
 )
 
-// pass has one goroutine.
+// pass is one comparison of the whole contents. It has one goroutine.
 type pass struct {
 	*Shadow
 	coverage
 	// keys are yet to be compared.
 	keys []string
-	// unpaid is what has not been charged to the budget yet.
+	// unpaid is the bytes that have not been charged to the budget yet.
 	unpaid int64
 }
 
@@ -68,7 +68,7 @@ func (s *Shadow) followContents(ctx context.Context) {
 	})
 }
 
-// startPassIfDue returns nil if no pass is due, or if either cache is not fit for one.
+// startPassIfDue returns nil if no pass is due, or if either cache is not ready for a pass.
 func (s *Shadow) startPassIfDue(ctx context.Context) *pass {
 	if s.proof.covers(s.cache.Current()) && time.Since(s.proof.passed.Load().ended) < passEvery {
 		return nil
@@ -91,7 +91,7 @@ func (s *Shadow) startPassIfDue(ctx context.Context) *pass {
 	return p
 }
 
-// findKeys leaves out each object that both caches have in a version that an earlier pass has compared.
+// findKeys finds the keys to compare. It leaves out each object that both caches have in a version that an earlier pass has compared.
 func (p *pass) findKeys(ctx context.Context, ours *cache.Snapshot, comparedUpTo int64) error {
 	theirs := p.resource.NewList()
 	anyRevision := apistorage.ListOptions{ResourceVersion: "0", Recursive: true, Predicate: apistorage.Everything}
@@ -136,7 +136,7 @@ func (p *pass) run(ctx context.Context) bool {
 	return true
 }
 
-// pay waits for the budget until less than so much is unpaid. It reports false if the shadow has ended.
+// pay waits for the budget until fewer than below bytes are unpaid. It reports false if the shadow has ended.
 func (p *pass) pay(ctx context.Context, below int64) bool {
 	for p.unpaid >= below {
 		part := min(p.unpaid, burstBytes)
@@ -173,7 +173,7 @@ func (p *pass) compareKey(ctx context.Context, key string) bool {
 	return p.compareGet(ctx, &p.contents, &get)
 }
 
-// read has upstream answer a get.
+// read gets the key from upstream, and stores the answer in get.theirs.
 func (p *pass) read(ctx context.Context, get *getSample) error {
 	ctx, cancel := context.WithTimeout(ctx, cache.ReadTimeout)
 	defer cancel()

@@ -16,14 +16,14 @@ import (
 )
 
 const (
-	// Each layer takes so much for a resource of one object, in the benchmark's Saving job with 100 of those.
+	// These are each layer's heap for a resource with one object, as the benchmark's Saving job measures it on 100 such resources.
 	upstreamPerResource = 95 << 10
 	freshetPerResource  = 55 << 10
-	// Upstream has a connection of each resource to each endpoint, and Freshet shares its own. The figure above has one, without TLS.
-	// These two are from BenchmarkVerdict.
+	// Upstream opens a connection to each endpoint for each resource, while Freshet's resources share theirs.
+	// upstreamPerResource includes one connection without TLS. BenchmarkVerdict measures these two figures.
 	upstreamPerConnection = 11 << 10
 	upstreamPerTLS        = 40 << 10
-	// upstreamPerObject is fitted to that job's generated data. It is for the key, the fields as a map, and the place in the tree.
+	// upstreamPerObject covers an object's key, its fields as a map, and its place in the tree. It is fitted to the Saving job's data.
 	upstreamPerObject = 400
 
 	// maxListed bounds the lists that are remembered.
@@ -36,7 +36,7 @@ type listID struct {
 	magnitude                      int
 }
 
-// noteList remembers a list for as long as Freshet would keep the items of a repeated one decoded.
+// noteList remembers a list for as long as Freshet would keep the items of a repeated list decoded.
 func (s *Shadow) noteList(key string, list runtime.Object, length int) {
 	_ = meta.EachListItem(list, func(item runtime.Object) error {
 		first := versionOf(item)
@@ -52,7 +52,7 @@ func (s *Shadow) noteList(key string, list runtime.Object, length int) {
 
 var errFirstOnly = errors.New("only the first item is wanted")
 
-// estimate takes what the shadow's cache holds. It looks at every object.
+// estimate derives both figures from the bytes that the shadow's cache holds. It looks at every object.
 func (s *Shadow) estimate(held report.Bytes) (upstream, freshet int64) {
 	snapshot := s.cache.Current()
 	if !snapshot.Filled() {
@@ -78,7 +78,7 @@ func (s *Shadow) estimate(held report.Bytes) (upstream, freshet int64) {
 	return upstream, freshet
 }
 
-// connectionBytes is what upstream's connections take, beyond one without TLS.
+// connectionBytes is the heap of upstream's connections, less the one that upstreamPerResource includes.
 func connectionBytes(transport storagebackend.TransportConfig) (bytes int64) {
 	for i, endpoint := range transport.ServerList {
 		if i > 0 {

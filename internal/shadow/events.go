@@ -23,19 +23,19 @@ const (
 	queuedEvents = 1024
 	// bytesPerEvent is charged for comparing an event's fields, beside the object's size.
 	bytesPerEvent = 1 << 10
-	// eventTimeout is how long the cache gets for an event, before it is asked whether it has passed that.
+	// eventTimeout is how long the shadow waits for an event to reach its cache, before it asks etcd for progress.
 	eventTimeout = time.Second
 )
 
 var restarts = group.Backoff{First: 100 * time.Millisecond, Last: 5 * time.Second, ResetAfter: 5 * time.Second}
 
-// event is one of upstream's.
+// event is an event of upstream's watch.
 type event struct {
 	kind watch.EventType
 	version
 }
 
-// change is one of the cache's.
+// change is a change in the cache's event log.
 type change struct {
 	*eventlog.Change
 	revision int64
@@ -56,10 +56,11 @@ func (s *Shadow) followEvents(ctx context.Context) {
 		}
 		ready := s.ReadinessCheck() == nil
 		if ready {
-			// Upstream's history may start after a quiet cache's revision. Without progress reports, the next event settles that.
+			// Upstream's history may start after a quiet cache's revision, so bring the cache up to date.
+			// Without progress reports, the next event does that.
 			s.fresh(ctx)
 		} else if ours.start == (position{}) {
-			return false // A gap now would let the first pass run before the events are followed, and cost a second.
+			return false // A gap now would start the first pass before the events are followed, and a second pass would be needed.
 		}
 		if from := s.cache.Current(); from.Filled() {
 			ours.skipTo(from)
@@ -71,7 +72,7 @@ func (s *Shadow) followEvents(ctx context.Context) {
 	})
 }
 
-// noteRebuild records a lost event that the cache has found out by itself.
+// noteRebuild records a difference if the cache was rebuilt because it had lost an event.
 func (c *streams) noteRebuild() {
 	last := c.cache.Describe(false).LastRebuild
 	if last != c.rebuild && (last.Cause == "mismatch" || last.Cause == "order") {
@@ -80,7 +81,7 @@ func (c *streams) noteRebuild() {
 	c.rebuild = last
 }
 
-// skipTo counts each change up to a snapshot that has not been compared.
+// skipTo moves on to a snapshot, and counts the changes that were not compared as skipped.
 func (c *streams) skipTo(snapshot *cache.Snapshot) {
 	missed := max(0, snapshot.Changes-c.counted)
 	c.events.skip(missed)
@@ -93,7 +94,7 @@ func (c *streams) skipTo(snapshot *cache.Snapshot) {
 	c.proof.settled.Store(c.counted)
 }
 
-// compareFrom goes on until either stream breaks.
+// compareFrom compares the events after a snapshot, until either stream breaks.
 func (c *streams) compareFrom(from *cache.Snapshot) {
 	c.subscription = from.Subscribe(from.Revision, c.cache.Root, nil, func() {})
 	defer c.subscription.Close()
@@ -126,7 +127,8 @@ func (c *streams) compareFrom(from *cache.Snapshot) {
 	}
 }
 
-// drain never waits for the queue, because a slow watcher holds up all others of upstream's cache.
+// drain moves upstream's events to the queue. It gives up if the queue is full,
+// because a slow watcher holds up all other watchers of upstream's cache.
 func (s *Shadow) drain(ctx context.Context, theirs watch.Interface, queue chan<- *event) {
 	defer s.running.Recover()
 	defer close(queue)
@@ -163,21 +165,21 @@ func (s *Shadow) sizeOf(snapshot *cache.Snapshot, v *version) int64 {
 // Invariant: each of the cache's changes is counted once, as compared or as skipped.
 type streams struct {
 	*Shadow
-	// counted is how many are so far.
+	// counted is the number of changes that have been counted so far.
 	counted int64
 	// start is where the comparison has last started.
 	start position
-	// rebuild is the last that has been noted.
+	// rebuild is the last rebuild that noteRebuild has seen.
 	rebuild *report.Rebuild
 
 	subscription *cache.Subscription
-	// unmatched has the changes that have been read, in order. The last revision in it is whole.
+	// unmatched has the changes that have been read and not yet matched, in order. It ends at the end of a revision.
 	unmatched []change
 	// matchedAt is the revision of the last change that upstream has sent too.
 	matchedAt int64
 }
 
-// match reports false if the cache cannot tell what it had at the event's revision.
+// match compares one of upstream's events. It reports false if the cache cannot tell what it had at the event's revision.
 func (c *streams) match(ctx context.Context, theirs *event) bool {
 	if theirs.kind != watch.Bookmark && !c.reach(ctx, theirs.revision) || !c.readUpTo(theirs.revision) {
 		return false
@@ -211,8 +213,8 @@ func (c *streams) match(ctx context.Context, theirs *event) bool {
 	return true
 }
 
-// recordUnsent takes a change that upstream has passed over. A watch that opens while upstream's
-// cache applies a revision of several keys loses the rest of that revision, so a pass judges those.
+// recordUnsent records a change for which upstream has sent no event. A watch that opens while upstream's cache
+// applies a revision of several keys loses the rest of that revision, so such changes are left to a pass.
 func (c *streams) recordUnsent(ours change) {
 	if ours.revision == c.matchedAt {
 		c.proof.noteGap()
@@ -222,7 +224,7 @@ func (c *streams) recordUnsent(ours change) {
 	c.record(&c.events, &report.Difference{Key: ours.Key, Revision: ours.revision, What: extra})
 }
 
-// reach waits until the cache is at a revision. Only if no event takes it there does etcd get a progress request.
+// reach waits until the cache is at a revision. It asks etcd for progress only if no event takes the cache there.
 func (c *streams) reach(ctx context.Context, revision int64) bool {
 	if _, err := c.cache.Snapshot(ctx, cache.Freshness{Revision: revision, HasEvent: true, Timeout: eventTimeout}); err != nil {
 		_, _ = c.cache.Snapshot(ctx, cache.Freshness{Revision: revision})
@@ -247,7 +249,7 @@ func (c *streams) readUpTo(revision int64) bool {
 	return true
 }
 
-// take removes a change, and keeps the order of the others. It is quick for the first.
+// take removes an unmatched change, and keeps the others in order. Removing the first change takes constant time.
 func (c *streams) take(at int) change {
 	c.counted++
 	taken := c.unmatched[at]

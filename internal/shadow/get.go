@@ -14,7 +14,7 @@ import (
 // bytesPerRead is charged for each sampled read, which may cost etcd a progress request.
 const bytesPerRead = 8 << 10
 
-// compareReads works off the queue.
+// compareReads runs the queued comparisons of gets and lists.
 func (s *Shadow) compareReads(ctx context.Context) {
 	for {
 		select {
@@ -26,7 +26,7 @@ func (s *Shadow) compareReads(ctx context.Context) {
 	}
 }
 
-// enqueue never waits.
+// enqueue never waits. If the queue is full, it counts the comparison as skipped.
 func (s *Shadow) enqueue(t *tally, compare func(context.Context)) {
 	select {
 	case s.reads <- compare:
@@ -35,7 +35,8 @@ func (s *Shadow) enqueue(t *tally, compare func(context.Context)) {
 	}
 }
 
-// stateAt waits for a revision. It returns nil if the epoch of before does not get there in time, or no longer has it.
+// stateAt waits for the state at a revision. It returns nil if the cache does not get there in time,
+// has been rebuilt since before, or no longer has the revision.
 func (s *Shadow) stateAt(ctx context.Context, before *cache.Snapshot, revision int64) *index.State {
 	snapshot, err := s.cache.Snapshot(ctx, cache.Freshness{Revision: revision})
 	if err != nil || !snapshot.Live() || snapshot.Epoch() != before.Epoch() {
@@ -44,7 +45,7 @@ func (s *Shadow) stateAt(ctx context.Context, before *cache.Snapshot, revision i
 	return snapshot.StateAt(revision)
 }
 
-// Get is upstream's.
+// Get returns upstream's answer, and may queue a comparison with the cache.
 func (s *Shadow) Get(ctx context.Context, key string, opts apistorage.GetOptions, out runtime.Object) error {
 	before := s.cache.Current()
 	err := s.Interface.Get(ctx, key, opts, out)
@@ -58,7 +59,7 @@ func (s *Shadow) Get(ctx context.Context, key string, opts apistorage.GetOptions
 type getSample struct {
 	key        string
 	consistent bool
-	// before is the cache from before the get began. So a consistent get has read that revision, or a later one.
+	// before is a snapshot from before the get began. So a consistent get has read that revision, or a later one.
 	before *cache.Snapshot
 	theirs version
 }
@@ -90,7 +91,7 @@ func (s *Shadow) compareGet(ctx context.Context, t *tally, get *getSample) bool 
 	return compared
 }
 
-// compareObject looks at a revision at which upstream's version is known to have been current.
+// compareObject compares at a revision at which upstream's version is known to have been current.
 func (s *Shadow) compareObject(ctx context.Context, get *getSample) (_ *report.Difference, compared bool) {
 	revision := get.theirs.revision
 	if get.consistent {
@@ -115,7 +116,8 @@ func (s *Shadow) compareObject(ctx context.Context, get *getSample) (_ *report.D
 	return s.compareContent(&get.theirs, entry, 0), true
 }
 
-// compareAbsence has no revision to go by. The cache is wrong if it holds one version from before a consistent get until after it.
+// compareAbsence checks a "not found", which has no revision. The cache is wrong if it
+// holds the same version of the object from before a consistent get until after it.
 func (s *Shadow) compareAbsence(ctx context.Context, get *getSample) (_ *report.Difference, compared bool) {
 	held := get.before.State.Get(get.key)
 	if held == nil {

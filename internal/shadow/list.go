@@ -24,7 +24,7 @@ const (
 	bytesPerItem = 64
 )
 
-// GetList is upstream's.
+// GetList returns upstream's answer, and may queue a comparison with the cache.
 func (s *Shadow) GetList(ctx context.Context, key string, opts apistorage.ListOptions, list runtime.Object) error {
 	err := s.Interface.GetList(ctx, key, opts, list)
 	if err == nil {
@@ -95,7 +95,7 @@ func (s *Shadow) compareList(ctx context.Context, before *cache.Snapshot, theirs
 	found := s.compareItems(theirs.items, ours.Entries)
 	switch {
 	case found != nil:
-	// Whether a last, empty page is announced is not part of the contract.
+	// Upstream may announce a last, empty page where Freshet does not. The contract allows both.
 	case ours.Token != "" && !sameToken(ours.Token, theirs.token):
 		found = &report.Difference{Key: theirs.query.Key, What: otherField, Field: "metadata.continue"}
 	case theirs.remaining != 0 && ours.Remaining != theirs.remaining:
@@ -112,7 +112,7 @@ func (s *Shadow) compareList(ctx context.Context, before *cache.Snapshot, theirs
 }
 
 // mayBeHalfApplied reports whether a difference at a key, or in a list's metadata, can be upstream's fault.
-// Its cache applies a revision of several keys one by one, and gives the lists in between that revision.
+// Upstream's cache applies a revision of several keys one key at a time, and a list in between already carries that revision.
 func (s *Shadow) mayBeHalfApplied(epoch *cache.Snapshot, theirs *listSample, key string) bool {
 	subscription := epoch.Subscribe(theirs.revision-1, s.cache.Root, nil, func() {})
 	defer subscription.Close()

@@ -1,8 +1,8 @@
 // Package shadow lets a cache follow beside upstream's storage, and compares the two.
 //
-// Upstream answers every request. A request only leaves a sample of its answer in a
-// queue, if the budget and the queue allow. All else happens on the shadow's own goroutines:
-// they compare those samples, the two streams of events, and the whole contents.
+// Upstream answers every request. A request only leaves a sample of its answer in a queue, if the
+// budget and the queue allow. Three goroutines of the shadow do the rest: one compares the samples,
+// one compares the two streams of events, and one compares the whole contents.
 package shadow
 
 import (
@@ -35,7 +35,7 @@ const (
 	// queuedReads is how many sampled reads may wait for their comparison.
 	queuedReads = 16
 
-	// Differences are logged logBurst at once, and then one each logEvery.
+	// Up to logBurst differences are logged at once, and after that one in each logEvery.
 	logEvery = 10 * time.Second
 	logBurst = 10
 )
@@ -100,10 +100,10 @@ func New(upstream apistorage.Interface, config cache.Config, resource Resource) 
 	return s
 }
 
-// Close ends the shadow, and leaves upstream's storage open. It is safe twice.
+// Close ends the shadow, and leaves upstream's storage open. It is safe to call twice.
 func (s *Shadow) Close() { s.server.Close() }
 
-// notePanic leaves out any cause but the runtime's, as that might quote an object.
+// notePanic logs the text of a runtime error only, because any other panic value might quote an object.
 func (s *Shadow) notePanic(metrics *monitor.Recorder, cause any) {
 	s.last.Store(&report.Difference{Time: time.Now(), Kind: "panic", What: "the shadow has panicked"})
 	s.panicked.Store(true)

@@ -25,7 +25,7 @@ func (t *tally) init(kind string, metrics *monitor.Recorder) {
 	t.budget = rate.NewLimiter(bytesPerSecond, burstBytes)
 }
 
-// afford charges the budget, unless that is used up. It allows a debt, so that large answers get their turn too.
+// afford charges the budget, and reports false if it is used up. It allows a debt, so that large answers are compared too.
 func (t *tally) afford(bytes int64) bool {
 	if t.budget.Tokens() <= 0 {
 		t.overBudget.Add(1)

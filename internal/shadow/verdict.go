@@ -1,6 +1,6 @@
 package shadow
 
-// This file says what the shadow has proved.
+// This file turns the shadow's findings into a verdict for the report.
 
 import (
 	"context"
@@ -11,7 +11,7 @@ import (
 	"github.com/freshet-io/freshet/internal/cache"
 )
 
-// fresh returns a snapshot that has each write from before the call, or nil. Without progress reports, the current one has to do.
+// fresh returns a snapshot that has each write from before the call, or nil. Without progress reports, it returns the current snapshot.
 func (s *Shadow) fresh(ctx context.Context) *cache.Snapshot {
 	snapshot, err := s.cache.Snapshot(ctx, cache.Freshness{Latest: true})
 	if errors.Is(err, cache.ErrNoProgress) {
@@ -23,7 +23,7 @@ func (s *Shadow) fresh(ctx context.Context) *cache.Snapshot {
 	return snapshot
 }
 
-// sight lets a later report prove the present.
+// sight records how many changes the cache has now. Once they have been compared, a later report can give this time as its AsOf.
 func (s *Shadow) sight(ctx context.Context) {
 	now := time.Now()
 	if snapshot := s.fresh(ctx); snapshot != nil {
@@ -33,12 +33,12 @@ func (s *Shadow) sight(ctx context.Context) {
 
 func (s *Shadow) describe(detailed bool) report.Resource {
 	r := s.server.Describe(detailed)
-	r.Watchers = 0 // Its one subscription is its own.
+	r.Watchers = 0 // The only subscription is the shadow's own.
 	r.Shadow = &report.Shadow{
 		Following: s.following.Load(), Panicked: s.panicked.Load(), Objects: s.objects.Load(), Pending: s.proof.pending.Load(),
 		Contents: s.contents.counts(), Gets: s.gets.counts(), Lists: s.lists.counts(), Events: s.events.counts(),
 	}
-	// A difference is stored before it is counted, and its pass ends after that. So it is read last.
+	// A difference is stored before it is counted, and before its pass ends. So it is read last, and no verdict can miss it.
 	obstacle, asOf := s.obstacle(&r), s.proof.currentAsOf(s.cache.Current())
 	r.Shadow.Last = s.last.Load()
 	switch {
@@ -56,7 +56,7 @@ func (s *Shadow) describe(detailed bool) report.Resource {
 	return r
 }
 
-// obstacle says why the resource cannot be called alike. It is empty if only a difference could prevent that.
+// obstacle says why the resource cannot be called alike yet. If it is empty, the resource is alike unless a difference was found.
 func (s *Shadow) obstacle(r *report.Resource) string {
 	switch {
 	case r.BadObjects > 0:

@@ -26,12 +26,12 @@ import (
 	"github.com/freshet-io/freshet/internal/monitor"
 )
 
-// crdTimeout bounds the look for the CRDs that flags name. The server is not ready meanwhile.
+// crdTimeout bounds the lookup of the CRDs that flags name. The server is not ready meanwhile.
 const crdTimeout = 5 * time.Second
 
 var crds = schema.GroupResource{Group: "apiextensions.k8s.io", Resource: "customresourcedefinitions"}
 
-// ApplyTo is that of each entry point's Options. newGetter is the entry point's.
+// ApplyTo implements Options.ApplyTo for each entry point, which passes its own newGetter.
 func (f *Flags) ApplyTo(config *server.Config, others []*generic.RESTOptionsGetter, newGetter func(generic.RESTOptionsGetter, []Option) Getter) error {
 	chosen := &modes{settings: f.parse(), stored: map[schema.GroupResource]bool{}}
 	if len(chosen.faults) > 0 {
@@ -62,7 +62,7 @@ func (f *Flags) ApplyTo(config *server.Config, others []*generic.RESTOptionsGett
 	return nil
 }
 
-// IdentifyClients is each entry point's.
+// IdentifyClients adds a filter that records each request's user agent and address.
 func IdentifyClients(config *server.Config) {
 	buildChain := config.BuildHandlerChainFunc
 	config.BuildHandlerChainFunc = func(api http.Handler, c *server.Config) http.Handler {
@@ -85,7 +85,7 @@ type modes struct {
 	stored map[schema.GroupResource]bool
 }
 
-// of returns On if m is nil.
+// of returns a resource's mode, and records that the server stores the resource. If m is nil, the mode is On.
 func (m *modes) of(resource schema.GroupResource) string {
 	if m == nil {
 		return On
@@ -96,8 +96,8 @@ func (m *modes) of(resource schema.GroupResource) string {
 	return cmp.Or(m.resourceModes[resource], m.mode)
 }
 
-// checkNames stops a server whose flags name a resource that it does not store. Otherwise a
-// slip could leave Freshet on where it was meant to be off. A CRD may come later, so that is only logged.
+// checkNames stops a server whose flags name a resource that it does not store. Otherwise a typo could
+// leave Freshet on where it was meant to be off. A name that a later CRD could have is only logged.
 func (m *modes) checkNames(hook server.PostStartHookContext) error {
 	m.mu.Lock()
 	stored := maps.Clone(m.stored)
@@ -119,7 +119,8 @@ func (m *modes) checkNames(hook server.PostStartHookContext) error {
 	return errors.Join(faults...)
 }
 
-// mayBeCustom is false in a built-in group, and for a built-in resource with the group cut short.
+// mayBeCustom reports whether a CRD could have this name. A name in a built-in group cannot be a CRD's,
+// and neither can a built-in resource's name with the group cut short.
 func mayBeCustom(name schema.GroupResource, stored map[schema.GroupResource]bool) bool {
 	for other := range stored {
 		builtIn := scheme.Scheme.IsGroupRegistered(other.Group)

@@ -35,10 +35,10 @@ const (
 	filterFlag        = "freshet-response-filter"
 )
 
-// minBytes catches a size without its unit, and "128m", which is less than a byte.
+// minBytes catches a size that lacks its unit, and "128m", which means 0.128 bytes.
 const minBytes, maxBytes = 1 << 20, 1 << 60
 
-// Flags has the fields of each entry point's Options, which documents them.
+// Flags has the same fields as each entry point's Options, where they are documented.
 type Flags struct {
 	Mode             string
 	ResourceModes    []string
@@ -56,7 +56,7 @@ func NewFlags() *Flags {
 	return &Flags{Mode: On, HistoryBytes: resource.QuantityValue{Quantity: *history}, CatchUpRevisions: etcd3.DefaultCatchUpRevisions, ResponseFilter: true}
 }
 
-// AddTo takes the present values as the defaults.
+// AddTo adds the flags, with the fields' present values as their defaults.
 func (f *Flags) AddTo(set *pflag.FlagSet) {
 	set.StringVar(&f.Mode, modeFlag, f.Mode,
 		"Which storage answers: on (Freshet), off (upstream), or shadow (upstream, while Freshet follows and compares).")
@@ -70,10 +70,10 @@ func (f *Flags) AddTo(set *pflag.FlagSet) {
 	set.BoolVar(&f.ResponseFilter, filterFlag, f.ResponseFilter, "Gather and compress the lists and watches that Freshet answers. If false, upstream's handler sends them.")
 }
 
-// Validate returns each fault that shows without a server.
+// Validate returns the errors that can be found without a running server.
 func (f *Flags) Validate() []error { return f.parse().faults }
 
-// settings is what flags say.
+// settings is the parsed form of Flags.
 type settings struct {
 	mode          string
 	resourceModes map[schema.GroupResource]string

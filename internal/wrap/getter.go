@@ -15,7 +15,7 @@ import (
 
 var errWrappedTwice = errors.New("a getter has both freshet's ApplyTo and a Wrap or another ApplyTo, so the flags would not hold: keep one ApplyTo")
 
-// Getter replaces upstream's storage decorators, where another getter chooses them.
+// Getter wraps another getter, and replaces upstream's storage decorators with Freshet's.
 type Getter struct {
 	Inner            generic.RESTOptionsGetter
 	Cached, Uncached generic.StorageDecorator
@@ -23,7 +23,7 @@ type Getter struct {
 	Shadowed func(upstream generic.StorageDecorator) generic.StorageDecorator
 	// HasOptions says that Cached differs from the default.
 	HasOptions bool
-	// modes is nil unless flags choose them.
+	// modes is nil unless flags choose the modes.
 	modes *modes
 }
 
@@ -40,7 +40,7 @@ func (g Getter) GetRESTOptions(resource schema.GroupResource, example runtime.Ob
 		return opts, err
 	}
 	mode := g.modes.of(resource)
-	// The watch cache flags leave no other trace than the choice of function.
+	// Upstream's watch cache flags show here only in which decorator was chosen.
 	switch chosen, name := kube.Locate(opts.Decorator); chosen {
 	case kube.Place{}, placeOf(registry.StorageWithCacher()):
 		if mode == On {

@@ -13,9 +13,10 @@ import (
 	"github.com/freshet-io/freshet/internal/shadow"
 )
 
-// Shadow puts a shadow beside upstream's storage, and returns what destroys both. If it cannot, upstream's storage goes on alone.
+// Shadow puts a shadow beside upstream's storage, and returns a function that destroys both.
+// If the shadow cannot be opened, upstream's storage goes on alone.
 func (o *Options) Shadow(upstream apistorage.Interface, destroy func(), r Resource) (apistorage.Interface, func()) {
-	// Compaction is a store's only write of its own, and the shadow is given no other.
+	// A shadow must never write to etcd. Compaction is the only write that a store makes by itself.
 	config := *r.Config
 	config.CompactionInterval = 0
 	store, err := etcd3.Open(&config, etcd3.Resource{Prefix: r.Prefix, New: r.New, Egress: o.Egress})

@@ -25,7 +25,7 @@ type Options struct {
 	// catchUp has the meaning of etcd3.Resource.CatchUpRevisions.
 	catchUp int64
 	memory  cacher.MemoryBound
-	// shadowMemory is of the same size. It is apart, so that no shadow takes from a cache that answers requests.
+	// shadowMemory is a separate bound of the same size, so that no shadow takes memory from a cache that answers requests.
 	shadowMemory     *memory.Bound
 	decoded, private []schema.GroupResource
 	// Egress has the meaning of etcd3.Resource.Egress.
@@ -46,7 +46,7 @@ func NewOptions(opts []Option) *Options {
 	return o
 }
 
-// HistoryBytes is WithHistoryBytes.
+// HistoryBytes implements WithHistoryBytes.
 func HistoryBytes(bytes int64) Option {
 	return func(o *Options) {
 		o.historyBytes = bytes
@@ -56,7 +56,7 @@ func HistoryBytes(bytes int64) Option {
 	}
 }
 
-// MemoryBytes is WithMemoryBytes.
+// MemoryBytes implements WithMemoryBytes.
 func MemoryBytes(bytes int64) Option {
 	bound, shadowBound := cacher.NewMemoryBound(bytes), memory.New(bytes)
 	return func(o *Options) {
@@ -67,7 +67,7 @@ func MemoryBytes(bytes int64) Option {
 	}
 }
 
-// CatchUpRevisions is WithCatchUpRevisions.
+// CatchUpRevisions implements WithCatchUpRevisions.
 func CatchUpRevisions(revisions int64) Option {
 	return func(o *Options) {
 		o.catchUp = cmp.Or(revisions, -1)
@@ -77,17 +77,17 @@ func CatchUpRevisions(revisions int64) Option {
 	}
 }
 
-// DecodedObjects is WithDecodedObjects.
+// DecodedObjects implements WithDecodedObjects.
 func DecodedObjects(resources ...schema.GroupResource) Option {
 	return func(o *Options) { o.decoded = append(o.decoded, resources...) }
 }
 
-// PrivateObjects is WithPrivateObjects.
+// PrivateObjects implements WithPrivateObjects.
 func PrivateObjects(resources ...schema.GroupResource) Option {
 	return func(o *Options) { o.private = append(o.private, resources...) }
 }
 
-// Resource is what a registry asks a storage decorator for.
+// Resource has the arguments that a registry passes to a storage decorator.
 type Resource struct {
 	Config   *storagebackend.ConfigForResource
 	Prefix   string
@@ -100,12 +100,12 @@ type Resource struct {
 	NewList func() runtime.Object
 	Key     func(runtime.Object) (string, error)
 
-	// These two have the meaning that they have in cacher.Config.
+	// These two are documented in cacher.Config.
 	ConsistentGets bool
 	HistoryEvents  int
 }
 
-// Open returns a cache, the store behind it, and what destroys both.
+// Open returns a cache, the store behind it, and a function that destroys both.
 func (o *Options) Open(r Resource) (*cacher.Cacher, *etcd3.Store, func(), error) {
 	if o.err != nil {
 		return nil, nil, nil, o.err
@@ -141,8 +141,8 @@ func (o *Options) Open(r Resource) (*cacher.Cacher, *etcd3.Store, func(), error)
 	return cached, store, destroy, nil
 }
 
-// declared returns the names of a registry's indexes. Their functions are not
-// needed: an index must agree with the attributes that selectors see.
+// declared returns the names of a registry's indexes. It ignores their index functions,
+// because an index must agree with the labels and fields that selectors see.
 func (r Resource) declared() (names []string) {
 	for field := range r.Triggers {
 		names = append(names, apistorage.FieldIndex(field))

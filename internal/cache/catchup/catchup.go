@@ -27,8 +27,8 @@ const (
 
 // Reader reads as much history as the source can afford. It is safe for concurrent use.
 //
-// Invariant: no two segments overlap, so the source is asked for no revision
-// that is held or on its way.
+// Invariant: no two segments overlap, so the source is never asked for a revision
+// that a segment has or is reading.
 type Reader struct {
 	// Context ends with the log.
 	Context  context.Context
@@ -45,7 +45,7 @@ type Reader struct {
 	gathering *segment
 }
 
-// TooOld is the 410 of a watch, in the words of upstream's cache, and then ours.
+// TooOld returns the 410 of a watch. Its text is upstream's, followed by more.
 func TooOld(position, oldest int64, more string) error {
 	return apierrors.NewResourceExpired(fmt.Sprintf("too old resource version: %d (%d)%s", position, oldest, more))
 }
@@ -87,8 +87,8 @@ func (r *Reader) Read(ctx context.Context, into []*eventlog.Record, position int
 	}
 }
 
-// explain says what it means that a segment does not have a position. It
-// returns nil if another read might.
+// explain returns the client's error for a segment that lacks a position. It
+// returns nil if another read might succeed.
 func (r *Reader) explain(s *segment, position int64) error {
 	atFront, failure := s.failure(position)
 	if failure == nil {
@@ -117,7 +117,7 @@ func (r *Reader) refuse(position int64, bound, why string) error {
 func (r *Reader) holds(position int64) bool { return r.join(position, false) != nil }
 
 // join returns the segment that has a position or will have it. If there is
-// none, it plans one where that is allowed, and otherwise returns nil.
+// none, join plans a segment if mayRead is set, and otherwise returns nil.
 func (r *Reader) join(position int64, mayRead bool) *segment {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -146,7 +146,7 @@ func (r *Reader) fetch() {
 		r.drop(s, err)
 		return
 	}
-	// The source counts what it has delivered until the feed is closed.
+	// The source's budget is charged for what the feed has delivered, until the feed is closed.
 	defer feed.Close()
 	r.Metrics.CatchUps.Inc()
 	err = s.fill(feed, r.NewEntry)

@@ -41,7 +41,7 @@ func newSegment(ctx context.Context, after int64) *segment {
 	return s
 }
 
-// change runs f under the lock, and wakes those who wait.
+// change runs f under the lock, and wakes the waiting readers.
 func (s *segment) change(f func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -106,7 +106,7 @@ func (s *segment) read(into []*eventlog.Record, position int64) (_ eventlog.Read
 }
 
 // failure returns why the segment will never have a position that it covers.
-// atFront says that the read failed at that very position, so that another would too.
+// atFront says that the read failed at that very position, so another read would fail too.
 func (s *segment) failure(position int64) (atFront bool, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -127,9 +127,8 @@ func (s *segment) expire(now time.Time) bool {
 	return true
 }
 
-// fill reads a feed until the segment is whole. Where progress cannot be had,
-// that may take until the next event, which is as good: the watchers that wait
-// have nothing to send until then.
+// fill reads a feed until the segment is whole. Without progress reports, that may take until
+// the next event. The delay does no harm: the waiting watchers have nothing to send until then.
 func (s *segment) fill(feed storage.Feed, entry func(storage.Item) *index.Entry) error {
 	builder := recordBuilder{entry: entry, newest: map[string]*index.Entry{}}
 	through := s.after

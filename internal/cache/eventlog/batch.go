@@ -3,7 +3,7 @@ package eventlog
 const (
 	// BatchRecords is the most records that a reader holds at once.
 	BatchRecords = 64
-	// batchBytes bounds their stored size, unless one alone is larger.
+	// batchBytes bounds the stored size of a batch, unless its first record alone is larger.
 	batchBytes = 1 << 20
 )
 
@@ -14,7 +14,7 @@ type Batch struct {
 	bytes   int64
 }
 
-// Add takes a record, and reports false if that does not fit.
+// Add adds a record, and reports false if the record does not fit.
 func (b *Batch) Add(record *Record) bool {
 	b.bytes += record.bytes
 	if len(b.Records) == BatchRecords || len(b.Records) > 0 && b.bytes > batchBytes {

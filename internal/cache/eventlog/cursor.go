@@ -26,7 +26,7 @@ type Cursor struct {
 // idle reports whether the cursor has missed nothing, however far the log has moved on.
 func (c *Cursor) idle() bool { return c.wanted <= c.position }
 
-// Open returns a cursor that reads what comes after a revision. That may be
+// Open returns a cursor that reads the records after a revision. The revision may be
 // above the head, or below the floor. wake is called when a cursor that has read
 // everything gets more, and must not wait.
 func (l *Log) Open(after int64, scope storage.Range, terms []index.Term, wake func()) *Cursor {
@@ -53,18 +53,18 @@ func (c *Cursor) Close() {
 type Reading struct {
 	// Records may also hold changes that do not concern the cursor.
 	Records []*Record
-	// Position is the cursor's, after them.
+	// Position is the cursor's position after these records.
 	Position int64
 	// More says that the cursor has not read everything. It is not woken until it has.
 	More bool
-	// Gone says that its next records are below the floor.
+	// Gone says that the cursor's next records have been dropped from the log.
 	Gone bool
 }
 
 // Read appends up to a Batch of records to into.
 func (c *Cursor) Read(into []*Record) Reading { return c.ReadAtMost(into, math.MaxInt) }
 
-// ReadAtMost is Read for a reader that can take only so many changes.
+// ReadAtMost is Read with a limit on the number of changes.
 func (c *Cursor) ReadAtMost(into []*Record, changes int) Reading {
 	l := c.log
 	l.mu.Lock()

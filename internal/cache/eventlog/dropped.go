@@ -10,11 +10,11 @@ const (
 
 // dropped remembers roughly how much data has left a log. The log's lock guards it.
 //
-// Invariant: from a mark on, at least markBytes have been dropped for it and for each later one.
+// Invariant: from the nth last mark on, at least n times markBytes have been dropped.
 type dropped struct {
-	// marks has revisions, oldest first. Each is the first of its markBytes.
+	// marks has one revision for each markBytes that were dropped, oldest first: the revision at which those bytes began.
 	marks []int64
-	// open is the mark that has only bytes so far.
+	// open is the next mark, and bytes is how much has been dropped since it began.
 	open, bytes int64
 }
 

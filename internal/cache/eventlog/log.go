@@ -1,8 +1,8 @@
 // Package eventlog keeps a cache's recent revisions, and its watchers' positions in them.
 //
-// A watcher is only a position. The writer appends and never waits, so a slow
-// watcher costs the others nothing. Routes pick the cursors that a change may
-// concern; the others are not touched, and skip ahead when next asked.
+// A watcher is only a position, called a cursor. The writer appends and never waits, so a slow
+// watcher costs the others nothing. Routes pick the cursors that a change may concern.
+// The other cursors are not touched, and skip ahead at their next read.
 package eventlog
 
 import (
@@ -15,7 +15,7 @@ import (
 	"github.com/freshet-io/freshet/internal/object/memory"
 )
 
-// These are the memory of a record with its slot and its state's root, and of a change.
+// heapPerRecord is the memory of a record with its slot and its state's root. heapPerChange is the memory of a change.
 const (
 	heapPerRecord = 400
 	heapPerChange = 32
@@ -43,14 +43,14 @@ func (c *Change) Fault() *index.Fault {
 type Record struct {
 	Revision int64
 	Changes  []Change
-	// Received is when the backend delivered it, and Applied when the cache did.
+	// Received is when the source delivered the revision, and Applied is when the cache applied it.
 	Received, Applied time.Time
 
 	// bytes is the stored size of its entries, old and new.
 	bytes int64
 }
 
-// NewRecord takes the changes of a revision over.
+// NewRecord makes a record of a revision's changes. The caller must not use the slice afterwards.
 func NewRecord(revision int64, changes []Change) *Record {
 	r := &Record{Revision: revision, Changes: changes}
 	for i := range changes {
@@ -84,7 +84,7 @@ type Log struct {
 	mu          sync.Mutex
 	slots       []slot
 	floor, head int64
-	// base is the state at floor, and newest that at head. Only the newest has indexes.
+	// base is the state at floor, and newest is the state at head. Only newest has indexes.
 	base, newest *index.State
 	budget       *memory.History
 	bytes        int64
@@ -92,7 +92,7 @@ type Log struct {
 	routes       routes
 	cursors      map[*Cursor]struct{}
 
-	// changes counts those in slots.
+	// changes counts the changes in slots.
 	changes int
 
 	// woken belongs to the writer.
@@ -142,8 +142,8 @@ func (l *Log) Append(record *Record, state *index.State) {
 	l.fit()
 }
 
-// fit drops records until the rest are within the budget. The newest stays,
-// however large: no one may have had a chance to read it.
+// fit drops records until the rest are within the budget. The newest record stays,
+// however large it is, because the watchers may not have read it yet.
 func (l *Log) fit() {
 	for l.budget.MaxEvents > 0 && l.changes > l.budget.MaxEvents && len(l.slots) > 1 {
 		l.dropOldest()
@@ -179,7 +179,7 @@ func (l *Log) Woken() WakeBatch {
 	return woken
 }
 
-// Trim drops the oldest records for as long as drop says so, except for the last few of those.
+// Trim drops the oldest records for which drop reports true, but keeps the newest spare of them.
 func (l *Log) Trim(spare int, drop func(*Record) bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

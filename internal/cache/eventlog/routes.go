@@ -16,8 +16,8 @@ type bucket struct {
 
 type cursors map[*Cursor]struct{}
 
-// add routes c by the term that the fewest other cursors share. Where watchers
-// differ in one label and agree in another, that finds the one that differs.
+// add routes c by the term that the fewest other cursors share. If watchers
+// differ in one label and agree in another, add thus picks the label that differs.
 func (r routes) add(c *Cursor, terms []index.Term) {
 	b := r[c.scope]
 	if b == nil {

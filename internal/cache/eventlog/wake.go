@@ -5,8 +5,8 @@ import (
 	"time"
 )
 
-// Waking a cursor costs as much as sending it several events. So after waking
-// manyCursors or more, events gather for pausePerCursor each, up to maxPause.
+// Waking a cursor costs as much as sending it several events. So after manyCursors or more
+// have been woken, the next events gather during a pause: pausePerCursor for each cursor, up to maxPause.
 const (
 	manyCursors    = 100
 	pausePerCursor = 20 * time.Microsecond

@@ -18,10 +18,10 @@ type Access struct {
 	SkipsUnconverted bool
 }
 
-// errHidden is all that a restricted reader is told of a bad object that may be another's.
+// errHidden is all that a restricted reader is told of a bad object that may belong to another user.
 var errHidden = errors.New("an object cannot be read; the server's log names it")
 
-// Judge returns the error that an object's fault is to the reader. It is nil if the reader surely would not see the object.
+// Judge returns the error that the reader gets for an object's fault. It is nil if the reader certainly would not see the object.
 func (a Access) Judge(fault error) error {
 	if _, unconverted := errors.AsType[*ConversionError](fault); unconverted && a.SkipsUnconverted {
 		return nil
@@ -38,8 +38,8 @@ func (a Access) Judge(fault error) error {
 	return nil
 }
 
-// ConversionError is that of an object whose source could be read. The source's
-// labels and the object's name are then the best guide to who may see it.
+// ConversionError says that an object's source could be read, but not converted. The source's
+// labels and the object's name are then the best guide to who may see the object.
 type ConversionError struct {
 	Err    error
 	Labels labels.Set
@@ -51,8 +51,8 @@ type ConversionError struct {
 func (e *ConversionError) Error() string { return e.Err.Error() }
 func (e *ConversionError) Unwrap() error { return e.Err }
 
-// VisibleDespite tells whether a reader may see an object that has a fault. It is
-// not sure if visible asks for an attribute that only the conversion could have given.
+// VisibleDespite tells whether a reader may see an object that has a fault. sure is false
+// if visible asks for an attribute that only the conversion could have given.
 func VisibleDespite(fault error, visible func(labels.Labels, fields.Fields) bool) (isVisible, sure bool) {
 	known, ok := errors.AsType[*ConversionError](fault)
 	if !ok {
@@ -63,7 +63,7 @@ func VisibleDespite(fault error, visible func(labels.Labels, fields.Fields) bool
 	return isVisible, sure
 }
 
-// partial is some of an object's labels or fields. It clears sure when asked for another.
+// partial is some of an object's labels or fields. It clears sure when asked for a name that it lacks.
 type partial struct {
 	values map[string]string
 	sure   *bool

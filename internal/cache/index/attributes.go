@@ -16,22 +16,22 @@ const (
 // attributes is an entry's labels and fields, in a fraction of the memory of two maps.
 //
 // Invariant: values has one text for each name, in the same order, and then the
-// UID and the namespace, which shards go by.
+// UID and the namespace, which shard selectors need.
 type attributes struct {
-	// names is shared by all entries that have the same ones. It has a header, and
-	// then the texts of the sorted labels and the sorted fields.
+	// names is shared by all entries with the same label and field names. It has a header,
+	// and then the sorted label names and the sorted field names.
 	names  unique.Handle[string]
 	values texts
 }
 
-// The header has the number of labels in four bytes. A fifth says that the name
-// and the namespace are the last parts of the key, and are not held again.
+// The header's first four bytes are the number of labels. Its fifth byte says that the object's name
+// and namespace are the last parts of the key, and are not stored a second time.
 const (
 	inKeyAt      = 4
 	headerLength = 5
 )
 
-// keyParts returns the last two.
+// keyParts returns the last two parts of a key.
 func keyParts(key string) (namespace, name string) {
 	last := max(0, strings.LastIndexByte(key, '/'))
 	return key[strings.LastIndexByte(key[:last], '/')+1 : last], strings.TrimPrefix(key[last:], "/")
@@ -68,7 +68,7 @@ func newAttributes(key string, labels, fields map[string]string, uid, namespace 
 	return attributes{shared, texts(appendTexts(header[:0], values))}
 }
 
-// open returns the names, and how many of them are those of labels.
+// open returns the names, and how many of them are label names.
 func (a *attributes) open() (names table, labels int) {
 	all := a.names.Value()
 	return texts(all[headerLength:]).open(), number(all, inKeyAt)

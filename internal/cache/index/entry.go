@@ -38,7 +38,7 @@ type Entry struct {
 // Fault says why a value cannot be read.
 type Fault struct {
 	Err error
-	// Retry is nil if the fault cannot pass.
+	// Retry is nil if the fault is permanent.
 	Retry func(context.Context) storage.Item
 	// stub is nil, or a good entry that has only the object's metadata.
 	stub *Entry
@@ -75,7 +75,7 @@ func attributesOf(item storage.Item, attrs apistorage.AttrFunc) (_ labels.Set, _
 	return attrs(item.Object)
 }
 
-// Item undoes NewEntry. The item's object is the caller's own. It is nil if e is.
+// Item undoes NewEntry. The caller owns the item's object. The item is nil if e is nil.
 func (e *Entry) Item() *storage.Item {
 	switch {
 	case e == nil:
@@ -94,7 +94,7 @@ func (e *Entry) Bytes() int64 {
 	return int64(e.Size)
 }
 
-// Heap is the memory that e holds for good. e may be nil.
+// Heap is the memory that e holds for its whole life, without copies that expire. e may be nil.
 func (e *Entry) Heap() int64 {
 	switch {
 	case e == nil:
@@ -107,7 +107,7 @@ func (e *Entry) Heap() int64 {
 
 // ownHeap is Heap without the object.
 func (e *Entry) ownHeap() int64 {
-	// roundedUp is about what Go adds to its two strings.
+	// roundedUp is about what the allocator adds to the entry's two strings.
 	const roundedUp = 16
 	own := int(unsafe.Sizeof(*e)) + roundedUp + len(e.Key) + len(e.attributes.values)
 	if e.Fault != nil {
@@ -116,7 +116,7 @@ func (e *Entry) ownHeap() int64 {
 	return int64(own)
 }
 
-// UID is that of a good entry's object.
+// UID returns the object's UID. The entry must have no fault.
 func (e *Entry) UID() types.UID {
 	uid, _ := e.shardKeys()
 	return types.UID(uid)

@@ -16,7 +16,7 @@ import (
 const (
 	// probeLength is how far two indexes are compared to choose the better.
 	probeLength = 128
-	// worthIndexing is how many entries a read passes over before it asks for an index.
+	// worthIndexing is how many entries a read must skip before it asks for an index.
 	worthIndexing = 256
 )
 
@@ -35,7 +35,7 @@ type Index struct {
 type usage struct {
 	// last is in Unix seconds.
 	last atomic.Int64
-	// count is of all uses, and taken is how many TakeUses has reported.
+	// count is the number of all uses, and taken is how many of them TakeUses has reported.
 	count, taken atomic.Int64
 }
 
@@ -83,7 +83,7 @@ func (x *Index) TakeUses() int64 {
 	return count - x.usage.taken.Swap(count)
 }
 
-// Uses counts all that have.
+// Uses counts all reads that have chosen the index.
 func (x *Index) Uses() int64 { return x.usage.count.Load() }
 
 // Heap is the index's memory.
@@ -158,7 +158,7 @@ type Query struct {
 	Index string
 	// Examined counts the entries that the selector was tried on.
 	Examined int
-	// Passed counts those that it did not match.
+	// Passed counts the examined entries that did not match.
 	Passed int
 	// Wanted has the attributes on which an index would have saved work.
 	Wanted []Attribute
@@ -189,7 +189,7 @@ func (q *Query) Run(s *State, visit func(*Entry) bool) error {
 	return nil
 }
 
-// Wasteful reports whether a query that has run has passed over many entries.
+// Wasteful reports whether a query that has run has skipped many entries.
 func (q *Query) Wasteful() bool { return q.Passed >= worthIndexing }
 
 // candidates yields what the narrowest index finds or, without one, the whole range.

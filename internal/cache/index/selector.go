@@ -90,8 +90,8 @@ func (s *Selector) Shown(e *Entry) *Entry {
 	return e
 }
 
-// FaultOf returns the error that an entry is to the reader. It is nil for none, for
-// a good one, and for a bad one that the reader surely may not see.
+// FaultOf returns the error that the reader gets for an entry. It is nil for a nil entry, for
+// a good entry, and for a bad entry that the reader certainly may not see.
 func (s *Selector) FaultOf(e *Entry) error {
 	e = s.Shown(e)
 	if e == nil || e.Fault == nil {

@@ -85,8 +85,8 @@ func (s *State) Get(key string) *Entry {
 	return e
 }
 
-// WithoutIndexes returns the same content. It is for keeping: each index would
-// cost as much again for each write.
+// WithoutIndexes returns the same content, for the history to keep. With
+// its indexes, an old state would keep the nodes of each index alive too.
 func (s *State) WithoutIndexes() *State {
 	if len(s.indexes) == 0 {
 		return s

@@ -2,8 +2,8 @@ package index
 
 import "math"
 
-// texts is a list of strings in one, any of which can be reached at once. It has
-// the offset of each string and that of the end, and then the strings. An offset
+// texts is a list of strings, stored in one string with constant-time access. It has
+// the offset of each string and of the end, and then the strings. An offset
 // takes as few bytes as the whole length needs.
 type texts string
 
@@ -42,7 +42,7 @@ func appendTexts(out []byte, list []string) []byte {
 	return out
 }
 
-// number reads one of so many bytes, little-endian.
+// number reads a little-endian number of width bytes.
 func number(s string, width int) int {
 	switch width {
 	case 1:

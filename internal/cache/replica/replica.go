@@ -28,7 +28,7 @@ var (
 type Replica struct {
 	State    *index.State
 	Revision int64
-	// Changes counts those that the log has been given.
+	// Changes counts the changes that have been appended to the log.
 	Changes int64
 	Log     *eventlog.Log
 
@@ -52,7 +52,7 @@ func New(tree *index.Builder, revision int64, history *memory.History, attrs api
 func (r *Replica) Apply(revision storage.Revision, now time.Time) error {
 	switch {
 	case len(revision.Changes) == 0:
-		// A member that lags reports less than the replica has, and that is no fault.
+		// A lagging etcd member may report an older revision than the replica's, which is no fault.
 		r.Revision = max(r.Revision, revision.Number)
 		r.Log.Advance(r.Revision)
 		return nil
@@ -102,8 +102,8 @@ func (r *Replica) set(key string, item *storage.Item) eventlog.Change {
 	return change
 }
 
-// Heal replaces bad entries by what a retry has read, unless they have been
-// overwritten since. The log keeps the bad entries, so its readers look for the healed ones in the state.
+// Heal replaces bad entries by what a retry has read, unless they have been overwritten since.
+// The log keeps the bad entries, so the log's readers look up the healed entries in the state.
 func (r *Replica) Heal(items []storage.Item) {
 	for _, item := range items {
 		if bad := r.tree.Get(item.Key); bad != nil && bad.Stamp == item.Stamp {
