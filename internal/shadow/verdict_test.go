@@ -100,7 +100,7 @@ func TestALaterPassFindsAnUpdateThatWasLostUnseen(t *testing.T) {
 	tr.expect(report.Difference{Kind: "event", Key: "/pods/ns/b", What: missing}, func() { fixture.Put(t, tr, "ns/b", "v=1") })
 	tr.expect(report.Difference{Kind: "contents", Key: "/pods/ns/b", What: otherVersion}, func() {
 		tr.agePass()
-		tr.noteGap()
+		tr.proof.noteGap()
 	})
 	require.EqualValues(t, len(abc)+1, tr.found().Contents.Compared, "the others are not compared again")
 }
@@ -269,7 +269,7 @@ func TestAPassBlamesNoHalfRevisionOnFreshet(t *testing.T) {
 		return len(fixture.List(t, tr.Interface, fixture.At("0", "half")).Items) == 1 && tr.cache.Current().Revision >= revision
 	})
 	tr.proof.passed.Store(nil)
-	tr.noteGap()
+	tr.proof.noteGap()
 	fixture.Eventually(t, "a pass has got to the second", func() bool { return tr.found().Contents.Compared >= int64(2*len(abc)+1) })
 	require.Equal(t, report.NotYetCompared, tr.found().Verdict)
 	slow.Release()
