@@ -22,7 +22,7 @@ import (
 // waits for etcd: each cache fills in the background.
 //
 // The labels and fields of declared indexers and triggers are always indexed.
-// Any other that selectors ask for is indexed on demand.
+// Any other label or field that selectors ask for is indexed on demand.
 func Decorator(opts ...Option) generic.StorageDecorator {
 	monitor.AnnounceOn()
 	return cached(wrap.NewOptions(unwrap(opts)))
@@ -34,7 +34,7 @@ func cached(o *wrap.Options) generic.StorageDecorator {
 	) (apistorage.Interface, factory.DestroyFunc, error) {
 		store, _, destroy, err := o.Open(wrap.Resource{
 			Config: config, Prefix: prefix, New: newObject, Attrs: attrs, Triggers: triggers, Indexers: indexers,
-			// As upstream has it, a get must notice that a key service is down or a key is gone.
+			// As on upstream, a get must notice that a key service is down or a key is gone.
 			ConsistentGets: config != nil && config.Transformer == nil,
 		})
 		if err != nil {
@@ -76,9 +76,14 @@ func uncached(egress string) generic.StorageDecorator {
 // other options as they are. A resource whose watch cache is switched off gets
 // Freshet's etcd store without a cache.
 //
-// Only upstream's own decorators are replaced. A resource for which the getter
-// chooses another keeps that, and the log names it. To put Freshet under such a
-// decorator, have it call Decorator.
+// Only upstream's own storage decorators are replaced. If the getter chooses another decorator
+// for a resource, Wrap keeps that decorator and logs its name. To put Freshet under it,
+// have it call [Decorator] with your options: those of Wrap do not reach it.
+//
+// Pass all options to one Wrap. A second Wrap around it changes nothing, and is an error if it has options.
+//
+// Freshet honours the storage config's prefix, codec, transformer, TLS, egress dialer, tracing, lease reuse,
+// compaction interval and history window. The server's etcd health checks stay upstream's.
 //
 // A CRD server has a second getter to wrap: ExtraConfig.CRDRESTOptionsGetter.
 func Wrap(getter generic.RESTOptionsGetter, opts ...Option) generic.RESTOptionsGetter {

@@ -3,33 +3,30 @@
 //
 //	config.RESTOptionsGetter = freshet.Wrap(config.RESTOptionsGetter)
 //
-// What is stored in etcd stays as it is, so a server can switch to Freshet, run
-// beside one that has not, and switch back.
-//
-// With Options in its place, flags choose Freshet, upstream, or upstream with Freshet as a shadow.
+// The data in etcd keeps upstream's format. So a server can switch to Freshet, run
+// beside a server that has not, and switch back. To switch by flags, use [Options] in place of [Wrap].
 //
 // This package is for k8s.io/apiserver v0.37. For v0.38, import
-// github.com/freshet-io/freshet/kube138 in its place.
+// github.com/freshet-io/freshet/kube138 instead.
 //
-// # What it does unasked
+// # What Freshet does in the background
 //
-// For each resource it reads every key under the resource's prefix, keeps one
-// etcd watch on it, and holds the objects, packed, and 75 seconds of their
-// history. To compare them with its own, it reads the keys again soon after the
-// first read, every four to five minutes, and after each compaction and reconnect.
-// After an outage of all endpoints, or a member's loss of its leader, it reads the values too.
-// It compares a large resource less often, so that comparisons take at most 1% of an etcd core.
+// For each resource, Freshet reads every key under the resource's prefix and keeps one
+// etcd watch on that prefix. It holds the objects, packed, and 75 seconds of their history.
 //
-// For each etcd transport it opens three connections to each endpoint, and a short
-// fourth one every five seconds to ask for the version. One of the three carries
-// only watches, and more are added while etcd limits a connection's streams. When
-// progress requests go unanswered, it tries them on a scratch watch. If
-// CompactionInterval is set, it compacts, and watches and writes "compact_rev_key".
-// Otherwise it watches that key only if it has no client certificate or user name.
+// It compares its keys with etcd's soon after the first read, every four to five minutes, and after
+// each compaction and reconnect. After an outage of all endpoints, or a member's loss of its leader, it
+// compares the values too. Large resources are compared less often, so that comparisons take at most 1% of an etcd core.
 //
-// It registers its metrics with component-base's legacy registry, and tells
-// upstream's global feature checker once an etcd can answer progress requests,
-// because priority and fairness prices lists by that.
+// For each etcd transport, Freshet opens three connections to each endpoint. Every five seconds it opens
+// a short fourth one, to ask for the version. One of the three carries only watches, and more are
+// added if etcd limits the streams of a connection. When progress requests go unanswered, Freshet tries them on a scratch watch.
+//
+// If CompactionInterval is set, Freshet compacts etcd, and watches and writes the key "compact_rev_key".
+// Otherwise it only watches that key, and with a client certificate it leaves the key alone.
+//
+// Freshet registers its metrics with component-base's legacy registry. Once an etcd can answer progress
+// requests, Freshet tells upstream's global feature checker, because priority and fairness prices lists by that checker.
 package freshet
 
 import (
@@ -59,25 +56,27 @@ func unwrap(opts []Option) []wrap.Option {
 // WithHistoryBytes bounds the memory of each resource's history. The
 // default is 128 MiB, which is about 40,000 updates of 1 KB objects.
 //
-// History also ends after the storage config's EventsHistoryWindow. What falls
-// out of it is read from etcd: by the later pages of a list and, within
-// WithCatchUpRevisions, by a watch that resumes from there.
+// The history also ends after the storage config's EventsHistoryWindow. The later pages of an older
+// list are then read from etcd. So are the events for an older watch, within [WithCatchUpRevisions].
 func WithHistoryBytes(bytes int64) Option { return option(wrap.HistoryBytes(bytes)) }
 
-// WithMemoryBytes bounds decoded objects, encodings and history, for all
-// resources together. The packed objects, their indexes and the encodings of live
-// events come on top. By default only each resource's history has a bound.
+// WithMemoryBytes bounds the decoded objects, encodings and histories of all resources together.
+// By default only each resource's history has a bound. To share one bound between two calls of Wrap, pass both the same Option.
 //
-// At the bound, only lists that run together share their decoded objects, each
-// watch-list encodes anew, and the history gets shorter. Reads get slower, never
-// wrong. To share one bound between two calls of Wrap, pass both the same Option.
+// A quarter of the bound is reserved for the histories, in equal shares, so that a busy resource cannot take everything
+// from a quiet one. Up to a half goes to decoded objects and encodings. The rest goes to whichever history needs it.
+//
+// At the bound, reads get slower but stay right: only concurrent lists share their decoded objects,
+// each watch-list encodes its objects again, and the histories get shorter.
+//
+// The bound does not cover the packed objects with their indexes and dictionaries, objects that stay decoded,
+// the encodings of live events, catch-up, views, or what a request holds while it runs.
 func WithMemoryBytes(bytes int64) Option { return option(wrap.MemoryBytes(bytes)) }
 
-// WithDecodedObjects keeps these resources decoded, outside WithMemoryBytes. By
+// WithDecodedObjects keeps the objects of these resources decoded, outside [WithMemoryBytes]. By
 // default objects are packed, and stay decoded only while lists repeat within ten seconds.
 //
-// It spares rarer lists their unpacking, and takes about as much
-// memory as upstream's cache.
+// Lists that come less often then need no unpacking. The price is about as much memory as upstream's cache takes.
 func WithDecodedObjects(resources ...schema.GroupResource) Option {
 	return option(wrap.DecodedObjects(resources...))
 }
@@ -86,8 +85,8 @@ func WithDecodedObjects(resources ...schema.GroupResource) Option {
 // once its start has left the cache's own. It counts the revisions of all keys.
 // The default is 10,000, and zero switches catch-up off.
 //
-// Catch-up costs etcd a read of every key's history, during which it takes no
-// write. So it also has bounds on bytes and on etcd's time, for all stores on a
+// For a catch-up, etcd reads the history of every key, and takes no write meanwhile.
+// So catch-up also has bounds on bytes and on etcd's time, for all stores on a
 // transport together. Past any bound the watch gets 410, as it would upstream.
 func WithCatchUpRevisions(revisions int64) Option { return option(wrap.CatchUpRevisions(revisions)) }
 
@@ -97,9 +96,11 @@ func WithCatchUpRevisions(revisions int64) Option { return option(wrap.CatchUpRe
 // shares its encodings.
 //
 // Use it for code that edits list items in place while others read them, or that
-// switches on the type of every event's object. A registry's Decorator hook does
-// not need it to see what it sees upstream. The price is a deep copy of each item,
+// switches on the type of every event's object. The price is a deep copy of each item,
 // and an encoding of each event for each watcher.
+//
+// A registry's Decorator hook does not need this option. As on upstream, a hook sees list items and
+// initial or replayed events as plain objects, and live events as wrappers with the methods of metav1.Object.
 func WithPrivateObjects(resources ...schema.GroupResource) Option {
 	return option(wrap.PrivateObjects(resources...))
 }
@@ -109,4 +110,10 @@ func WithPrivateObjects(resources ...schema.GroupResource) Option {
 // keys, users, addresses and selectors, so mount it behind authentication and authorization:
 //
 //	server.Handler.NonGoRestfulMux.Handle("/debug/freshet", freshet.DebugHandler())
+//
+// On that mux, it is behind the server's own, as the non-resource URL /debug/freshet.
+//
+// The report covers no uncached resource. It has up to 256 bytes of each text and ten rows in each list.
+// Past the 500 largest caches, a list has one row. Its bytes are estimates, within about a fifth of the measured heap.
+// Making a report looks at every object, without holding up the cache, so requests share one report a second and may wait for it.
 func DebugHandler() http.Handler { return &monitor.Handler{} }

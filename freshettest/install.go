@@ -20,13 +20,14 @@ import (
 )
 
 // installable returns the last CRD of each name, without the status and metadata that another cluster has set.
-func installable(crds []*apiextensionsv1.CustomResourceDefinition) map[string]*apiextensionsv1.CustomResourceDefinition {
+func installable(t testing.TB, crds []*apiextensionsv1.CustomResourceDefinition) map[string]*apiextensionsv1.CustomResourceDefinition {
 	byName := map[string]*apiextensionsv1.CustomResourceDefinition{}
 	for _, given := range crds {
 		crd := &apiextensionsv1.CustomResourceDefinition{Spec: *given.Spec.DeepCopy()}
 		crd.Name, crd.Labels, crd.Annotations = given.Name, given.Labels, given.Annotations
 		// This server has no Services, and must not look one up in the DNS.
 		if c := crd.Spec.Conversion; c != nil && c.Webhook != nil && c.Webhook.ClientConfig != nil && c.Webhook.ClientConfig.Service != nil {
+			t.Logf("freshettest: the conversion webhook of %s names a Service, so only the apiVersion is converted", crd.Name)
 			crd.Spec.Conversion = nil
 		}
 		byName[crd.Name] = crd

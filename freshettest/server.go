@@ -27,7 +27,7 @@ import (
 // the apiVersion.
 func (e *Etcd) StartServer(t testing.TB, crds ...*apiextensionsv1.CustomResourceDefinition) *rest.Config {
 	t.Helper()
-	wanted := installable(crds)
+	wanted := installable(t, crds)
 	config, stop := e.runServer(t)
 	// There is no signal that a running server has applied a changed CRD, so start a new server.
 	if changed := install(t, config, wanted); changed {

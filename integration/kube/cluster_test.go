@@ -175,7 +175,7 @@ func (c *cluster) deployApplications(t testing.TB) {
 	c.inspectPod(t, replicas[0], serving.CertFile)
 }
 
-// inspectPod follows docs/commands.md. The pod's address stands in for the forwarded port.
+// inspectPod follows docs/inspect.md. The pod's address stands in for the forwarded port.
 func (c *cluster) inspectPod(t testing.TB, address, authority string) {
 	c.RunKubectl(t, "create", "serviceaccount", "inspector")
 	c.RunKubectl(t, "create", "clusterrole", "inspector", "--verb=get", "--non-resource-url=/debug/freshet")

@@ -1,7 +1,7 @@
 package kube
 
-// Upstream tells storage neither of a registry's Decorator hook nor of the watch cache flags.
-// This file finds both out from functions' names and places. Its tests fail when upstream moves those.
+// Upstream does not tell storage whether a registry has a Decorator hook, or what the watch cache flags say.
+// This file finds out from the names and places of functions. Its tests fail when upstream moves them.
 
 import (
 	"reflect"

@@ -1,7 +1,7 @@
 package kube
 
-// A registry.Store of v0.37 has a Decorator hook, which edits what its reads give. v0.38 lacks
-// that field, so it is found by name. There, the hook is part of the codec, and storage has run it.
+// A registry.Store of v0.37 has a Decorator hook, which edits the objects that it reads. v0.38 lacks
+// that field, so the field is found by name. In v0.38, the hook is part of the codec, and storage has run it.
 
 import (
 	"reflect"

@@ -27,7 +27,7 @@ type State struct {
 type Update struct {
 	From State
 	To   runtime.Object
-	// TTL is in seconds. Zero is for good.
+	// TTL is in seconds. Zero means no expiry.
 	TTL          uint64
 	MayBeMissing bool
 }
@@ -35,7 +35,7 @@ type Update struct {
 // Tombstone makes the object for the deletion of a key.
 type Tombstone func(key string) (runtime.Object, error)
 
-// Store has the operations. A write fails with a conflict, which carries the
+// Store has the new operations. A write fails with a conflict, which carries the
 // store's revision, if the key is no longer at the version that it starts from.
 type Store interface {
 	// UpdateOnce returns the state that it has read, if it needed to.

@@ -1,4 +1,5 @@
 // Package kube has what differs between Kubernetes releases, and what depends on upstream's insides.
+// docs/architecture.md lists each such dependency, with the test that notices when upstream moves.
 package kube
 
 import (
