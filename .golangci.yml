@@ -93,7 +93,7 @@ linters:
             - github.com/freshet-io/freshet/internal/cache
             - github.com/freshet-io/freshet/internal/serve
         view-sources:
-          files: ["**/view/internal/**", "!$test"]
+          files: ["**/view/internal/**", "!**/view/internal/access/**", "!**/view/internal/collector/**", "!**/view/internal/read/**", "!**/view/internal/write/**", "!$test"]
           list-mode: lax
           deny: [{pkg: github.com/freshet-io/freshet}]
           allow:
@@ -109,6 +109,55 @@ linters:
             - github.com/freshet-io/freshet/view/internal/memstore
             - github.com/freshet-io/freshet/view/internal/managed
             - github.com/freshet-io/freshet/view/internal/metadata
+        # Above the sources, each of these four may import only the ones before it.
+        view-access:
+          files: ["**/view/internal/access/**", "!$test"]
+          list-mode: lax
+          deny: [{pkg: github.com/freshet-io/freshet}]
+          allow:
+            - github.com/freshet-io/freshet/internal/base
+            - github.com/freshet-io/freshet/view/internal/source
+            - github.com/freshet-io/freshet/view/internal/join
+        view-collector:
+          files: ["**/view/internal/collector/**", "!$test"]
+          list-mode: lax
+          deny: [{pkg: github.com/freshet-io/freshet}]
+          allow:
+            - github.com/freshet-io/freshet/internal/base
+            - github.com/freshet-io/freshet/view/internal/source
+            - github.com/freshet-io/freshet/view/internal/memstore
+            - github.com/freshet-io/freshet/view/internal/api
+            - github.com/freshet-io/freshet/view/internal/join
+            - github.com/freshet-io/freshet/view/internal/access
+        view-read:
+          files: ["**/view/internal/read/**", "!$test"]
+          list-mode: lax
+          deny: [{pkg: github.com/freshet-io/freshet}]
+          allow:
+            - github.com/freshet-io/freshet/internal/base
+            - github.com/freshet-io/freshet/internal/serve
+            - github.com/freshet-io/freshet/internal/delivery
+            - github.com/freshet-io/freshet/view/internal/source
+            - github.com/freshet-io/freshet/view/internal/memstore
+            - github.com/freshet-io/freshet/view/internal/join
+            - github.com/freshet-io/freshet/view/internal/access
+            - github.com/freshet-io/freshet/view/internal/collector
+        view-write:
+          files: ["**/view/internal/write/**", "!$test"]
+          list-mode: lax
+          deny: [{pkg: github.com/freshet-io/freshet}]
+          allow:
+            - github.com/freshet-io/freshet/storage
+            - github.com/freshet-io/freshet/internal/base
+            - github.com/freshet-io/freshet/internal/cache/index
+            - github.com/freshet-io/freshet/view/internal/source
+            - github.com/freshet-io/freshet/view/internal/memstore
+            - github.com/freshet-io/freshet/view/internal/managed
+            - github.com/freshet-io/freshet/view/internal/api
+            - github.com/freshet-io/freshet/view/internal/join
+            - github.com/freshet-io/freshet/view/internal/access
+            - github.com/freshet-io/freshet/view/internal/collector
+            - github.com/freshet-io/freshet/view/internal/read
         view:
           files: ["**/view/*.go", "!$test"]
           list-mode: lax
@@ -122,7 +171,6 @@ linters:
             - github.com/freshet-io/freshet/internal/object
             - github.com/freshet-io/freshet/internal/cache
             - github.com/freshet-io/freshet/internal/serve
-            - github.com/freshet-io/freshet/internal/delivery
             - github.com/freshet-io/freshet/view/internal
         etcd:
           files: ["**/etcd3/*.go", "**/internal/etcd/**", "!$test"]

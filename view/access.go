@@ -6,13 +6,9 @@ import (
 
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apiserver/pkg/authentication/serviceaccount"
-	"k8s.io/apiserver/pkg/authentication/user"
-	apirequest "k8s.io/apiserver/pkg/endpoints/request"
 
-	"github.com/freshet-io/freshet/internal/base/corrupt"
 	"github.com/freshet-io/freshet/internal/base/group"
+	"github.com/freshet-io/freshet/view/internal/access"
 	"github.com/freshet-io/freshet/view/internal/join"
 )
 
@@ -20,29 +16,6 @@ import (
 // labels and fields. It is called for each object of a list and each event of a
 // watch, so it must be quick, and never wait.
 type Visible func(labels.Labels, fields.Fields) bool
-
-const controllerAccount = serviceaccount.ServiceAccountUsernamePrefix + "kube-system:"
-
-// DefaultControlPlane returns the users that kube-controller-manager reads every
-// resource as: itself, the garbage collector, and the controllers of namespaces,
-// quotas and storage migrations.
-func DefaultControlPlane() []string {
-	return []string{
-		user.KubeControllerManager, controllerAccount + "generic-garbage-collector",
-		controllerAccount + "namespace-controller", controllerAccount + "resourcequota-controller", controllerAccount + "storage-version-migrator-controller",
-	}
-}
-
-func (v *View) isControlPlane(ctx context.Context) bool {
-	return slices.Contains(v.controlPlane, userOf(ctx))
-}
-
-func userOf(ctx context.Context) string {
-	if who, known := apirequest.UserFrom(ctx); known {
-		return who.GetName()
-	}
-	return ""
-}
 
 // AccessChanges tells views that their Access would now answer otherwise. Call a method once the rules have changed, on each replica.
 // The watches of those users then get 410, and so do their reads from an earlier revision. All others go on.
@@ -71,45 +44,27 @@ func (a *AccessChanges) ForEveryone() {
 	}
 }
 
-// askAccess sets visible to what the request's user may see, or to nil for everything.
-// If that can change, it only returns the question for the engine to ask.
-func (v *View) askAccess(ctx context.Context, visible *func(labels.Labels, fields.Fields) bool) (*join.Question, error) {
-	if v.engine != nil {
-		if err := v.engine.Ready(); err != nil {
-			return nil, err
-		}
+// DefaultControlPlane returns the users as which kube-controller-manager reads every resource: its own user, and the
+// service accounts of the garbage collector and of the namespace, quota and storage migration controllers.
+func DefaultControlPlane() []string { return access.DefaultControlPlane() }
+
+func (c *Config[S]) controlPlane() access.ControlPlane {
+	if c.ControlPlane == nil {
+		return access.DefaultControlPlane()
 	}
-	if v.access == nil || v.isControlPlane(ctx) {
-		return nil, nil
-	}
-	decide := func(lookup *join.Lookup) error {
-		answer, err := v.access(ctx, (*Lookup)(lookup))
-		*visible = nil
-		if answer != nil {
-			*visible = guarded(answer)
-		}
-		return err
-	}
-	if !v.followsAccess {
-		return nil, decide(nil)
-	}
-	who, _ := apirequest.UserFrom(ctx)
-	return &join.Question{Who: who, Decide: decide}, nil
+	return slices.DeleteFunc(slices.Clone(c.ControlPlane), func(name string) bool { return name == "" })
 }
 
-// guarded is for a watch, which calls the function outside the request's goroutine. A panic there would end the server.
-func guarded(visible Visible) Visible {
-	return func(l labels.Labels, f fields.Fields) bool {
-		defer corrupt.Recover("an object that Visible was asked about", new(error)) // Reading its name would count as a question of Visible's.
-		return visible(l, f)
+// accessPolicy takes a nil engine for a view without one.
+func (c *Config[S]) accessPolicy(engine *join.Engine) *access.Policy {
+	policy := &access.Policy{ControlPlane: c.controlPlane(), Engine: engine, CanChange: c.followsAccess()}
+	switch {
+	case c.Access != nil:
+		policy.Decide = func(ctx context.Context, _ *join.Lookup) (access.Visible, error) { return c.Access(ctx) }
+	case c.AccessJoined != nil:
+		policy.Decide = func(ctx context.Context, lookup *join.Lookup) (access.Visible, error) {
+			return c.AccessJoined(ctx, (*Lookup)(lookup))
+		}
 	}
-}
-
-// shows applies the result of askAccess to an object.
-func (v *View) shows(visible Visible, obj runtime.Object) (bool, error) {
-	if visible == nil {
-		return true, nil
-	}
-	theirLabels, theirFields, err := v.served.Attrs(obj)
-	return err == nil && visible(theirLabels, theirFields), err
+	return policy
 }

@@ -15,40 +15,14 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/freshet-io/freshet/internal/base/group"
-	"github.com/freshet-io/freshet/internal/cache"
-	"github.com/freshet-io/freshet/internal/kube"
 	"github.com/freshet-io/freshet/internal/monitor"
 	"github.com/freshet-io/freshet/internal/serve"
 	"github.com/freshet-io/freshet/storage"
 	"github.com/freshet-io/freshet/view/internal/api"
 	"github.com/freshet-io/freshet/view/internal/join"
 	"github.com/freshet-io/freshet/view/internal/memstore"
-	"github.com/freshet-io/freshet/view/internal/metadata"
 	"github.com/freshet-io/freshet/view/internal/source"
 )
-
-// serverConfig describes the server of an opened source.
-func serverConfig(served *source.Served, opened source.Opened) serve.Config {
-	gates := kube.ReadGates()
-	// An API is compared with the cache whenever its watch ends, and a source in memory loses no event.
-	gates.PeriodicCheck = gates.PeriodicCheck && opened.Metadata == nil && !opened.HoldsObjects
-	return serve.Config{New: served.New, Cache: cache.Config{
-		Source: opened.Source, Features: opened.Features, ResourcePrefix: opened.Prefix,
-		GetAttrs: served.Attrs, Metrics: served.Metrics, Gates: gates, DecodedObjects: opened.HoldsObjects,
-	}}
-}
-
-// newServer starts the server of an opened source. byMetadata is nil unless the source has Metadata.
-func newServer(config serve.Config, opened source.Opened) (_ *serve.Server, byMetadata *metadata.Reader) {
-	if opened.Metadata != nil {
-		config.NewSourceReader = func(c *cache.Cache, running *group.Group) serve.SourceReader {
-			byMetadata = metadata.NewReader(opened.Metadata, c, running)
-			return byMetadata
-		}
-	}
-	server := serve.New(config)
-	return server, byMetadata
-}
 
 func identity[S any](original S) (runtime.Object, error) {
 	obj, _ := any(original).(runtime.Object)
@@ -60,7 +34,7 @@ func (s Source[S]) verbatim(name schema.GroupResource, filter func(S) bool, hist
 	if s.shared != nil {
 		return s.shared
 	}
-	return &join.Source{Name: name.String(), Open: func() (cached join.Cached, err error) {
+	return &join.Source{Name: name.String(), Open: func() (cached source.Cached, err error) {
 		if s.open == nil || name.Resource == "" {
 			return cached, errors.New("a shared source needs a name and a Source")
 		}
@@ -76,54 +50,84 @@ func (s Source[S]) verbatim(name schema.GroupResource, filter func(S) bool, hist
 			served.Metrics.Close()
 			return cached, err
 		}
-		config := serverConfig(served, cached.Opened)
+		config := cached.ServerConfig(served)
 		config.Running, config.Cache.HistoryBytes = running, historyBytes
-		cached.Server, cached.ByMetadata = newServer(config, cached.Opened)
+		cached.Start(config)
 		return cached, nil
 	}}
 }
 
-// open sets the view's opened, and whichever of remote, store and engine it has.
-func open[S any](v *View, c *Config[S], m *source.Mapper[S], writer *api.Writer) (err error) {
+// pipeline is the way of a view's objects from their source to the view's cache.
+type pipeline struct {
+	cached source.Cached
+	// remote and apiMapper are nil unless the objects come from an API.
+	remote    *api.Source
+	apiMapper func(*join.Lookup) *api.Mapper
+	// engine is nil unless the view has joins, or access that can change.
+	engine *join.Engine
+}
+
+// start begins to fill the cache.
+func (p *pipeline) start(server serve.Config, running *group.Group) {
+	if p.engine != nil {
+		server.Cache.SpareRecords = 1 // A watch may resume in the middle of the last revision, however old that is.
+	}
+	p.cached.Start(server)
+	if p.engine != nil {
+		p.engine.Start(p.cached.Server.Cache(), running)
+	}
+}
+
+// age says how old the state of the view's sources may be.
+func (p *pipeline) age() time.Duration {
+	if p.engine == nil {
+		return p.cached.LastSync.Age()
+	}
+	return max(p.cached.LastSync.Age(), p.engine.Age())
+}
+
+// openPipeline opens a view's sources. writer is nil for a read-only view.
+func openPipeline[S any](c *Config[S], m *source.Mapper[S], writer *api.Writer, running *group.Group) (p pipeline, err error) {
 	// Opening an API calls nothing. With an engine, it only converts and writes.
 	if !c.needsFirst() || c.Source.isAPI {
-		if v.opened, err = c.Source.open(m, v.running); err != nil {
-			return err
+		if p.cached.Opened, err = c.Source.open(m, running); err != nil {
+			return p, err
 		}
-		if v.remote, _ = v.opened.Source.(*api.Source); v.remote != nil {
-			v.remote.Writer, v.apiMapper = writer, converter[S]{v, c, m}.apiMapper
+		if p.remote, _ = p.cached.Source.(*api.Source); p.remote != nil {
+			p.remote.Writer, p.apiMapper = writer, converter[S]{p.remote, c, m}.apiMapper
 		}
 	}
 	if !c.hasJoins() && !c.followsAccess() {
-		return nil
+		return p, nil
 	}
 	config := join.Config{
 		Served: m.Served, Many: c.ConvertMany != nil, AnyNamespace: c.AnyNamespace, ServedID: m.ServedID, Writable: writer != nil,
 		ConvertsJoined: c.ConvertJoined != nil && len(c.Joins) > 0, DecidesJoined: c.AccessJoined != nil,
-		OneCounter: c.Revisions == HostRevisions, NoOrder: c.Revisions == OwnRevisions, OwnRevisions: c.AccessChanges != nil,
+		HostRevisions: c.Revisions == HostRevisions, OwnRevisions: c.Revisions == OwnRevisions, AccessChanges: c.AccessChanges != nil,
 	}
 	for _, j := range c.Joins {
 		j.addTo(&config)
 	}
 	if c.needsFirst() {
-		_, v.opened = memstore.New(m.Served, 0)
+		_, p.cached.Opened = memstore.New(m.Served, 0)
 		own := schema.GroupResource{Group: c.Resource.Group, Resource: c.Resource.Resource + "/source"}
 		config.First = c.Source.verbatim(own, m.Includes, c.HistoryBytes)
-		config.Convert = converter[S]{v, c, m}.convert
+		config.Convert = converter[S]{p.remote, c, m}.convert
 	}
-	config.Store = v.opened.Source.(*memstore.Store)
-	if v.engine, err = join.Open(config); err != nil {
-		return err
+	config.Store = p.cached.Source.(*memstore.Store)
+	if p.engine, err = join.Open(config); err != nil {
+		return p, err
 	}
 	if c.AccessChanges != nil {
-		context.AfterFunc(v.running.Context(), c.AccessChanges.trackers.Add(v.engine.Access))
+		context.AfterFunc(running.Context(), c.AccessChanges.trackers.Add(p.engine.Access))
 	}
-	return nil
+	return p, nil
 }
 
 // converter makes the served objects for an engine.
 type converter[S any] struct {
-	view   *View
+	// remote is nil unless the source is an API.
+	remote *api.Source
 	config *Config[S]
 	mapper *source.Mapper[S]
 }
@@ -149,13 +153,13 @@ func (c converter[S]) convertOne(lookup *join.Lookup, id types.NamespacedName, o
 	item := storage.Item{Err: original.Err}
 	switch {
 	case original.Err != nil:
-	case c.view.remote != nil:
-		item, _ = c.view.remote.ConvertWith(c.apiMapper(lookup), original.Object.(*unstructured.Unstructured))
+	case c.remote != nil:
+		item, _ = c.remote.ConvertWith(c.apiMapper(lookup), original.Object.(*unstructured.Unstructured))
 	default:
 		item = c.mapperWith(lookup).ServeAt(memstore.Prefix, id, original.Object)
 	}
 	item.Key = source.Key(memstore.Prefix, id)
-	if c.view.remote == nil || c.view.remote.Writer == nil {
+	if c.remote == nil || c.remote.Writer == nil {
 		item.Revision = 0 // Only a writer needs an event for a version that shows no difference.
 	}
 	return []storage.Item{item}
@@ -170,11 +174,9 @@ func (c converter[S]) mapperWith(lookup *join.Lookup) *source.Mapper[S] {
 	return &mapper
 }
 
-type apiMapper = source.Mapper[*unstructured.Unstructured]
-
 // apiMapper is mapperWith for a source that is an API.
-func (c converter[S]) apiMapper(lookup *join.Lookup) *apiMapper {
-	return any(c.mapperWith(lookup)).(*apiMapper)
+func (c converter[S]) apiMapper(lookup *join.Lookup) *api.Mapper {
+	return any(c.mapperWith(lookup)).(*api.Mapper)
 }
 
 func (c *Config[S]) convertJoined(lookup *join.Lookup, original S) (runtime.Object, error) {

@@ -19,19 +19,20 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
+	metainternal "k8s.io/apimachinery/pkg/apis/meta/internalversion"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/apiserver/pkg/registry/rest"
 	apistorage "k8s.io/apiserver/pkg/storage"
 
 	"github.com/freshet-io/freshet/internal/base/group"
 	"github.com/freshet-io/freshet/internal/monitor"
-	"github.com/freshet-io/freshet/internal/serve"
 	"github.com/freshet-io/freshet/view/internal/api"
-	"github.com/freshet-io/freshet/view/internal/join"
-	"github.com/freshet-io/freshet/view/internal/metadata"
+	"github.com/freshet-io/freshet/view/internal/collector"
+	"github.com/freshet-io/freshet/view/internal/read"
 	"github.com/freshet-io/freshet/view/internal/source"
 )
 
@@ -130,27 +131,12 @@ type Config[S any] struct {
 // View is read-only REST storage. It is safe for concurrent use. As with any
 // resource in Freshet, list items must not be changed in place.
 type View struct {
-	served       *source.Served
-	opened       source.Opened
-	server       *serve.Server
-	running      *group.Group
-	singular     string
-	newList      func() runtime.Object
-	table        rest.TableConvertor
-	access       func(context.Context, *Lookup) (Visible, error)
-	controlPlane []string
-
-	// remote is nil, unless the objects come from an API.
-	remote    *api.Source
-	apiMapper func(*join.Lookup) *apiMapper
-	// engine is nil, unless the view has joins or follows access.
-	engine *join.Engine
-	// absences is nil if a get can tell for sure that an object is missing.
-	absences *absences
-	// followsAccess says that each request's access is recorded.
-	followsAccess bool
-	// byMetadata is nil unless the source is an API.
-	byMetadata *metadata.Reader
+	served   *source.Served
+	singular string
+	table    rest.TableConvertor
+	running  *group.Group
+	pipeline pipeline
+	reader   *read.Reader
 }
 
 var _ interface {
@@ -174,48 +160,36 @@ func newView[S any](config Config[S], writer *api.Writer) (*View, error) {
 	}
 	kind := cmp.Or(config.New().GetObjectKind().GroupVersionKind().Kind, m.Type.Elem().Name())
 	v := &View{
-		served:        m.Served,
-		running:       group.New(),
-		singular:      cmp.Or(config.Singular, strings.ToLower(kind)),
-		newList:       config.NewList,
-		table:         cmp.Or(config.Table, rest.NewDefaultTableConvertor(config.Resource)),
-		access:        config.AccessJoined,
-		followsAccess: config.followsAccess(),
-		controlPlane:  slices.DeleteFunc(slices.Clone(config.ControlPlane), func(name string) bool { return name == "" }),
+		served:   m.Served,
+		singular: cmp.Or(config.Singular, strings.ToLower(kind)),
+		table:    cmp.Or(config.Table, rest.NewDefaultTableConvertor(config.Resource)),
+		running:  group.New(),
 	}
-	v.absences = newAbsences(&config, v)
-	if config.ControlPlane == nil {
-		v.controlPlane = DefaultControlPlane()
-	}
-	if config.Access != nil {
-		v.access = func(ctx context.Context, _ *Lookup) (Visible, error) { return config.Access(ctx) }
-	}
-	m.Metrics = monitor.OpenView(config.Resource, v.age)
-	if err := open(v, &config, m, writer); err != nil {
+	p := &v.pipeline
+	m.Metrics = monitor.OpenView(config.Resource, p.age)
+	if *p, err = openPipeline(&config, m, writer, v.running); err != nil {
 		v.running.Close()
 		m.Metrics.Close()
 		return nil, fmt.Errorf("the view of %s: %w", config.Resource, err)
 	}
-	server := serverConfig(m.Served, v.opened)
+	server := p.cached.ServerConfig(m.Served)
 	server.Cache.HistoryBytes = config.HistoryBytes
 	server.PrivateItems = config.PrivateObjects
 	server.PlainEvents = config.PrivateObjects || !config.SharedEvents
-	if v.engine != nil {
-		server.Cache.SpareRecords = 1 // A watch may resume in the middle of the last revision, however old that is.
-	}
-	v.server, v.byMetadata = newServer(server, v.opened)
-	if v.engine != nil {
-		v.engine.Start(v.server.Cache(), v.running)
+	p.start(server, v.running)
+	v.reader = &read.Reader{
+		Served: m.Served, NewList: config.NewList, Source: p.cached, Engine: p.engine, Access: config.accessPolicy(p.engine),
+		Absences: collector.NewAbsences(config.Resource, p.cached.Opened, p.engine, config.maxLagOfGet(m.Served)),
 	}
 	return v, nil
 }
 
-// age says how old the state of the view's sources may be.
-func (v *View) age() time.Duration {
-	if v.engine == nil {
-		return v.opened.LastSync.Age()
+// maxLagOfGet returns how far a get can be behind the source, or nil if a get has every earlier write.
+func (c *Config[S]) maxLagOfGet(served *source.Served) *time.Duration {
+	if c.Source.maxLag == nil || c.Source.looksUp && c.ConvertMany == nil {
+		return nil
 	}
-	return max(v.opened.LastSync.Age(), v.engine.Age())
+	return new(c.Source.maxLag(served))
 }
 
 // newMapper checks a config.
@@ -259,23 +233,38 @@ func newMapper[S any](c Config[S]) (*source.Mapper[S], error) {
 
 // Destroy ends the view's watches, and stops reading its source. It is safe twice.
 func (v *View) Destroy() {
-	v.server.Close()
+	v.pipeline.cached.Server.Close()
 	v.running.Close()
 }
 
 // ReadinessCheck fails until each source has been read once.
 func (v *View) ReadinessCheck() error {
-	if v.engine != nil && v.engine.Ready() != nil {
+	if engine := v.pipeline.engine; engine != nil && engine.Ready() != nil {
 		return apistorage.ErrStorageNotReady
 	}
-	return v.server.ReadinessCheck()
+	return v.pipeline.cached.Server.ReadinessCheck()
+}
+
+// Get implements rest.Getter.
+func (v *View) Get(ctx context.Context, name string, options *metav1.GetOptions) (runtime.Object, error) {
+	return v.reader.Get(ctx, name, options)
+}
+
+// List implements rest.Lister.
+func (v *View) List(ctx context.Context, options *metainternal.ListOptions) (runtime.Object, error) {
+	return v.reader.List(ctx, options)
+}
+
+// Watch implements rest.Watcher.
+func (v *View) Watch(ctx context.Context, options *metainternal.ListOptions) (watch.Interface, error) {
+	return v.reader.Watch(ctx, options)
 }
 
 // New implements rest.Storage.
 func (v *View) New() runtime.Object { return v.served.New() }
 
 // NewList implements rest.Lister.
-func (v *View) NewList() runtime.Object { return v.newList() }
+func (v *View) NewList() runtime.Object { return v.reader.NewList() }
 
 // NamespaceScoped implements rest.Scoper.
 func (v *View) NamespaceScoped() bool { return v.served.Namespaced }

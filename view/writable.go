@@ -1,28 +1,21 @@
 package view
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"fmt"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
-	"k8s.io/apimachinery/pkg/api/validation"
+	metainternal "k8s.io/apimachinery/pkg/apis/meta/internalversion"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/apiserver/pkg/registry/generic/registry"
 	"k8s.io/apiserver/pkg/registry/rest"
-	apistorage "k8s.io/apiserver/pkg/storage"
-	"k8s.io/apiserver/pkg/warning"
-	"k8s.io/client-go/util/workqueue"
 
 	"github.com/freshet-io/freshet/view/internal/api"
-	"github.com/freshet-io/freshet/view/internal/source"
+	"github.com/freshet-io/freshet/view/internal/collector"
+	"github.com/freshet-io/freshet/view/internal/write"
 )
 
 // Writes is the way back, from a view to its source. Strategy and Back are required.
@@ -45,6 +38,21 @@ type Writes struct {
 	Collectors Collectors
 }
 
+// Collectors says where Kubernetes' garbage collector runs, which a view cannot find out.
+//
+// The zero value stands for OnBothSides if the source is in the same cluster. Otherwise it loses nothing
+// anywhere: an orphan deletion waits for the view's collector, and a foreground deletion does not.
+type Collectors int
+
+const (
+	// OnBothSides is for a view behind an APIService whose source is in a cluster, be that the same or another.
+	OnBothSides = Collectors(collector.OnBothSides)
+	// NoneAtView is for a view that no collector sees. No deletion waits for one.
+	NoneAtView = Collectors(collector.NoneAtView)
+	// OnlyAtView is for a source that no collector sees. The view's collector ends the source's deletion too.
+	OnlyAtView = Collectors(collector.OnlyAtView)
+)
+
 // Writable is a View that also takes creates, updates, patches and deletes, and makes them at its source.
 //
 // An object that the view or the user does not see is NotFound to a write too,
@@ -53,13 +61,7 @@ type Writes struct {
 type Writable struct {
 	*View
 	resetFields
-	writes Writes
-	api    *api.Source
-	// repairs has the served names of the source objects that may need one.
-	repairs    workqueue.TypedRateLimitingInterface[types.NamespacedName]
-	orphanings *orphanings
-	// namesCollector says that the author has set ControlPlane.
-	namesCollector bool
+	writer *write.Writer
 }
 
 // resetFields passes GetResetFields on from the strategy. It is embedded because
@@ -91,24 +93,28 @@ func NewWritable(config Config[*unstructured.Unstructured], writes Writes) (*Wri
 	if writes.Collectors == 0 && config.Source.sameCluster {
 		writes.Collectors = OnBothSides
 	}
-	// A registry answers for a strategy that has no such fields.
-	resets, _ := writes.Strategy.(rest.ResetFieldsStrategy)
-	w := &Writable{
-		resetFields: &registry.Store{ResetFieldsStrategy: resets}, writes: writes,
-		repairs: newRepairQueue(), orphanings: newOrphanings(), namesCollector: config.ControlPlane != nil,
-	}
-	writer := &api.Writer{
-		Kind: servedKind(config, writes.Strategy), Observe: w.observe,
-		HoldsEarly: writes.Collectors == OnBothSides, EndsSource: writes.Collectors == OnlyAtView,
-	}
-	var err error
-	if w.View, err = newView(config, writer); err != nil {
-		w.repairs.ShutDown()
+	collectors := collector.Placement(writes.Collectors)
+	orphanings, repairs := collector.NewOrphanings(collectors, config.controlPlane(), config.ControlPlane != nil), collector.NewRepairs()
+	v, err := newView(config, &api.Writer{
+		Kind: servedKind(config, writes.Strategy), HoldsEarly: writes.Collectors == OnBothSides, EndsSource: writes.Collectors == OnlyAtView,
+		Observe: func(found api.Conversion) {
+			orphanings.Observe(found)
+			repairs.Observe(found)
+		},
+	})
+	if err != nil {
+		repairs.Close()
 		return nil, err
 	}
-	w.api = w.remote
-	w.running.Go(w.repairAll)
-	return w, nil
+	writer := &write.Writer{
+		Served: v.served, Strategy: writes.Strategy, Back: writes.Back,
+		API: v.pipeline.remote, Mapper: v.pipeline.apiMapper, Engine: v.pipeline.engine, Access: v.reader.Access, Reader: v.reader,
+		Collectors: collectors, Orphanings: orphanings,
+	}
+	v.running.Go(func(ctx context.Context) { repairs.Run(ctx, writer.Repair) })
+	// A registry.Store gives the right answer for a strategy without reset fields too.
+	resets, _ := writes.Strategy.(rest.ResetFieldsStrategy)
+	return &Writable{View: v, resetFields: &registry.Store{ResetFieldsStrategy: resets}, writer: writer}, nil
 }
 
 // servedKind prefers the view's own group, and a version that clients know.
@@ -126,154 +132,41 @@ func servedKind(config Config[*unstructured.Unstructured], typer runtime.ObjectT
 	return best
 }
 
-// generatedNames is how many are tried before a create gives up.
-const generatedNames = 8
+// Get implements rest.Getter. Its receiver is a value, so that it overrides View.Get for a Writable value too.
+func (w Writable) Get(ctx context.Context, name string, options *metav1.GetOptions) (runtime.Object, error) {
+	return w.writer.Get(ctx, name, options)
+}
+
+// Watch implements rest.Watcher. Its receiver is a value, like that of Get.
+//
+// After an orphan deletion that began at the source, a watch that may be the garbage collector's pauses before the
+// DELETED event, until this replica sees that the collector is done. It pauses for at most 10 s, and half as long each
+// further time in a row, down to 1 s. That applies to the control plane and, unless Config.ControlPlane is set, to any
+// watch of the whole view.
+func (w Writable) Watch(ctx context.Context, options *metainternal.ListOptions) (watch.Interface, error) {
+	events, err := w.View.Watch(ctx, options)
+	if err != nil {
+		return nil, err
+	}
+	return w.writer.Orphanings.Delay(ctx, options, events), nil
+}
 
 // Create implements rest.Creater.
 func (w *Writable) Create(ctx context.Context, obj runtime.Object, admit rest.ValidateObjectFunc, options *metav1.CreateOptions) (runtime.Object, error) {
-	options = cmp.Or(options, &metav1.CreateOptions{})
-	asked, err := meta.Accessor(obj)
-	if err != nil {
-		return nil, err
-	}
-	if asked.GetName() != "" || asked.GetGenerateName() == "" {
-		created, err := w.create(ctx, obj, admit, options.DryRun)
-		return created, w.explainExisting(ctx, err, obj)
-	}
-	for tries := 1; ; tries++ {
-		named := obj.DeepCopyObject()
-		source.MetadataOf(named).SetName(w.writes.Strategy.GenerateName(asked.GetGenerateName()))
-		created, err := w.create(ctx, named, admit, options.DryRun)
-		if !apierrors.IsAlreadyExists(err) {
-			return created, err
-		}
-		if tries == generatedNames {
-			return nil, apierrors.NewGenerateNameConflict(w.served.Resource, source.MetadataOf(named).GetName(), 1)
-		}
-	}
-}
-
-// explainExisting words an AlreadyExists as a registry does, and leaves any other error alone.
-func (w *Writable) explainExisting(ctx context.Context, err error, obj runtime.Object) error {
-	if !apierrors.IsAlreadyExists(err) {
-		return err
-	}
-	err = rest.CheckGeneratedNameError(ctx, w.writes.Strategy, err, obj)
-	status, isStatus := errors.AsType[*apierrors.StatusError](err)
-	existing, getErr := w.Get(ctx, source.MetadataOf(obj).GetName(), nil)
-	if isStatus && getErr == nil && source.MetadataOf(existing).GetDeletionTimestamp() != nil {
-		status.ErrStatus.Message = "object is being deleted: " + status.ErrStatus.Message
-	}
-	return err
-}
-
-func (w *Writable) create(ctx context.Context, obj runtime.Object, admit rest.ValidateObjectFunc, dryRun []string) (runtime.Object, error) {
-	rest.FillObjectMetaSystemFields(source.MetadataOf(obj))
-	if err := rest.BeforeCreate(w.writes.Strategy, ctx, obj); err != nil {
-		return nil, err
-	}
-	if admit != nil {
-		if err := admit(ctx, obj.DeepCopyObject()); err != nil {
-			return nil, err
-		}
-	}
-	if source.MetadataOf(obj).GetResourceVersion() != "" {
-		return nil, apierrors.NewBadRequest(apistorage.ErrResourceVersionSetOnCreate.Error())
-	}
-	t, err := w.target(ctx, source.MetadataOf(obj).GetName(), true)
-	if err != nil {
-		return nil, err
-	}
-	return t.write(ctx, obj, nil, dryRun)
+	return w.writer.Create(ctx, obj, admit, options)
 }
 
 // Update implements rest.Updater. Patches and server-side applies come through it too.
 func (w *Writable) Update(ctx context.Context, name string, change rest.UpdatedObjectInfo, admitCreate rest.ValidateObjectFunc,
 	admitUpdate rest.ValidateObjectUpdateFunc, forceAllowCreate bool, options *metav1.UpdateOptions,
 ) (result runtime.Object, created bool, err error) {
-	options = cmp.Or(options, &metav1.UpdateOptions{})
-	t, err := w.target(ctx, name, true)
-	if err != nil {
-		return nil, false, err
-	}
-	t.takesStubs = w.isControlPlane(ctx)
-	mayCreate := forceAllowCreate || w.writes.Strategy.AllowCreateOnUpdate(ctx)
-	err = t.retry(ctx, func(current *existing) (err error) {
-		created = current == nil
-		switch {
-		case current != nil:
-			result, err = w.update(ctx, t, current, change, admitUpdate, options.DryRun)
-			return err
-		case !mayCreate:
-			return t.notFound()
-		}
-		if err := t.check(change.Preconditions(), w.served.New()); err != nil {
-			return err
-		}
-		obj, err := change.UpdatedObject(ctx, w.served.New())
-		if err != nil {
-			return err
-		}
-		rest.WipeObjectMetaSystemFields(source.MetadataOf(obj))
-		source.MetadataOf(obj).SetResourceVersion("")
-		result, err = w.create(ctx, obj, admitCreate, options.DryRun)
-		return err
-	})
-	return result, created && err == nil, err
+	return w.writer.Update(ctx, name, change, admitCreate, admitUpdate, forceAllowCreate, options)
 }
 
-func (w *Writable) update(ctx context.Context, t target, current *existing, change rest.UpdatedObjectInfo,
-	admit rest.ValidateObjectUpdateFunc, dryRun []string,
-) (runtime.Object, error) {
-	if err := t.adoptFrom(ctx, change.Preconditions(), current); err != nil {
-		return nil, err
-	}
-	if err := t.check(change.Preconditions(), current.served); err != nil {
-		return nil, err
-	}
-	obj, err := change.UpdatedObject(ctx, current.served.DeepCopyObject())
-	if err != nil {
-		return nil, err
-	}
-	asked := source.MetadataOf(obj)
-	if err := t.adopt(ctx, asked.GetResourceVersion(), current); err != nil {
-		return nil, err
-	}
-	now := source.MetadataOf(current.served).GetResourceVersion()
-	unconditional := asked.GetResourceVersion() == "" || asked.GetResourceVersion() == "0"
-	switch {
-	case unconditional && !w.writes.Strategy.AllowUnconditionalUpdate(ctx):
-		missing := field.Invalid(field.NewPath("metadata", "resourceVersion"), 0, "must be specified for an update")
-		// A registry names the resource here, and not the kind.
-		return nil, apierrors.NewInvalid(schema.GroupKind{Group: w.served.Resource.Group, Kind: w.served.Resource.Resource}, t.id.Name, field.ErrorList{missing})
-	case !unconditional && asked.GetResourceVersion() != now:
-		return nil, apierrors.NewConflict(w.served.Resource, t.id.Name, errors.New(registry.OptimisticLockErrorMsg))
-	}
-	asked.SetResourceVersion(now)
-	if err := w.beforeUpdate(ctx, obj, current); err != nil {
-		return nil, err
-	}
-	if admit != nil {
-		if err := admit(ctx, obj.DeepCopyObject(), current.served.DeepCopyObject()); err != nil {
-			return nil, err
-		}
-	}
-	result, err := t.write(ctx, obj, current, dryRun)
-	if err == nil && len(dryRun) == 0 && isOrphaning(source.MetadataOf(current.served)) && !isOrphaning(asked) {
-		w.orphanings.markSafe(t.id)
-	}
-	return result, err
+func (w *Writable) Delete(ctx context.Context, name string, admit rest.ValidateObjectFunc, options *metav1.DeleteOptions) (result runtime.Object, gone bool, err error) {
+	return w.writer.Delete(ctx, name, admit, options)
 }
 
-// beforeUpdate keeps a stub from the strategy, which would miss its content.
-func (w *Writable) beforeUpdate(ctx context.Context, obj runtime.Object, current *existing) error {
-	if !current.isStub {
-		return rest.BeforeUpdate(w.writes.Strategy, ctx, obj, current.served)
-	}
-	warning.AddWarning(ctx, "", "the object cannot be converted, so only its owners and finalizers can be changed")
-	asked, old := source.MetadataOf(obj), source.MetadataOf(current.served)
-	if problems := validation.ValidateObjectMetaAccessorUpdate(asked, old, field.NewPath("metadata")); len(problems) > 0 {
-		return apierrors.NewInvalid(w.kind(), old.GetName(), problems)
-	}
-	return nil
+func (w *Writable) DeleteCollection(ctx context.Context, admit rest.ValidateObjectFunc, options *metav1.DeleteOptions, selected *metainternal.ListOptions) (runtime.Object, error) {
+	return w.writer.DeleteCollection(ctx, admit, options, selected)
 }

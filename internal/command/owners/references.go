@@ -14,6 +14,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
+
+	"github.com/freshet-io/freshet/internal/base/ownerrecord"
 )
 
 type reference struct {
@@ -26,27 +28,14 @@ type reference struct {
 	marked bool
 }
 
-// ownerRecord is the annotation GROUP.owners.freshet.io/RESOURCE that a view keeps in a source object.
-type ownerRecord struct {
-	// Apart are owners of the served object that are not in the source's metadata.
-	Apart []metav1.OwnerReference `json:"apart,omitempty"`
-	// Carried are the UIDs of the served object's owners that are in the source's metadata.
-	Carried []types.UID `json:"carried,omitempty"`
-	// Dropped are the UIDs of owners that the view no longer shows. They only have to outlast a rewrite.
-	Dropped []types.UID `json:"dropped,omitempty"`
-	// Moved are the UIDs that this command wrote to Apart, since managed fields do not look into an annotation.
-	// A view ignores them, and drops them at its next write.
-	Moved []types.UID `json:"moved,omitempty"`
-}
-
 // recordsOf returns an object's owner records, by annotation key.
-func recordsOf(object metav1.Object) map[string]*ownerRecord {
-	records := map[string]*ownerRecord{}
+func recordsOf(object metav1.Object) map[string]*ownerrecord.Record {
+	records := map[string]*ownerrecord.Record{}
 	for key, text := range object.GetAnnotations() {
-		if !strings.Contains("."+key, ".owners.freshet.io/") {
+		if !ownerrecord.IsKey(key) {
 			continue
 		}
-		record := &ownerRecord{}
+		record := &ownerrecord.Record{}
 		_ = json.Unmarshal([]byte(text), record) // As for a view, a damaged one has no owners.
 		records[key] = record
 	}
@@ -96,7 +85,7 @@ type operation struct {
 func patchFor(object metav1.Object, refs []reference, newUID func(types.UID) types.UID) []byte {
 	var operations []operation
 	records := recordsOf(object)
-	changed := map[string]*ownerRecord{}
+	changed := map[string]*ownerrecord.Record{}
 	owners := slices.Clone(object.GetOwnerReferences())
 	for _, ref := range refs {
 		uid := newUID(ref.UID)
@@ -115,7 +104,7 @@ func patchFor(object metav1.Object, refs []reference, newUID func(types.UID) typ
 			operation{"replace", path + "/uid", string(uid)})
 		owners[ref.index].UID = uid
 		for key, record := range records {
-			if record.followCarried(ref.UID, uid, owners) {
+			if followCarried(record, ref.UID, uid, owners) {
 				changed[key] = record
 			}
 		}
@@ -131,7 +120,7 @@ func patchFor(object metav1.Object, refs []reference, newUID func(types.UID) typ
 
 // followCarried updates Carried after a move, and reports whether it had the old UID. The old UID stays in Carried
 // while another owner reference still has it.
-func (r *ownerRecord) followCarried(old, moved types.UID, owners []metav1.OwnerReference) bool {
+func followCarried(r *ownerrecord.Record, old, moved types.UID, owners []metav1.OwnerReference) bool {
 	i := slices.Index(r.Carried, old)
 	if i < 0 {
 		return false

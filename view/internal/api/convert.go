@@ -21,7 +21,8 @@ import (
 	"github.com/freshet-io/freshet/view/internal/source"
 )
 
-type mapper = source.Mapper[*unstructured.Unstructured]
+// Mapper converts the objects of an API.
+type Mapper = source.Mapper[*unstructured.Unstructured]
 
 // Writer is what conversions need of a writable view, whose objects a collector can delete.
 type Writer struct {
@@ -59,7 +60,7 @@ func (s *Source) item(original *unstructured.Unstructured) (storage.Item, bool) 
 }
 
 // ConvertWith takes a mapper that differs from the source's own only in its Convert.
-func (s *Source) ConvertWith(m *mapper, original *unstructured.Unstructured) (storage.Item, bool) {
+func (s *Source) ConvertWith(m *Mapper, original *unstructured.Unstructured) (storage.Item, bool) {
 	item, found := s.convert(m, original)
 	if s.Writer != nil {
 		s.Writer.Observe(found)
@@ -68,13 +69,13 @@ func (s *Source) ConvertWith(m *mapper, original *unstructured.Unstructured) (st
 }
 
 // Convert is ConvertWith for an object that is not for the cache, and may not be stored.
-func (s *Source) Convert(m *mapper, original *unstructured.Unstructured) (storage.Item, bool) {
+func (s *Source) Convert(m *Mapper, original *unstructured.Unstructured) (storage.Item, bool) {
 	item, _ := s.convert(m, original)
 	return item, item.Key != ""
 }
 
 // convert gives no key for an object that has none in the view.
-func (s *Source) convert(m *mapper, original *unstructured.Unstructured) (item storage.Item, found Conversion) {
+func (s *Source) convert(m *Mapper, original *unstructured.Unstructured) (item storage.Item, found Conversion) {
 	id, ok := m.ServedID(source.IDOf(original))
 	switch {
 	case !ok:
@@ -88,7 +89,7 @@ func (s *Source) convert(m *mapper, original *unstructured.Unstructured) (item s
 	return item, found
 }
 
-func (s *Source) convertAt(m *mapper, id types.NamespacedName, original *unstructured.Unstructured) (storage.Item, Conversion) {
+func (s *Source) convertAt(m *Mapper, id types.NamespacedName, original *unstructured.Unstructured) (storage.Item, Conversion) {
 	own, apart := original.GetOwnerReferences(), allApart(original)
 	wrongAnchor := len(apart) > 0 && hasAnchor(original, apart) != needsAnchor(original, apart)
 	private := s.takePrivate(original, apart)
@@ -113,7 +114,7 @@ func (s *Source) convertAt(m *mapper, id types.NamespacedName, original *unstruc
 }
 
 // serve keeps an object that its deletion would take out of the view, while a collector must see that deletion's policy.
-func (s *Source) serve(m *mapper, id types.NamespacedName, original *unstructured.Unstructured, holds []string) storage.Item {
+func (s *Source) serve(m *Mapper, id types.NamespacedName, original *unstructured.Unstructured, holds []string) storage.Item {
 	item := m.ServeAt(Prefix, id, original)
 	hasPolicy := len(holds) > 0 || slices.ContainsFunc(original.GetFinalizers(), IsCollectors)
 	if !source.Present(item) && hasPolicy && original.GetDeletionTimestamp() != nil && s.Writer != nil {
@@ -144,7 +145,7 @@ func (s *Source) complete(obj runtime.Object, original metav1.Object, managedFie
 }
 
 // Repaired returns a source object as it should be, or nil if it is so already.
-func (s *Source) Repaired(m *mapper, original *unstructured.Unstructured) *unstructured.Unstructured {
+func (s *Source) Repaired(m *Mapper, original *unstructured.Unstructured) *unstructured.Unstructured {
 	_, found := s.convert(m, original.DeepCopy())
 	if !found.NeedsRepair {
 		return nil

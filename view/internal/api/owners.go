@@ -15,35 +15,23 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
+	"github.com/freshet-io/freshet/internal/base/ownerrecord"
 	"github.com/freshet-io/freshet/view/internal/source"
 )
 
-// Owners is what a view keeps of a served object's owners. migrate-owners rewrites it, and needs each field in its ownerRecord too.
-type Owners struct {
-	// Apart has those that Convert does not show.
-	Apart []metav1.OwnerReference `json:"apart,omitempty"`
-	// Dropped names those that a client has removed, and that Convert still shows.
-	Dropped []types.UID `json:"dropped,omitempty"`
-}
-
 // decodeOwners finds none in a damaged annotation.
-func decodeOwners(text string, original *unstructured.Unstructured) Owners {
-	var record struct {
-		Owners
-		// Carried names further owners of the served object, which are in the source's metadata. Only earlier releases write it.
-		Carried []types.UID `json:"carried"`
-	}
+func decodeOwners(text string, original *unstructured.Unstructured) ownerrecord.Record {
+	var record ownerrecord.Record
 	if text == "" || json.Unmarshal([]byte(text), &record) != nil {
-		return Owners{}
+		return ownerrecord.Record{}
 	}
 	carried := slices.DeleteFunc(original.GetOwnerReferences(), func(owner metav1.OwnerReference) bool { return !slices.Contains(record.Carried, owner.UID) })
-	return Owners{Apart: append(carried, record.Apart...), Dropped: record.Dropped}
+	return ownerrecord.Record{Apart: append(carried, record.Apart...), Dropped: record.Dropped}
 }
 
-func encodeOwners(owners Owners) string {
+func encodeOwners(owners ownerrecord.Record) string {
 	if len(owners.Apart)+len(owners.Dropped) == 0 {
 		return ""
 	}
@@ -54,7 +42,7 @@ func encodeOwners(owners Owners) string {
 // allApart returns the owners that any view of a source object keeps in an annotation.
 func allApart(original *unstructured.Unstructured) (owners []metav1.OwnerReference) {
 	for key, text := range original.GetAnnotations() {
-		if isPrivate(key, ownersKey) {
+		if ownerrecord.IsKey(key) {
 			owners = append(owners, decodeOwners(text, original).Apart...)
 		}
 	}
@@ -89,7 +77,7 @@ func addAnchor(original *unstructured.Unstructured) {
 }
 
 // shownOwners returns a served object's, without an anchor.
-func shownOwners(converted []metav1.OwnerReference, original metav1.Object, kept Owners) (shown []metav1.OwnerReference) {
+func shownOwners(converted []metav1.OwnerReference, original metav1.Object, kept ownerrecord.Record) (shown []metav1.OwnerReference) {
 	isController := func(owner metav1.OwnerReference) bool { return ptr.Deref(owner.Controller, false) }
 	for _, owner := range source.WithoutOwners(converted, kept.Apart...) {
 		// An object with two controllers is invalid, so no one could update it.

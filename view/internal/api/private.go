@@ -8,12 +8,14 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/freshet-io/freshet/internal/base/ownerrecord"
 )
 
 // Private is what a view keeps in a source object.
 type Private struct {
 	ManagedFields string
-	Owners        Owners
+	Owners        ownerrecord.Record
 	// Holds has the collector's finalizers for which the view has one of its own.
 	Holds []string
 }
@@ -70,14 +72,16 @@ func (s *Source) PutPrivate(original *unstructured.Unstructured, p Private) {
 func KeepOtherViews(next, before, served metav1.Object) {
 	for key, value := range before.GetAnnotations() {
 		_, shown := served.GetAnnotations()[key]
-		if !shown && (isPrivate(key, ownersKey) || isPrivate(key, managedFieldsKey)) {
+		if !shown && (ownerrecord.IsKey(key) || isManagedFieldsKey(key)) {
 			setAnnotation(next, key, value)
 		}
 	}
 }
 
-// isPrivate reports whether a key is any view's of that name.
-func isPrivate(key, name string) bool { return strings.Contains("."+key, "."+name+privateDomain) }
+// isManagedFieldsKey reports whether an annotation has the managed fields of any view.
+func isManagedFieldsKey(key string) bool {
+	return strings.Contains("."+key, "."+managedFieldsKey+privateDomain)
+}
 
 // setAnnotation returns the value that it replaces. An empty value is none.
 func setAnnotation(obj metav1.Object, key, value string) (old string) {

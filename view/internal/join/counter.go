@@ -34,10 +34,10 @@ var beginnings = group.Backoff{First: 100 * time.Millisecond, Last: stallTime, R
 // mayShareCounter reports whether it is worth comparing the counters.
 func (e *Engine) mayShareCounter() bool {
 	differs := func(in *input) bool {
-		return in.Counter == source.Counter{} || in.Counter != e.first.Counter && !e.OneCounter
+		return in.Counter == source.Counter{} || in.Counter != e.first.Counter && !e.HostRevisions
 	}
-	nothingToOrder := e.OwnRevisions && len(e.inputs) == 1
-	return e.first != nil && !e.NoOrder && !nothingToOrder && !slices.ContainsFunc(e.inputs, differs)
+	nothingToOrder := e.AccessChanges && len(e.inputs) == 1
+	return e.first != nil && !e.OwnRevisions && !nothingToOrder && !slices.ContainsFunc(e.inputs, differs)
 }
 
 // supervise keeps the counter's order for as long as the sources allow.
@@ -68,7 +68,7 @@ func (e *Engine) keepOrder(ctx context.Context) error {
 	if err := e.checkCounter(ctx); err != nil {
 		return err
 	}
-	if e.OwnRevisions {
+	if e.AccessChanges {
 		e.update(func() { e.order = byRevision })
 	} else if err := e.begin(ctx); err != nil {
 		return err

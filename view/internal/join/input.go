@@ -40,7 +40,7 @@ type sources []*step
 // Invariant: the steps from applied to head are all the source's changes up to through.
 type input struct {
 	source *Source
-	Cached
+	source.Cached
 	number int
 	// readByAccess says that a request's access has depended on the source.
 	readByAccess atomic.Bool
@@ -58,7 +58,7 @@ type input struct {
 	readByConvert, readAcrossNamespaces bool
 }
 
-func newInput(s *Source, opened Cached, number int, indexes []*Index) *input {
+func newInput(s *Source, opened source.Cached, number int, indexes []*Index) *input {
 	start := &step{state: emptyState, indexes: map[*Index]*indexTree{}}
 	for _, ix := range indexes {
 		if ix.Source == s {

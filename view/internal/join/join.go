@@ -56,10 +56,10 @@ type Config struct {
 	ConvertsJoined, DecidesJoined bool
 
 	Writable bool
-	// OneCounter is the author's word that the sources count on one counter. NoOrder has steps applied as they arrive, even if they do.
-	OneCounter, NoOrder bool
-	// OwnRevisions is for a view with changes that have no place in the host's order.
-	OwnRevisions bool
+	// HostRevisions is the author's word that the sources count on one counter. OwnRevisions has steps applied as they arrive, even if they do.
+	HostRevisions, OwnRevisions bool
+	// AccessChanges is for a view with changes that have no place in the host's order.
+	AccessChanges bool
 }
 
 // all returns each source once. The first comes first.
@@ -153,7 +153,7 @@ func Open(config Config) (*Engine, error) {
 		e.inputs = append(e.inputs, e.inputOf[s])
 	}
 	e.first = e.inputOf[config.First]
-	if config.OneCounter && !e.mayShareCounter() {
+	if config.HostRevisions && !e.mayShareCounter() {
 		e.release()
 		return nil, errors.New("a poll or FromListerWatcher has none of its host's revisions")
 	}

@@ -5,8 +5,6 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime"
 
-	"github.com/freshet-io/freshet/internal/serve"
-	"github.com/freshet-io/freshet/view/internal/metadata"
 	"github.com/freshet-io/freshet/view/internal/source"
 )
 
@@ -14,19 +12,11 @@ import (
 type Source struct {
 	// Name is for errors.
 	Name string
-	Open func() (Cached, error)
+	Open func() (source.Cached, error)
 
 	mu     sync.Mutex
 	users  int
-	cached Cached
-}
-
-// Cached is an open source, with a cache of its objects as they are.
-type Cached struct {
-	source.Opened
-	Server *serve.Server
-	// ByMetadata is nil unless the source has Metadata.
-	ByMetadata *metadata.Reader
+	cached source.Cached
 }
 
 // Index finds a source's objects by the values that a function gives for each.
@@ -37,12 +27,12 @@ type Index struct {
 	Label *string
 }
 
-func (s *Source) acquire() (_ Cached, err error) {
+func (s *Source) acquire() (_ source.Cached, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.users == 0 {
 		if s.cached, err = s.Open(); err != nil {
-			return Cached{}, err
+			return source.Cached{}, err
 		}
 	}
 	s.users++
@@ -55,6 +45,6 @@ func (s *Source) release() {
 	s.users--
 	if s.users == 0 {
 		s.cached.Server.Close()
-		s.cached = Cached{}
+		s.cached = source.Cached{}
 	}
 }

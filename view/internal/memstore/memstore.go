@@ -244,13 +244,12 @@ func (s *Store) Restart(numbering Numbering, position int64) {
 		s.endFeed(storage.ErrCompacted)
 		s.feed = nil
 	}
-	if s.IsFilled() {
-		s.mu.Lock()
-		s.filled = make(chan struct{})
-		s.mu.Unlock()
-	}
+	wasFilled := s.IsFilled()
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if wasFilled {
+		s.filled = make(chan struct{})
+	}
 	s.records, s.revisions = map[string]*Record{}, newRevisions(numbering, position)
 }
 

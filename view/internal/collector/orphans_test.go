@@ -1,4 +1,4 @@
-package view
+package collector
 
 import (
 	"context"
@@ -16,12 +16,13 @@ import (
 	"k8s.io/apiserver/pkg/authentication/user"
 	apirequest "k8s.io/apiserver/pkg/endpoints/request"
 
+	"github.com/freshet-io/freshet/view/internal/access"
 	"github.com/freshet-io/freshet/view/internal/api"
 )
 
 func TestAWatchWaitsForAnOrphaningOnlyAsLongAsItMust(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		o, in, out := newOrphanings(), make(chan watch.Event), make(chan watch.Event)
+		o, in, out := NewOrphanings(0, nil, false), make(chan watch.Event), make(chan watch.Event)
 		defer close(in)
 		go o.relay(t.Context(), in, out)
 		made := 0
@@ -32,8 +33,8 @@ func TestAWatchWaitsForAnOrphaningOnlyAsLongAsItMust(t *testing.T) {
 			obj := &metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{
 				Name: id.Name, DeletionTimestamp: new(metav1.Now()), Finalizers: []string{metav1.FinalizerOrphanDependents},
 			}}
-			o.observe(api.Conversion{ID: id, Deleting: true, Served: obj, Holds: holds})
-			defer time.AfterFunc(collectorTakes, func() { o.markSafe(id) }).Stop()
+			o.Observe(api.Conversion{ID: id, Deleting: true, Served: obj, Holds: holds})
+			defer time.AfterFunc(collectorTakes, func() { o.MarkSafe(id) }).Stop()
 			began := time.Now()
 			in <- watch.Event{Type: watch.Deleted, Object: obj}
 			<-out
@@ -54,13 +55,13 @@ func TestOnlyAWatchThatMayBeACollectorsWaits(t *testing.T) {
 	as := func(name string) context.Context {
 		return apirequest.WithUser(t.Context(), &user.DefaultInfo{Name: name})
 	}
-	w := &Writable{View: &View{controlPlane: DefaultControlPlane()}}
-	require.True(t, w.mayBeCollectors(as("someone"), nil))
-	require.False(t, w.mayBeCollectors(apirequest.WithNamespace(as("someone"), "ns"), nil))
-	require.False(t, w.mayBeCollectors(as("someone"), &metainternal.ListOptions{LabelSelector: labels.SelectorFromSet(labels.Set{"a": "b"})}))
-	w.namesCollector = true
-	require.False(t, w.mayBeCollectors(as("someone"), nil))
-	require.True(t, w.mayBeCollectors(as(user.KubeControllerManager), nil))
-	w.writes.Collectors = NoneAtView
-	require.False(t, w.mayBeCollectors(as(user.KubeControllerManager), nil))
+	o := NewOrphanings(0, access.DefaultControlPlane(), false)
+	require.True(t, o.mayBeCollectors(as("someone"), nil))
+	require.False(t, o.mayBeCollectors(apirequest.WithNamespace(as("someone"), "ns"), nil))
+	require.False(t, o.mayBeCollectors(as("someone"), &metainternal.ListOptions{LabelSelector: labels.SelectorFromSet(labels.Set{"a": "b"})}))
+	o.namesCollector = true
+	require.False(t, o.mayBeCollectors(as("someone"), nil))
+	require.True(t, o.mayBeCollectors(as(user.KubeControllerManager), nil))
+	o.collectors = NoneAtView
+	require.False(t, o.mayBeCollectors(as(user.KubeControllerManager), nil))
 }

@@ -1,6 +1,6 @@
-package view
+package write
 
-// This file has the steps that a write takes in a view with an engine.
+// This file has the further steps of a write in a view that has a join engine.
 
 import (
 	"context"
@@ -14,8 +14,11 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/freshet-io/freshet/storage"
+	"github.com/freshet-io/freshet/view/internal/api"
+	"github.com/freshet-io/freshet/view/internal/collector"
 	"github.com/freshet-io/freshet/view/internal/join"
 	"github.com/freshet-io/freshet/view/internal/memstore"
+	"github.com/freshet-io/freshet/view/internal/read"
 	"github.com/freshet-io/freshet/view/internal/source"
 )
 
@@ -27,11 +30,11 @@ type writeJoins struct {
 }
 
 // beginJoins decides the access, which never rests on what was last known. current says whether the joined objects must be up to date.
-func (w *Writable) beginJoins(ctx context.Context, question *join.Question, current bool) (*writeJoins, error) {
-	if w.engine == nil {
+func (w *Writer) beginJoins(ctx context.Context, question *join.Question, current bool) (*writeJoins, error) {
+	if w.Engine == nil {
 		return nil, nil
 	}
-	write, err := w.engine.NewWrite()
+	write, err := w.Engine.NewWrite()
 	if err != nil {
 		return nil, err
 	}
@@ -59,12 +62,12 @@ func revisionOf(obj metav1.Object) int64 {
 }
 
 // look calls the conversion of a source object, on current joined objects if it can.
-func (t target) look(ctx context.Context, convert func(*apiMapper)) {
+func (t target) look(ctx context.Context, convert func(*api.Mapper)) {
 	if t.joins == nil {
-		convert(t.apiMapper(nil))
+		convert(t.Mapper(nil))
 		return
 	}
-	withLookup := func(lookup *join.Lookup) { convert(t.apiMapper(lookup)) }
+	withLookup := func(lookup *join.Lookup) { convert(t.Mapper(lookup)) }
 	if err := t.joins.Look(ctx, withLookup); err != nil {
 		t.joins.away, t.joins.Unsure = err, true
 		_ = t.joins.Look(ctx, withLookup) // It asks no one now.
@@ -77,7 +80,7 @@ func (t target) look(ctx context.Context, convert func(*apiMapper)) {
 
 // get reads the source object, which may be missing.
 func (t target) get(ctx context.Context) (*unstructured.Unstructured, error) {
-	original, err := t.api.Get(ctx, t.id)
+	original, err := t.API.Get(ctx, t.id)
 	if original != nil && t.joins != nil {
 		t.joins.Read(revisionOf(original))
 	}
@@ -98,11 +101,11 @@ func (t target) serveWritten(ctx context.Context, written *unstructured.Unstruct
 	served, err := t.serve(ctx, written)
 	if served == nil && err == nil {
 		*t.visible = visible
-		item, ok := t.api.Convert(t.apiMapper(earlier()), written.DeepCopy())
+		item, ok := t.API.Convert(t.Mapper(earlier()), written.DeepCopy())
 		served, err = t.shown(ctx, written, item, ok)
 	}
 	if t.joins.away != nil {
-		warnOfJoins(ctx)
+		read.WarnOfJoins(ctx)
 	}
 	return served, err
 }
@@ -114,7 +117,7 @@ func (t target) awaitNewOwners(ctx context.Context, old, served metav1.Object, w
 	isNew := func(owner metav1.OwnerReference) bool {
 		return !slices.ContainsFunc(known, func(other metav1.OwnerReference) bool { return other.UID == owner.UID })
 	}
-	if t.joins != nil && t.writes.Collectors != NoneAtView && slices.ContainsFunc(served.GetOwnerReferences(), isNew) {
+	if t.joins != nil && t.Collectors != collector.NoneAtView && slices.ContainsFunc(served.GetOwnerReferences(), isNew) {
 		t.joins.AwaitEvent(ctx, revisionOf(written))
 	}
 }

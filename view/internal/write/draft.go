@@ -1,4 +1,4 @@
-package view
+package write
 
 // This file turns a served object into the source object to write.
 
@@ -19,46 +19,41 @@ import (
 
 	"github.com/freshet-io/freshet/internal/base/corrupt"
 	"github.com/freshet-io/freshet/view/internal/api"
+	"github.com/freshet-io/freshet/view/internal/collector"
 	"github.com/freshet-io/freshet/view/internal/managed"
 	"github.com/freshet-io/freshet/view/internal/source"
 )
 
 // draft is one write in the making. For a create, old and before are empty.
 type draft struct {
-	// old and wanted are the served object before and after.
-	old, wanted metav1.Object
-	// before and next are the source object, without its private data.
-	before, next *unstructured.Unstructured
-	private      api.Private
-	// result is what next will be served as.
+	collector.Edit
+	// result is what Next will be served as.
 	result runtime.Object
-	// rebuilt says that Back has made new metadata, so that what it has left out was not removed on purpose.
-	rebuilt bool
 }
 
 // draft fails if the user would not see the result.
 func (t target) draft(ctx context.Context, served runtime.Object, current *existing) (*draft, error) {
-	d := &draft{old: &metav1.ObjectMeta{}, wanted: source.MetadataOf(served), before: &unstructured.Unstructured{}}
+	d := &draft{Edit: collector.Edit{Old: &metav1.ObjectMeta{}, Wanted: source.MetadataOf(served), Before: &unstructured.Unstructured{}}}
 	var given, selected *unstructured.Unstructured
 	if current != nil {
-		d.old, d.before = source.MetadataOf(current.served), current.original.DeepCopy()
-		d.private = t.api.TakePrivate(d.before)
-		given, selected = d.before.DeepCopy(), current.original
+		d.Old, d.Before = source.MetadataOf(current.served), current.original.DeepCopy()
+		d.Private = t.API.TakePrivate(d.Before)
+		given, selected = d.Before.DeepCopy(), current.original
 	}
 	var err error
 	if t.stubbed {
-		d.next = given
-	} else if d.next, err = t.back(served, given); err != nil {
+		d.Next = given
+	} else if d.Next, err = t.back(served, given); err != nil {
 		return nil, err
 	}
-	d.rebuilt = d.next.GetUID() != d.before.GetUID()
-	d.next.SetUID(d.before.GetUID())
-	d.next.SetResourceVersion(d.before.GetResourceVersion())
-	d.next.SetManagedFields(d.before.GetManagedFields())
-	api.KeepOtherViews(d.next, d.before, d.old)
+	d.Rebuilt = d.Next.GetUID() != d.Before.GetUID()
+	d.Next.SetUID(d.Before.GetUID())
+	d.Next.SetResourceVersion(d.Before.GetResourceVersion())
+	d.Next.SetManagedFields(d.Before.GetManagedFields())
+	api.KeepOtherViews(d.Next, d.Before, d.Old)
 	t.carryGenerateName(d)
-	t.carryFinalizers(ctx, d)
-	owners := t.carryOwners(d)
+	d.CarryFinalizers(ctx, t.Collectors)
+	owners := d.CarryOwners(t.Served)
 
 	whole := t.sourceOf(d)
 	d.result, err = t.serve(ctx, whole)
@@ -71,15 +66,15 @@ func (t target) draft(ctx context.Context, served runtime.Object, current *exist
 		return nil, away
 	}
 	if err != nil {
-		klog.V(2).InfoS("A write was refused, as its result cannot be converted", "resource", t.served.Resource, "object", t.id, "err", err)
+		klog.V(2).InfoS("A write was refused, as its result cannot be converted", "resource", t.Served.Resource, "object", t.id, "err", err)
 		refused := field.Invalid(field.NewPath("source"), field.OmitValueType{}, err.Error())
 		return nil, apierrors.NewInvalid(t.kind(), t.id.Name, field.ErrorList{refused})
 	}
-	if d.result == nil || !t.api.Selects(d.next, selected) {
+	if d.result == nil || !t.API.Selects(d.Next, selected) {
 		return nil, t.outside()
 	}
-	d.dropUnshownFinalizers(source.MetadataOf(d.result))
-	d.recordOwners(owners, source.MetadataOf(d.result))
+	d.DropUnshownFinalizers(source.MetadataOf(d.result))
+	d.RecordOwners(owners, source.MetadataOf(d.result))
 	return d, nil
 }
 
@@ -88,42 +83,42 @@ func (d *draft) changesOnlyLinks(current *existing) bool {
 	if current == nil {
 		return false
 	}
-	next := d.next.DeepCopy()
-	next.SetFinalizers(d.before.GetFinalizers())
-	next.SetOwnerReferences(d.before.GetOwnerReferences())
-	return sameContent(next, d.before)
+	next := d.Next.DeepCopy()
+	next.SetFinalizers(d.Before.GetFinalizers())
+	next.SetOwnerReferences(d.Before.GetOwnerReferences())
+	return sameContent(next, d.Before)
 }
 
 // carryGenerateName leaves one alone that Back has made up.
 func (t target) carryGenerateName(d *draft) {
-	own, atSource, wanted := d.next.GetGenerateName(), d.before.GetGenerateName(), d.wanted.GetGenerateName()
+	own, atSource, wanted := d.Next.GetGenerateName(), d.Before.GetGenerateName(), d.Wanted.GetGenerateName()
 	switch {
 	case own != "" && own != atSource && own != wanted:
-	case wanted == d.old.GetGenerateName():
-		d.next.SetGenerateName(atSource)
+	case wanted == d.Old.GetGenerateName():
+		d.Next.SetGenerateName(atSource)
 	default:
-		d.next.SetGenerateName(source.RenamePrefix(wanted, t.served.Rename.Name.ToSource))
+		d.Next.SetGenerateName(source.RenamePrefix(wanted, t.Served.Rename.Name.ToSource))
 	}
 }
 
 func (t target) outside() error {
-	return apierrors.NewForbidden(t.served.Resource, t.id.Name, errors.New("the result would not be visible to you"))
+	return apierrors.NewForbidden(t.Served.Resource, t.id.Name, errors.New("the result would not be visible to you"))
 }
 
 // back calls the author's function, and gives its result the source's name.
 func (t target) back(served runtime.Object, given *unstructured.Unstructured) (*unstructured.Unstructured, error) {
-	id, ok := t.served.Rename.ToSource(t.id)
-	if !ok || !t.api.Reaches(id.Namespace) {
+	id, ok := t.Served.Rename.ToSource(t.id)
+	if !ok || !t.API.Reaches(id.Namespace) {
 		return nil, t.outside()
 	}
 	next, err := corrupt.Guard(t.id.String(), func() (*unstructured.Unstructured, error) {
-		next, err := t.writes.Back(served.DeepCopyObject(), given)
+		next, err := t.Back(served.DeepCopyObject(), given)
 		return next.DeepCopy(), err // The copy panics on what is not JSON.
 	})
 	if err != nil || next == nil {
 		return nil, cmp.Or(err, errors.New("the view's Back returned no object"))
 	}
-	t.api.TakePrivate(next) // A client may have forged it.
+	t.API.TakePrivate(next) // A client may have forged it.
 	next.SetNamespace(id.Namespace)
 	next.SetName(id.Name)
 	return next, nil
@@ -131,21 +126,21 @@ func (t target) back(served runtime.Object, given *unstructured.Unstructured) (*
 
 // sourceOf returns the whole object to write.
 func (t target) sourceOf(d *draft) *unstructured.Unstructured {
-	original := d.next.DeepCopy()
-	t.api.PutPrivate(original, d.private)
+	original := d.Next.DeepCopy()
+	t.API.PutPrivate(original, d.Private)
 	return original
 }
 
 // changesNothing reports whether a write would do no more than move the times of managed fields.
 // An apply does so whenever it has a field that is normalised away, by Back or by the source.
 func (t target) changesNothing(ctx context.Context, d *draft, current *existing) bool {
-	sameManagers, reapplied := managed.Compare(d.old.GetManagedFields(), d.wanted.GetManagedFields())
+	sameManagers, reapplied := managed.Compare(d.Old.GetManagedFields(), d.Wanted.GetManagedFields())
 	if !sameManagers {
 		return false
 	}
 	// The private data must be in the same form on both sides, and the holds in the same place.
 	next, before := t.sourceOf(d), current.original.DeepCopy()
-	t.api.PutPrivate(before, t.api.TakePrivate(before))
+	t.API.PutPrivate(before, t.API.TakePrivate(before))
 	if sameContent(next, before) {
 		return true
 	}
@@ -172,17 +167,17 @@ func sameContent(a, b *unstructured.Unstructured) bool {
 
 // recordManagedFields drops them if the annotations have no room, as a store does with an object that is too large.
 func (t target) recordManagedFields(ctx context.Context, d *draft) {
-	d.private.ManagedFields = ""
-	entries := d.wanted.GetManagedFields()
+	d.Private.ManagedFields = ""
+	entries := d.Wanted.GetManagedFields()
 	if len(entries) == 0 {
 		return
 	}
-	room := validation.TotalAnnotationSizeLimitB - len(t.api.ManagedFieldsKey())
+	room := validation.TotalAnnotationSizeLimitB - len(t.API.ManagedFieldsKey())
 	for key, value := range t.sourceOf(d).GetAnnotations() {
 		room -= len(key) + len(value)
 	}
 	if text, fits := managed.Encode(entries, d.result, room); fits {
-		d.private.ManagedFields = text
+		d.Private.ManagedFields = text
 	} else {
 		warning.AddWarning(ctx, "", "the managed fields were dropped, as the annotations leave no room for them")
 	}

@@ -1,9 +1,9 @@
-package view
+package write
 
-// This file keeps a source's holds in step with a deletion's policy. internal/api/holds.go has the reasons.
+// This file keeps a source object's holds in step with a deletion's policy. api/holds.go explains holds.
 //
-// No finalizer can be added once a deletion has begun. So a live object's are set before the DELETE,
-// where a failure can be undone. A hold that a second deletion overrides goes only after its DELETE.
+// No finalizer can be added once a deletion has begun. So the holds of a live object are set before the DELETE, and
+// undone if the DELETE fails. A hold that a second deletion overrides is removed only after that deletion.
 
 import (
 	"context"
@@ -16,6 +16,7 @@ import (
 	"k8s.io/client-go/util/retry"
 
 	"github.com/freshet-io/freshet/view/internal/api"
+	"github.com/freshet-io/freshet/view/internal/collector"
 	"github.com/freshet-io/freshet/view/internal/source"
 )
 
@@ -30,9 +31,9 @@ func (t target) policyOf(asked metav1.DeleteOptions, current *existing) string {
 	finalizers := source.MetadataOf(current.served).GetFinalizers()
 	if current.original.GetDeletionTimestamp() != nil {
 		// A stub may not show its hold.
-		finalizers = slices.Concat(t.api.Holds(current.original), finalizers)
+		finalizers = slices.Concat(t.API.Holds(current.original), finalizers)
 	}
-	return finalizerFor(asked, finalizers)
+	return collector.FinalizerFor(asked, finalizers)
 }
 
 // prepare gives a live source object the hold for a policy, and takes all that stands for another away.
@@ -42,15 +43,15 @@ func (t target) prepare(ctx context.Context, original *unstructured.Unstructured
 		return original, nil
 	}
 	next := original.DeepCopy()
-	private := t.api.TakePrivate(next)
+	private := t.API.TakePrivate(next)
 	private.Holds = nil
-	if t.writes.Collectors.needHold(policy) {
+	if t.Collectors.NeedsHold(policy) {
 		private.Holds = []string{policy}
 	}
 	for _, name := range api.Without(api.CollectorFinalizers, policy) {
 		next.SetFinalizers(api.Without(next.GetFinalizers(), name))
 	}
-	t.api.PutPrivate(next, private)
+	t.API.PutPrivate(next, private)
 	if slices.Equal(next.GetFinalizers(), original.GetFinalizers()) {
 		return original, nil
 	}
@@ -63,26 +64,26 @@ func (t target) undo(ctx context.Context, done preparation) {
 	ctx = context.WithoutCancel(ctx)
 	_, err := t.editFinalizers(ctx, done.uid, func(original *unstructured.Unstructured) {
 		if original.GetDeletionTimestamp() == nil {
-			original.SetFinalizers(carry(original.GetFinalizers(), done.after, done.before, func(name string) string { return name }))
+			original.SetFinalizers(collector.CarryNames(original.GetFinalizers(), done.after, done.before))
 		}
 	})
-	_ = t.served.Report(ctx, err)
+	_ = t.Served.Report(ctx, err)
 }
 
 // dropOtherHolds takes a DELETE's answer, and returns what is then left of the object.
 func (t target) dropOtherHolds(ctx context.Context, left *unstructured.Unstructured, policy string, dryRun []string) (*unstructured.Unstructured, error) {
 	had := len(left.GetFinalizers())
-	t.api.DropOtherHolds(left, policy)
+	t.API.DropOtherHolds(left, policy)
 	if len(left.GetFinalizers()) == had || len(dryRun) > 0 {
 		return left, nil
 	}
-	return t.editFinalizers(ctx, left.GetUID(), func(original *unstructured.Unstructured) { t.api.DropOtherHolds(original, policy) })
+	return t.editFinalizers(ctx, left.GetUID(), func(original *unstructured.Unstructured) { t.API.DropOtherHolds(original, policy) })
 }
 
 // editFinalizers applies a change to the latest version of a source object. The result is empty if that has gone.
 func (t target) editFinalizers(ctx context.Context, uid types.UID, change func(*unstructured.Unstructured)) (result *unstructured.Unstructured, err error) {
 	err = retry.RetryOnConflict(retry.DefaultRetry, func() (err error) {
-		result, err = t.api.Get(ctx, t.id)
+		result, err = t.API.Get(ctx, t.id)
 		if result == nil || result.GetUID() != uid {
 			result = &unstructured.Unstructured{}
 			return err
@@ -100,30 +101,29 @@ func (t target) editFinalizers(ctx context.Context, uid types.UID, change func(*
 	return result, err
 }
 
-// dropsAllFinalizers reports whether an object has only the collector's finalizers, and a deletion wants none.
-func dropsAllFinalizers(original metav1.Object, wanted string) bool {
-	other := func(name string) bool { return !api.IsCollectors(name) }
-	return wanted == "" && len(original.GetFinalizers()) > 0 && !slices.ContainsFunc(original.GetFinalizers(), other)
-}
-
-// finalizerFor returns the collector's finalizer that a deletion calls for, if any.
-func finalizerFor(asked metav1.DeleteOptions, finalizers []string) string {
-	orphan := asked.OrphanDependents //nolint:staticcheck // Clients still send it.
-	switch {
-	case orphan != nil && *orphan:
-		return metav1.FinalizerOrphanDependents
-	case orphan != nil:
-		return ""
-	case asked.PropagationPolicy != nil:
-		return map[metav1.DeletionPropagation]string{
-			metav1.DeletePropagationOrphan:     metav1.FinalizerOrphanDependents,
-			metav1.DeletePropagationForeground: metav1.FinalizerDeleteDependents,
-		}[*asked.PropagationPolicy]
+// Repair corrects the holds and the anchor of the source object that has a served name. See collector.Repairs.
+func (w *Writer) Repair(ctx context.Context, id types.NamespacedName) error {
+	t := target{Writer: w, id: id}
+	var err error
+	// A joined source that is behind could make a held object look absent.
+	if t.joins, err = t.beginJoins(ctx, nil, true); err != nil {
+		return err
 	}
-	for _, name := range finalizers {
-		if api.IsCollectors(name) {
-			return name
-		}
+	original, err := t.get(ctx)
+	if original == nil {
+		return err
 	}
-	return ""
+	var repaired *unstructured.Unstructured
+	t.look(ctx, func(m *api.Mapper) { repaired = t.API.Repaired(m, original) })
+	if away := t.joins.failure(); away != nil && original.GetDeletionTimestamp() != nil {
+		return away
+	}
+	if repaired == nil {
+		return nil
+	}
+	_, err = t.put(ctx, repaired, nil)
+	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
+		return err
+	}
+	return t.Served.Report(ctx, err)
 }

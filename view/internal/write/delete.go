@@ -1,10 +1,9 @@
-package view
+package write
 
 import (
 	"cmp"
 	"context"
 	"net/http"
-	"slices"
 
 	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -16,7 +15,10 @@ import (
 	"k8s.io/apiserver/pkg/registry/rest"
 
 	"github.com/freshet-io/freshet/internal/base/corrupt"
+	"github.com/freshet-io/freshet/view/internal/access"
+	"github.com/freshet-io/freshet/view/internal/collector"
 	"github.com/freshet-io/freshet/view/internal/join"
+	"github.com/freshet-io/freshet/view/internal/read"
 	"github.com/freshet-io/freshet/view/internal/source"
 )
 
@@ -24,7 +26,7 @@ import (
 const collectionDeleters = 4
 
 // Delete implements rest.GracefulDeleter. The source decides whether the object lingers.
-func (w *Writable) Delete(ctx context.Context, name string, admit rest.ValidateObjectFunc, options *metav1.DeleteOptions) (result runtime.Object, gone bool, err error) {
+func (w *Writer) Delete(ctx context.Context, name string, admit rest.ValidateObjectFunc, options *metav1.DeleteOptions) (result runtime.Object, gone bool, err error) {
 	t, err := w.target(ctx, name, false)
 	if err != nil {
 		return nil, false, err
@@ -33,25 +35,25 @@ func (w *Writable) Delete(ctx context.Context, name string, admit rest.ValidateO
 }
 
 // DeleteCollection implements rest.CollectionDeleter. It deletes what the same list shows to the user.
-func (w *Writable) DeleteCollection(ctx context.Context, admit rest.ValidateObjectFunc, options *metav1.DeleteOptions, selected *metainternal.ListOptions) (runtime.Object, error) {
-	r, err := w.query(ctx, selected, verbList)
+func (w *Writer) DeleteCollection(ctx context.Context, admit rest.ValidateObjectFunc, options *metav1.DeleteOptions, selected *metainternal.ListOptions) (runtime.Object, error) {
+	predicate, err := w.Reader.Predicate(ctx, selected)
 	if err != nil {
 		return nil, err
 	}
-	list, err := w.list(ctx, selected, verbDeleteCollection, false)
+	list, err := w.Reader.ListForDeletion(ctx, selected, false)
 	var away error
 	if join.IsJoinAway(err) {
 		away = err
-		warnOfJoins(ctx)
-		list, err = w.list(ctx, selected, verbDeleteCollection, true)
+		read.WarnOfJoins(ctx)
+		list, err = w.Reader.ListForDeletion(ctx, selected, true)
 	}
 	if err != nil {
 		return nil, err
 	}
 	// An object may have changed since it was listed.
 	admitMatches := func(ctx context.Context, obj runtime.Object) error {
-		if matches, err := r.Predicate.Matches(obj); !matches {
-			return cmp.Or[error](err, apierrors.NewNotFound(w.served.Resource, source.MetadataOf(obj).GetName()))
+		if matches, err := predicate.Matches(obj); !matches {
+			return cmp.Or[error](err, apierrors.NewNotFound(w.Served.Resource, source.MetadataOf(obj).GetName()))
 		}
 		if admit == nil {
 			return nil
@@ -85,7 +87,7 @@ func (w *Writable) DeleteCollection(ctx context.Context, admit rest.ValidateObje
 		return nil, err
 	}
 	// The namespace controller asks for protobuf, which many served types lack, and reads nothing.
-	if w.isControlPlane(ctx) || slices.Contains(DefaultControlPlane(), userOf(ctx)) {
+	if w.Access.ControlPlane.Includes(ctx) || access.DefaultControlPlane().Includes(ctx) {
 		return &metav1.Status{Status: metav1.StatusSuccess}, nil
 	}
 	return list, nil
@@ -102,7 +104,7 @@ func (t target) delete(ctx context.Context, admit rest.ValidateObjectFunc, optio
 			return err
 		}
 		// Only its check of the preconditions counts: the grace period is the source's to decide.
-		if _, _, err := rest.BeforeDelete(t.writes.Strategy, ctx, current.served.DeepCopyObject(), options.DeepCopy()); err != nil {
+		if _, _, err := rest.BeforeDelete(t.Strategy, ctx, current.served.DeepCopyObject(), options.DeepCopy()); err != nil {
 			return err
 		}
 		if admit != nil {
@@ -131,11 +133,11 @@ func (t target) remove(ctx context.Context, current *existing, asked metav1.Dele
 	asked.TypeMeta = metav1.TypeMeta{APIVersion: "v1", Kind: "DeleteOptions"}
 	asked.Preconditions = &metav1.Preconditions{UID: new(original.GetUID()), ResourceVersion: new(original.GetResourceVersion())}
 	// A registry refuses every version if the deletion takes the last finalizer away. After prepare, that is a dry run or a second deletion.
-	if dropsAllFinalizers(original, finalizerFor(asked, original.GetFinalizers())) {
+	if collector.DropsAllFinalizers(original, collector.FinalizerFor(asked, original.GetFinalizers())) {
 		asked.Preconditions.ResourceVersion = nil
 	}
 	asked.IgnoreStoreReadErrorWithClusterBreakingPotential = nil // That would use the view's rights, not the user's.
-	left, err := t.api.Write(ctx, http.MethodDelete, source.IDOf(original), &metav1.DeleteOptions{}, &asked)
+	left, err := t.API.Write(ctx, http.MethodDelete, source.IDOf(original), &metav1.DeleteOptions{}, &asked)
 	if err == nil {
 		left, err = t.dropOtherHolds(ctx, left, policy, asked.DryRun)
 	}
@@ -146,6 +148,6 @@ func (t target) remove(ctx context.Context, current *existing, asked metav1.Dele
 		lingering, _ := t.result(ctx, left, current, asked.DryRun) // It may have left the view, or be bad.
 		return cmp.Or(lingering, current.served), false, nil
 	}
-	details := &metav1.StatusDetails{Name: t.id.Name, Group: t.served.Resource.Group, Kind: t.served.Resource.Resource, UID: source.MetadataOf(current.served).GetUID()}
+	details := &metav1.StatusDetails{Name: t.id.Name, Group: t.Served.Resource.Group, Kind: t.Served.Resource.Resource, UID: source.MetadataOf(current.served).GetUID()}
 	return &metav1.Status{Status: metav1.StatusSuccess, Details: details}, true, nil
 }

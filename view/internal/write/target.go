@@ -1,6 +1,6 @@
-package view
+package write
 
-// This file has the steps of a write that concern the source.
+// This file reads and writes the source object of one request.
 
 import (
 	"cmp"
@@ -13,8 +13,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/fields"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
@@ -25,6 +23,7 @@ import (
 	"github.com/freshet-io/freshet/internal/base/group"
 	"github.com/freshet-io/freshet/internal/cache/index"
 	"github.com/freshet-io/freshet/storage"
+	"github.com/freshet-io/freshet/view/internal/access"
 	"github.com/freshet-io/freshet/view/internal/api"
 	"github.com/freshet-io/freshet/view/internal/source"
 )
@@ -37,10 +36,10 @@ var writeRetries = wait.Backoff{Duration: 100 * time.Microsecond, Factor: 2, Cap
 
 // target is the object that one request writes. It never changes.
 type target struct {
-	*Writable
+	*Writer
 	id types.NamespacedName
 	// visible leads to what askAccess has set.
-	visible *func(labels.Labels, fields.Fields) bool
+	visible *access.Visible
 	// takesStubs lets the request go on with the metadata of an object that cannot be converted.
 	takesStubs bool
 	// stubbed says that a write has begun so, and changes only owners and finalizers.
@@ -58,15 +57,15 @@ type existing struct {
 }
 
 // target takes whether the request shows joined objects. A deletion need not ask their sources.
-func (w *Writable) target(ctx context.Context, name string, showsJoins bool) (target, error) {
-	t := target{Writable: w, id: types.NamespacedName{Name: name}, visible: new(func(labels.Labels, fields.Fields) bool)}
-	if w.served.Namespaced {
+func (w *Writer) target(ctx context.Context, name string, showsJoins bool) (target, error) {
+	t := target{Writer: w, id: types.NamespacedName{Name: name}, visible: new(access.Visible)}
+	if w.Served.Namespaced {
 		t.id.Namespace = apirequest.NamespaceValue(ctx)
 	}
-	if !source.IsName(name) || w.served.Namespaced && !source.IsName(t.id.Namespace) {
+	if !source.IsName(name) || w.Served.Namespaced && !source.IsName(t.id.Namespace) {
 		return t, apierrors.NewBadRequest("a valid name is required, and a namespace if the resource has those")
 	}
-	question, err := w.askAccess(ctx, t.visible)
+	question, err := w.Access.Ask(ctx, t.visible)
 	if err == nil {
 		t.joins, err = w.beginJoins(ctx, question, showsJoins)
 	}
@@ -82,9 +81,9 @@ func (t target) result(ctx context.Context, written *unstructured.Unstructured, 
 	return served, err
 }
 
-func (t target) notFound() error { return apierrors.NewNotFound(t.served.Resource, t.id.Name) }
+func (t target) notFound() error { return apierrors.NewNotFound(t.Served.Resource, t.id.Name) }
 
-func (w *Writable) kind() schema.GroupKind { return w.api.Writer.Kind.GroupKind() }
+func (w *Writer) kind() schema.GroupKind { return w.API.Writer.Kind.GroupKind() }
 
 // retry gives attempt the current object, or nil, until the source has held still for it.
 func (t target) retry(ctx context.Context, attempt func(*existing) error) error {
@@ -107,7 +106,7 @@ func (t target) retry(ctx context.Context, attempt func(*existing) error) error 
 			refusals++
 		}
 		if refusals == maxRefusals {
-			return apierrors.NewConflict(t.served.Resource, t.id.Name, refusal)
+			return apierrors.NewConflict(t.Served.Resource, t.id.Name, refusal)
 		}
 	}
 	return err
@@ -152,7 +151,7 @@ func (t target) readBad(ctx context.Context, original *unstructured.Unstructured
 	}
 	mayTake := sure && t.takesStubs
 	switch {
-	case sure && !visible, t.served.SkipBadObjects && !mayTake:
+	case sure && !visible, t.Served.SkipBadObjects && !mayTake:
 		return nil, nil
 	case !mayTake:
 		return nil, t.unconvertible(ctx, fault)
@@ -166,7 +165,7 @@ func (t target) readBad(ctx context.Context, original *unstructured.Unstructured
 
 // unconvertible does not quote the fault, which may be about an object that is not the user's.
 func (t target) unconvertible(ctx context.Context, fault error) error {
-	_ = t.served.Report(ctx, fault)
+	_ = t.Served.Report(ctx, fault)
 	return apierrors.NewInternalError(errors.New("the object cannot be converted; the server's log has the cause"))
 }
 
@@ -174,7 +173,7 @@ func (t target) unconvertible(ctx context.Context, fault error) error {
 func (t target) serve(ctx context.Context, original *unstructured.Unstructured) (runtime.Object, error) {
 	var item storage.Item
 	var ok bool
-	t.look(ctx, func(m *apiMapper) { item, ok = t.api.Convert(m, original.DeepCopy()) })
+	t.look(ctx, func(m *api.Mapper) { item, ok = t.API.Convert(m, original.DeepCopy()) })
 	return t.shown(ctx, original, item, ok)
 }
 
@@ -187,8 +186,11 @@ func (t target) shown(ctx context.Context, original *unstructured.Unstructured, 
 	if !ok || item.Object == nil || item.Key != source.Key(api.Prefix, t.id) {
 		return nil, item.Err
 	}
-	if shown, err := t.shows(*t.visible, item.Object); !shown {
-		return nil, err
+	if visible := *t.visible; visible != nil {
+		theirLabels, theirFields, err := t.Served.Attrs(item.Object)
+		if err != nil || !visible(theirLabels, theirFields) {
+			return nil, err
+		}
 	}
 	return item.Object, nil
 }
@@ -200,7 +202,7 @@ func (t target) check(wanted *metav1.Preconditions, served runtime.Object) error
 	}
 	preconditions := apistorage.Preconditions{UID: wanted.UID, ResourceVersion: wanted.ResourceVersion}
 	if err := preconditions.Check(t.id.String(), served); err != nil {
-		return apierrors.NewConflict(t.served.Resource, t.id.Name, err)
+		return apierrors.NewConflict(t.Served.Resource, t.id.Name, err)
 	}
 	return nil
 }
@@ -220,8 +222,8 @@ func (t target) write(ctx context.Context, served runtime.Object, current *exist
 	}
 	next := t.sourceOf(d)
 	if current == nil {
-		options := &metav1.CreateOptions{DryRun: dryRun, FieldManager: t.served.Resource.String()}
-		next, err = t.api.Write(ctx, http.MethodPost, types.NamespacedName{Namespace: next.GetNamespace()}, options, next)
+		options := &metav1.CreateOptions{DryRun: dryRun, FieldManager: t.Served.Resource.String()}
+		next, err = t.API.Write(ctx, http.MethodPost, types.NamespacedName{Namespace: next.GetNamespace()}, options, next)
 	} else {
 		next, err = t.put(ctx, next, dryRun)
 	}
@@ -233,7 +235,7 @@ func (t target) write(ctx context.Context, served runtime.Object, current *exist
 		return nil, t.unconvertible(ctx, err)
 	}
 	if result != nil && len(dryRun) == 0 {
-		t.awaitNewOwners(ctx, d.old, source.MetadataOf(result), next)
+		t.awaitNewOwners(ctx, d.Old, source.MetadataOf(result), next)
 	}
 	if result == nil && next.GetDeletionTimestamp() != nil {
 		return served, nil
@@ -245,6 +247,6 @@ func (t target) write(ctx context.Context, served runtime.Object, current *exist
 }
 
 func (t target) put(ctx context.Context, original *unstructured.Unstructured, dryRun []string) (*unstructured.Unstructured, error) {
-	options := &metav1.UpdateOptions{DryRun: dryRun, FieldManager: t.served.Resource.String()}
-	return t.api.Write(ctx, http.MethodPut, source.IDOf(original), options, original)
+	options := &metav1.UpdateOptions{DryRun: dryRun, FieldManager: t.Served.Resource.String()}
+	return t.API.Write(ctx, http.MethodPut, source.IDOf(original), options, original)
 }

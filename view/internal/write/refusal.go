@@ -1,4 +1,4 @@
-package view
+package write
 
 import (
 	"context"
@@ -21,23 +21,23 @@ func (t target) writeError(ctx context.Context, err error, current *existing) er
 	case current != nil && (apierrors.IsConflict(err) || apierrors.IsNotFound(err)):
 		return movedError{err}
 	case apierrors.IsAlreadyExists(err):
-		return apierrors.NewAlreadyExists(t.served.Resource, t.id.Name)
+		return apierrors.NewAlreadyExists(t.Served.Resource, t.id.Name)
 	case apierrors.IsNotFound(err) && refusal.ErrStatus.Details != nil && refusal.ErrStatus.Details.Kind == "namespaces":
 		return apierrors.NewNotFound(schema.GroupResource{Resource: "namespaces"}, t.id.Namespace)
 	// A 401 or a 404 is about the view's own access, and a client would take it for its own.
 	case !isRefusal || apierrors.IsUnauthorized(err) || apierrors.IsNotFound(err):
-		_ = t.served.Report(ctx, err)
+		_ = t.Served.Report(ctx, err)
 		// The write may have been made, so this must not be an error that clients retry unasked.
-		return apierrors.NewInternalError(fmt.Errorf("the source of %s has not confirmed the write; the server's log has the cause", t.served.Resource))
+		return apierrors.NewInternalError(fmt.Errorf("the source of %s has not confirmed the write; the server's log has the cause", t.Served.Resource))
 	case refusal.ErrStatus.Code >= http.StatusInternalServerError:
-		_ = t.served.Report(ctx, err)
+		_ = t.Served.Report(ctx, err)
 	}
 	return t.passOn(refusal.ErrStatus)
 }
 
 // passOn keeps a refusal's code, reason, text, causes and Retry-After, and has it name the served object.
 func (t target) passOn(status metav1.Status) error {
-	details := metav1.StatusDetails{Name: t.id.Name, Group: t.served.Resource.Group, Kind: t.served.Resource.Resource}
+	details := metav1.StatusDetails{Name: t.id.Name, Group: t.Served.Resource.Group, Kind: t.Served.Resource.Resource}
 	if status.Details != nil {
 		details.Causes, details.RetryAfterSeconds = status.Details.Causes, status.Details.RetryAfterSeconds
 	}

@@ -1,0 +1,59 @@
+package collector
+
+// This file carries a served object's owners to its source object. api/owners.go explains the design.
+
+import (
+	"slices"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/freshet-io/freshet/internal/base/ownerrecord"
+	"github.com/freshet-io/freshet/view/internal/source"
+)
+
+// CarryOwners makes the served object's change of owners in the source too, unless Back has made one of its own.
+// It returns the record of owners so far, and leaves the draft without one.
+func (e *Edit) CarryOwners(served *source.Served) (before ownerrecord.Record) {
+	atSource, wanted := e.Before.GetOwnerReferences(), e.Wanted.GetOwnerReferences()
+	own := e.Next.GetOwnerReferences()
+	if own == nil && e.Rebuilt || sameOwners(own, atSource) || sameOwners(own, wanted) {
+		own = carry(atSource, e.Old.GetOwnerReferences(), wanted, func(owner metav1.OwnerReference) types.UID { return owner.UID })
+	}
+	if !served.SharesOwners(e.Wanted, e.Next) {
+		own = source.WithoutOwners(own, source.WithoutOwners(wanted, atSource...)...)
+	}
+	e.setOwners(source.WithoutOwners(own, metav1.OwnerReference{UID: e.Old.GetUID()}))
+	before, e.Private.Owners = e.Private.Owners, ownerrecord.Record{}
+	return before
+}
+
+// RecordOwners notes how the wanted owners differ from those of a result without a record.
+func (e *Edit) RecordOwners(before ownerrecord.Record, result metav1.Object) {
+	atSource, had, wanted := e.Before.GetOwnerReferences(), e.Old.GetOwnerReferences(), e.Wanted.GetOwnerReferences()
+	converted := source.WithoutOwners(result.GetOwnerReferences(), metav1.OwnerReference{UID: e.Old.GetUID()})
+	// Those that Convert has made up come and go with the source's content, and an anchor with the other owners.
+	madeUp := source.WithoutOwners(had, slices.Concat(atSource, before.Apart)...)
+	record := &e.Private.Owners
+	record.Apart = source.WithoutOwners(wanted, slices.Concat(madeUp, converted)...)
+	for _, owner := range source.WithoutOwners(converted, wanted...) {
+		if source.HasOwner(had, owner.UID) || slices.Contains(before.Dropped, owner.UID) {
+			record.Dropped = append(record.Dropped, owner.UID)
+		}
+	}
+	if len(record.Apart) == 0 {
+		return
+	}
+	// No one could remove a new one from the source that Convert does not show.
+	e.setOwners(source.WithoutOwners(e.Next.GetOwnerReferences(), source.WithoutOwners(record.Apart, atSource...)...))
+	result.SetOwnerReferences(append(converted, record.Apart...))
+}
+
+func (e *Edit) setOwners(owners []metav1.OwnerReference) {
+	if !sameOwners(owners, e.Next.GetOwnerReferences()) {
+		e.Next.SetOwnerReferences(owners)
+	}
+}
+
+func sameOwners(a, b []metav1.OwnerReference) bool { return equality.Semantic.DeepEqual(a, b) }
