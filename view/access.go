@@ -17,27 +17,28 @@ import (
 // watch, so it must be quick, and never wait.
 type Visible func(labels.Labels, fields.Fields) bool
 
-// AccessChanges tells views that their Access would now answer otherwise. Call a method once the rules have changed, on each replica.
-// The watches of those users then get 410, and so do their reads from an earlier revision. All others go on.
+// AccessChanges tells views that their Access function would now give another answer. Call one of its methods on each
+// replica, after the rules have changed. The watches of the users concerned then get 410, and so do their reads from
+// an earlier revision. Other users are not affected.
 //
-// The zero value is ready. Any number of views and goroutines may use one.
+// The zero value is ready to use. Any number of views and goroutines may share one.
 type AccessChanges struct{ trackers group.Set[*join.Tracker] }
 
-// ForUsers takes their names.
+// ForUsers reports a change for the users with these names.
 func (a *AccessChanges) ForUsers(names ...string) {
 	for _, tracker := range a.trackers.Members() {
 		tracker.UsersChanged(names)
 	}
 }
 
-// ForGroups concerns the users who are in any of them.
+// ForGroups reports a change for every member of these groups.
 func (a *AccessChanges) ForGroups(names ...string) {
 	for _, tracker := range a.trackers.Members() {
 		tracker.GroupsChanged(names)
 	}
 }
 
-// ForEveryone concerns all users but the control plane.
+// ForEveryone reports a change for all users except the control plane.
 func (a *AccessChanges) ForEveryone() {
 	for _, tracker := range a.trackers.Members() {
 		tracker.AllChanged()

@@ -16,7 +16,7 @@ import (
 	"github.com/freshet-io/freshet/view/internal/source"
 )
 
-// Join is a *Shared or an *Index. A view's functions may read those that its Joins has.
+// Join is a *Shared or an *Index. A view's functions may look up only what is in its Config.Joins.
 type Join interface{ addTo(*join.Config) }
 
 // Revisions says where the resource versions of a view with joins come from.
@@ -42,6 +42,15 @@ const (
 	// version there than on an older replica. So may the answer to a write that changes nothing, on a replica
 	// whose watch is more than 3 s late.
 	//
+	// A consistent read, a write and AccessJoined each list the metadata of what they have looked up: one name, the matches of
+	// an IndexByLabel, or the namespace of any other index. Past about 1,000 objects they wait for the sources' proofs instead.
+	//
+	// A write that adds an owner which the source object cannot have waits for its event, because only that event tells the
+	// garbage collector. For the same reason, the control plane's get of a deleted object answers 503 until its events are out.
+	//
+	// A JSON patch that tests resourceVersion can fail on a replica that has started since the object's last change.
+	// Have the patch replace the version instead, which is a precondition too.
+	//
 	// The view compares its sources' counters. If they differ, or a source does not report its progress, the view logs that,
 	// counts an error of its source, and has OwnRevisions until it is restarted.
 	HostRevisions Revisions = iota + 1
@@ -53,11 +62,11 @@ const (
 	OwnRevisions
 )
 
-// Lookup reads a view's Joins, and records what has been read. It is for the function
-// that gets it, on that goroutine, and until that returns.
+// Lookup reads a view's Joins, and records what was read. Use it only in the function that got it, on that function's
+// goroutine.
 //
-// A look-up that has no sure answer finds nothing, and fails the function whatever that returns.
-// That happens if the source is not in Joins, or if an object that may be the answer cannot be read.
+// A look-up has no sure answer if its source is not in Joins, or if an object that might match cannot be read. The
+// look-up then finds nothing, and the calling function counts as failed, whatever it returns.
 type Lookup join.Lookup
 
 // Shared is a source that any number of views can read, through one cache and one watch.
@@ -67,14 +76,15 @@ type Shared[T runtime.Object] struct {
 	source *join.Source
 }
 
-// Share names a source for errors, logs and metrics. For a poll, T has the names.
+// Share makes a source available to joins. name is for errors, logs and metrics, which show the source as a view of
+// that name. The objects of a shared poll must carry their own names.
 func Share[T runtime.Object](name schema.GroupResource, from Source[T]) *Shared[T] {
 	return &Shared[T]{from, from.verbatim(name, nil, 0)}
 }
 
 func (s *Shared[T]) addTo(config *join.Config) { config.Sources = append(config.Sources, s.source) }
 
-// Source is for a view whose own objects come from s. Config.Revisions applies to such a view.
+// Source lets a view take its own objects from s. Config.Revisions applies to such a view.
 func (s *Shared[T]) Source() Source[T] {
 	from := s.from
 	from.shared = s.source
@@ -90,13 +100,14 @@ func (s *Shared[T]) Get(l *Lookup, namespace, name string) (obj T, found bool) {
 // Index finds the objects of a Shared by the values that a function gives for each.
 type Index[T runtime.Object] struct{ index *join.Index }
 
-// Index takes a function that depends on its argument alone. An object for which it panics counts as unreadable.
+// Index returns an index by the values that a function gives for each object. The function must depend on its argument
+// alone. If it panics, the object counts as unreadable.
 func (s *Shared[T]) Index(values func(T) []string) *Index[T] {
 	return &Index[T]{&join.Index{Source: s.source, Values: func(obj runtime.Object) []string { return values(obj.(T)) }}}
 }
 
-// IndexByLabel is Index for the value of a label. The host can select by that, so a get reads
-// only the objects that have the value, and not all those of its namespace.
+// IndexByLabel returns an index by the value of a label. The host can select by label, so a consistent read lists only
+// the matching objects. With any other index, it lists their whole namespace.
 func (s *Shared[T]) IndexByLabel(key string) *Index[T] {
 	return &Index[T]{&join.Index{Source: s.source, Label: &key, Values: func(obj runtime.Object) []string {
 		if value, has := source.MetadataOf(obj).GetLabels()[key]; has {
@@ -129,7 +140,8 @@ func (c *Config[S]) hasJoins() bool {
 
 func (c *Config[S]) followsAccess() bool { return c.AccessJoined != nil || c.AccessChanges != nil }
 
-// needsFirst reports whether an engine must convert the source's objects. For access alone, a source with revisions of its own can stay as it is.
+// needsFirst reports whether an engine must convert the source's objects. If only access can change, a poll or a
+// list-watch can go on writing to its own store.
 func (c *Config[S]) needsFirst() bool {
 	return c.hasJoins() || c.followsAccess() && c.Source.keepsRevisions
 }

@@ -26,24 +26,27 @@ import (
 	"github.com/freshet-io/freshet/view/internal/store"
 )
 
-// Source is where a view's objects of type S come from: FromAPI, FromStore,
-// FromRegistry, FromListerWatcher, FromPoll or Shared.Source.
+// Source is where a view's objects of type S come from: FromAPI, FromStore, FromRegistry, FromListerWatcher, FromPoll
+// or Shared.Source. Their comments describe a view without joins. For a view with joins, see Config.Revisions.
 //
-// What each says of revisions and of costs holds for a view without joins: see Config.Revisions.
+// With FromListerWatcher and FromPoll, a view has its own revisions, which hold for one run of one server. They come
+// from the clock, so they go back across a restart only if the clock does. A watch from a revision that is not in this
+// server's history gets 410. A list ignores its limit, so that it has no next page for another replica to refuse. A
+// list or watch-list "not older than" another replica's revision is a consistent read.
 type Source[S any] struct {
 	open func(*source.Mapper[S], *group.Group) (source.Opened, error)
 	// keepsRevisions is false for a source whose view makes revisions up.
 	keepsRevisions, isAPI bool
 	sameCluster           bool
-	// maxLag is nil if a consistent read has every earlier write. looksUp says that a get has, all the same.
+	// maxLag is nil if a consistent read has every earlier write. looksUp says that a get has every earlier write even so.
 	maxLag  func(*source.Served) time.Duration
 	looksUp bool
 	// shared is nil, unless the source is that of a Shared.
 	shared *join.Source
 }
 
-// InSameCluster declares of any source what API.SameCluster does of an API, so that its objects' owners are
-// shown. A source from FromStore or FromRegistry needs no such declaration.
+// InSameCluster declares that the source is in the cluster that serves the view, so that the view shows its objects'
+// owners. It is API.SameCluster for any source. FromStore and FromRegistry imply it.
 func (s Source[S]) InSameCluster() Source[S] {
 	s.sameCluster = true
 	return s
@@ -69,16 +72,28 @@ type API struct {
 	SameCluster bool
 }
 
-// FromAPI derives a view from a resource of another Kubernetes API, and keeps
-// that resource's revisions. So lists, pages and watches are valid on every
-// replica and after a restart.
+// FromAPI derives a view from a resource of another Kubernetes API, and keeps that resource's revisions. So lists,
+// pages and watches are valid on every replica and after a restart. The served object gets its generation and
+// timestamps from the source object, unless Convert sets them.
 //
-// A get or a consistent read has every write that came before it. That costs a
-// call to the source: a get reads its object, and a list reads the metadata of what
-// it selects, and takes the objects from the cache. Readers share these calls.
+// A get or a consistent read has every earlier write. That costs a call to the source: a get reads its object, and a
+// list reads the metadata of what it selects and takes the objects from the cache. Readers with the same query share a
+// call that began after they arrived. At most 16 reads run at once, and at most 12 of them are lists. Filter, Access
+// and field selectors are applied in the view, so one page may take several calls.
 //
-// It fills by watch-list, or else by LIST, and keeps one watch open. The served
-// object gets its generation and timestamps from the source's, unless Convert sets them.
+// The view fills by watch-list, or by LIST if the source refuses a watch-list or stalls for 10 s. It then keeps one
+// watch open. Whenever that watch breaks, the view reads the source's objects and compares them with its own. After a
+// restore of the source, the view is rebuilt and its watches get 410. Every ten minutes the watch runs out, and only
+// metadata is compared. If the source ignores resourceVersionMatch, reads at an exact revision get 410, and each
+// comparison may end in a rebuild.
+//
+// A deletion is shown 50 ms late, because an expiring lease deletes several objects in one revision. If the source has
+// given other events a shared revision, as a view with joins does, every event is shown 50 ms late. If the events of
+// one revision come further apart, the view is rebuilt.
+//
+// A watch from before the replica's start costs the source a watch of up to 3 s, and a list if objects were updated or
+// deleted since. Such watches are limited to a burst of 4, then one in 5 s, and to 16 MiB each. Past those limits they
+// get 410.
 func FromAPI(config API) Source[*unstructured.Unstructured] {
 	return Source[*unstructured.Unstructured]{keepsRevisions: true, isAPI: true, sameCluster: config.SameCluster, open: func(m *source.Mapper[*unstructured.Unstructured], _ *group.Group) (source.Opened, error) {
 		return api.Open(api.Config{
@@ -97,8 +112,8 @@ func FromAPI(config API) Source[*unstructured.Unstructured] {
 // restart, and a consistent read has every write that came before it. It serves
 // and refuses watch-lists as the store does.
 //
-// It follows the store's cache, so it costs etcd only a read of the revision for
-// each consistent read. On a store without a cache, it keeps an etcd watch of its own,
+// It follows the store's cache, so it costs etcd only a read of the revision for each consistent read. It opens
+// an etcd watch only if that cache's history is too short for it. On a store without a cache, it always keeps an etcd watch,
 // and reads the whole resource at start, after each reconnect and compaction, and about every five minutes.
 func FromStore[S runtime.Object](stored storage.Store) Source[S] {
 	return Source[S]{keepsRevisions: true, sameCluster: true, open: func(m *source.Mapper[S], _ *group.Group) (source.Opened, error) {
@@ -166,12 +181,11 @@ func FromListerWatcher[S runtime.Object](listWatch cache.ListerWatcher) Source[S
 
 // Poll describes a source that can only be asked for all its objects.
 type Poll[S any] struct {
-	// List returns them all. It is required, and never called twice at once. After
-	// an error the view stays as it was.
+	// List returns all objects. It is required, and never called twice at once. After an error the view stays as it was.
 	//
-	// An item that cannot be converted is skipped, counted and logged. An object
-	// that goes missing as such an item appears may be that item, so it stays. One
-	// that is listed twice, in two ways, stays as it was.
+	// An item that cannot be converted is skipped, counted and logged. An object that is listed twice with different
+	// content stays as it was. Without LookUp, if an object goes missing just as an item without a usable name appears,
+	// the two may be the same. So the object stays until no such item is left.
 	List func(context.Context) ([]S, error)
 	// Every is the pause between two calls of List. The default is 30 s. Each call
 	// costs a conversion and a comparison of every object.
@@ -185,9 +199,12 @@ type Poll[S any] struct {
 	//     or the view lacks the object;
 	//   - after a poll, for each object that the poll lacks or has twice, and each on
 	//     which it contradicts a look-up.
+	//
+	// A look-up never causes a poll. One that fails gives 503, never NotFound, and one that hangs delays only its own
+	// object. In a view with joins, LookUp is called only for consistent reads, and never for the source of ConvertMany.
 	LookUp func(ctx context.Context, namespace, name string) (obj S, found bool, err error)
-	// Lateness is how old the state that List returns can be. For so long after a
-	// look-up, no poll can undo it. The default is two minutes.
+	// Lateness is how old the state that List returns can be. For that long after a look-up, no poll can undo the look-up.
+	// Up to 10,000 names that were never found are remembered in this way. The default is two minutes.
 	Lateness time.Duration
 }
 

@@ -1,11 +1,13 @@
-// Package view serves a resource that is derived from something else: another
-// resource, one of another API, or an inventory polled from outside. A View gives get, list,
-// watch and table output, with selectors, pages, bookmarks and watch-list, and
-// installs into a generic apiserver like any REST storage. A Writable takes writes too.
+// Package view serves a resource that is derived from something else: another resource, a resource of another API, or
+// an inventory that is polled from outside. A View gives get, list, watch and table output, with selectors, pages,
+// bookmarks and watch-list. It installs into a generic apiserver like any REST storage. A Writable takes writes too.
+// docs/views.md has a whole program.
 //
-// A view holds every object that it serves, in a cache of its own, and 75 seconds
-// of their history. It holds none that its Filter excludes. Each source says what
-// it reads unasked, and what a consistent read means for it.
+// A view keeps every object that it serves in a cache of its own, with 75 seconds of history. It does not keep the
+// objects that its Filter excludes. Each From function says which calls its source gets, and what a consistent read
+// means for that source.
+//
+// A panic in any function that you give to a view counts as an error, and is logged with its stack.
 package view
 
 import (
@@ -52,79 +54,125 @@ type Config[S any] struct {
 	// Filter says which source objects belong to the view; by default, all. An
 	// object that starts or stops passing it is ADDED or DELETED.
 	Filter func(S) bool
-	// Convert returns the served object; by default, the source object itself. The
-	// view copies the result, and sets its resource version. It also sets the UID,
-	// unless Convert gives one that is not the source's. Owner references and
-	// finalizers that are left nil, and an empty generateName, come from the source.
-	// The source's owners are shown only in their own cluster and namespace: see Source.InSameCluster.
+	// Convert returns the served object. By default the source object itself is served. The view copies the result, and
+	// sets its resource version. It also sets the UID (see function UID), unless Convert gives a UID that differs from the
+	// source's.
 	//
-	// Filter and Convert are called concurrently, and again for the same object.
-	// They must depend on their argument alone, and leave it unchanged. A panic
-	// in them, or in GetAttrs, counts as an error.
+	// If Convert leaves the owner references or the finalizers nil, or generateName empty, they come from the source. The
+	// source's owners are shown only in their own cluster and namespace: see Source.InSameCluster. To show no finalizers,
+	// set an empty list. A view of an API shows "orphan" and "foregroundDeletion" even then, and only "orphan" if both
+	// apply.
+	//
+	// An owner that Convert makes up counts only for the served object, and only while Convert gives it. Once a client or
+	// the garbage collector has removed that reference, the view no longer shows it.
+	//
+	// Filter and Convert are called concurrently, and more than once for the same object. They must depend on their
+	// argument alone, and must not change it.
 	Convert func(S) (runtime.Object, error)
-	// ConvertJoined is Convert for an object that also shows what it looks up in Joins. It is
-	// called again whenever any of that changes. A nil result leaves the object out.
+	// ConvertJoined replaces Convert for an object that also shows what it looks up in Joins. It is called again whenever
+	// the answer to one of its look-ups changes. A nil result leaves the object out. The source must give Kubernetes
+	// objects, even if it is a poll.
 	ConvertJoined func(*Lookup, S) (runtime.Object, error)
-	// ConvertMany is ConvertJoined for a source object that gives any number of served ones, with names of their
-	// own. They take none of its metadata. Of two that have one name, that of the source which sorts first is served.
+	// ConvertMany replaces ConvertJoined for a source object that gives any number of served objects, each with its own
+	// name. They get none of the source's metadata. Only the objects that differ after a change get events. Such a view
+	// takes no writes.
+	//
+	// If two source objects give the same name, the source that sorts first by namespace and name wins, until it gives the
+	// name up. If one result has a name twice, the first object wins. Each clash is logged, and counted in
+	// freshet_view_source_errors_total.
+	//
+	// An object that moves to another source object is MODIFIED if the new source has it before the old source drops it.
+	// Otherwise it is DELETED and then ADDED. It keeps its UID, which comes from its name and creation time unless you set
+	// one.
+	//
+	// If a conversion fails, its objects are unknown. Lists, pages, new watches and gets of missing names then fail in the
+	// source object's namespace, until the conversion works again. Access decides whose reads fail, by that namespace, the
+	// source's labels, and the labels that all its last objects shared. SkipBadObjects drops the objects instead.
+	//
+	// Any source object may give any name, so with FromAPI a consistent get costs as much as a whole list. A read straight
+	// after a change waits for that change's event.
 	ConvertMany func(*Lookup, S) ([]runtime.Object, error)
-	// AnyNamespace says that ConvertMany may give objects outside their source's namespace. A conversion that fails then
-	// fails the reads of every namespace. It does so anyway once the view has met such an object, or if the source has no namespace.
+	// AnyNamespace says that ConvertMany may give objects outside their source's namespace. A failed conversion then fails
+	// the reads of every namespace. That also happens without AnyNamespace, once the view has met such an object or if the
+	// source has no namespace.
 	AnyNamespace bool
-	// UID gives a served object's UID in Convert's place, also for one that cannot be converted. An empty result, or the source's
-	// UID, stands for that of function UID. Without it the view cannot tell such an object's UID, so garbage collection
-	// that involves the object waits until that is mended or gone. It must depend on its argument alone.
+	// UID returns a served object's UID without converting the object, and overrides any UID that Convert sets. If it
+	// returns an empty UID or the source's UID, the view derives one with function UID. It must depend on its argument
+	// alone.
+	//
+	// Without it, the view cannot tell the UID of an object that cannot be converted. Garbage collection that involves the
+	// object then waits until the object is mended or gone. The collector finds what is left over at its next start.
 	UID func(S) types.UID
-	// Joins has what ConvertJoined, ConvertMany and AccessJoined may look up. The view is not ready until it has read them all.
-	// Its served objects stay decoded, beside the packed objects of each source.
+	// Joins has what ConvertJoined, ConvertMany and AccessJoined may look up. The view answers 429 until it has read them
+	// all. A view with joins keeps its served objects decoded, beside the packed objects of each source. Metrics show its
+	// own source as RESOURCE/source, unless that source is shared.
 	Joins []Join
-	// Revisions says whose revisions a view with any of those functions has. By default it has the
-	// host's if all its sources are APIs at one address, or stores on one etcd, and otherwise its own.
+	// Revisions says where a view with joins gets its resource versions. The default is HostRevisions if all sources are
+	// APIs at one address, or stores with one etcd configuration. Otherwise it is OwnRevisions.
 	Revisions Revisions
 	// GetAttrs returns the labels and fields of a served object. The default gives
 	// its labels. The fields always include metadata.name and metadata.namespace;
 	// the scheme must allow any other, through AddFieldLabelConversionFunc.
 	GetAttrs apistorage.AttrFunc
-	// CopiedLabels names the labels that each served object has just as its source has them. For FromAPI, a consistent
-	// list passes its selector on those down, where it would otherwise read the metadata of all objects.
-	// An object for which that does not hold then counts as one that cannot be converted.
+	// CopiedLabels names the labels that Convert copies unchanged from the source object. With FromAPI, a consistent list
+	// passes a selector on these labels down to the source, and so reads less metadata. If Convert changes one of these
+	// labels, the object counts as one that cannot be converted.
 	CopiedLabels []string
 	// Table makes kubectl's columns. The default has name and creation time.
 	Table rest.TableConvertor
 
-	// Rename maps names and namespaces, for any source but FromPoll. The view sets
-	// them on what Convert returns. Source objects outside it are not in the view.
+	// Rename maps names and namespaces, for any source but FromPoll. The view sets the mapped name and namespace on
+	// Convert's result. A source object that has no mapped name is not in the view. Without Rename, Convert must keep
+	// both.
 	Rename Rename
-	// Access is called once for each request, and returns what its user may see, or
-	// nil for everything. To that user any other object does not exist, by any verb.
-	// Its error is the request's. A watch keeps the answer, until AccessChanges ends it.
+	// Access is called once for each request. It returns what the request's user may see, or nil for everything. For that
+	// user, no other object exists, whatever the verb. If Access returns an error, the request fails with that error. A
+	// watch keeps its answer until AccessChanges ends the watch.
+	//
+	// An object that cannot be converted is judged by its name, its namespace and its source's labels. If Visible allows
+	// the object, the user's reads that cover it fail and name it, and the user can delete it. If Visible refuses it,
+	// those reads work. If Visible asks for any other label or field, those reads fail without naming the object, and the
+	// user cannot delete it.
 	Access func(context.Context) (Visible, error)
-	// AccessJoined is Access for an answer that follows from Joins. Once anything that it has looked
-	// up changes, that user's watches get 410, and so do their reads from an earlier revision.
-	// It may be called again for one request, if what it has looked up turns out to be outdated.
+	// AccessJoined replaces Access for an answer that follows from Joins. When the answer to one of its look-ups changes,
+	// the user's watches get 410, and so do their reads from an earlier revision. It may be called again for one request,
+	// if a look-up turns out to be outdated.
+	//
+	// With HostRevisions, a user whose access ends gets nothing that was written afterwards. While a source that it has
+	// read is away, the consistent reads and the writes that depend on that source fail. With OwnRevisions, access follows
+	// the events that have arrived, as Kubernetes' RBAC does. It stays as it was while its source is away, and after
+	// MaxAge new requests get 503.
 	AccessJoined func(context.Context, *Lookup) (Visible, error)
-	// AccessChanges, unless nil, is how the author says that Access would now answer otherwise.
-	// Such a change has no revision at the host, so the view has OwnRevisions, though in the host's order.
+	// AccessChanges lets you tell the view that Access would now give another answer. Such a change has no revision at the
+	// host, so the view has its own revisions. It still applies changes in the host's order, and its reads and writes wait
+	// for their events.
 	AccessChanges *AccessChanges
-	// ControlPlane names the users who see every object, whatever Access and SkipBadObjects say.
-	// The garbage collector takes a hidden owner for a deleted one, and deletes its
-	// dependents. Name only controller managers here: they get an object that cannot be
-	// converted as its metadata alone. Nil stands for DefaultControlPlane, and an empty list for no one.
+	// ControlPlane names the users who see every object, whatever Access and SkipBadObjects say. The garbage collector
+	// must be among them: it takes a hidden owner for a deleted one, and deletes the dependents. Nil stands for
+	// DefaultControlPlane, and an empty list for no one.
+	//
+	// Name only controller managers here. With FromAPI, they list and watch an object that cannot be converted as its
+	// metadata alone, so that garbage collection goes on. They can change its owners and finalizers and, if UID is set,
+	// get it.
 	ControlPlane []string
-	// SkipBadObjects leaves an object out if Convert fails on it, and counts and logs
-	// that. Clients other than the control plane then take it for deleted. By default
-	// it fails the reads that cover it, for the users who may see it.
+	// SkipBadObjects leaves an object out if Convert fails on it, and counts and logs the failure. Clients other than the
+	// control plane then take the object for deleted, and their pages have no remainingItemCount. By default, such an
+	// object fails the reads that cover it, for the users who may see it.
 	SkipBadObjects bool
-	// MaxAge bounds how old the answer to a consistent read may be, for FromPoll and
-	// FromListerWatcher, also in Joins, and how old what AccessJoined looks up may be. The default is five minutes, or twice a poll's Every and
-	// Timeout if that is longer.
+	// MaxAge is how long a FromPoll or FromListerWatcher source may be away before consistent reads get 503. It also
+	// applies to such sources in Joins, and to any source that AccessJoined reads. The default is five minutes, or twice
+	// the sum of a poll's Every and Timeout if that is longer.
+	//
+	// A read at resourceVersion=0 gets the last state, however old. freshet_view_age_seconds has that age.
 	MaxAge time.Duration
-	// PrivateObjects gives each list items of its own, for a copy of each.
+	// PrivateObjects gives each list its own copy of every item, which the caller may change.
 	PrivateObjects bool
-	// SharedEvents has each event encoded once for all watchers. Its object is then a
-	// wrapper: a metav1.Object, but not of the served type. PrivateObjects overrides it.
+	// SharedEvents encodes each event once for all watchers. The event's object is then a wrapper: a metav1.Object, but
+	// not of the served type. By default each watcher gets a plain object and encodes it. PrivateObjects overrides
+	// SharedEvents.
 	SharedEvents bool
-	// HistoryBytes bounds the memory of the history, and again that of the first source of a view with joins. The default is 128 MiB.
+	// HistoryBytes bounds the memory of the view's history. In a view with joins, the history of Source has the same
+	// bound. The default is 128 MiB.
 	HistoryBytes int64
 }
 
@@ -148,8 +196,8 @@ var _ interface {
 	rest.SingularNameProvider
 } = (*View)(nil)
 
-// New returns a view that fills in the background, and until then answers 429.
-// The apiserver that it is installed in destroys it; otherwise the caller must.
+// New returns a view that fills in the background, and answers 429 until it is filled. The apiserver in which the view
+// is installed destroys it. If it is not installed, the caller must call Destroy.
 func New[S any](config Config[S]) (*View, error) { return newView(config, nil) }
 
 // newView takes a writer only for a Writable.
@@ -231,7 +279,7 @@ func newMapper[S any](c Config[S]) (*source.Mapper[S], error) {
 	return m, nil
 }
 
-// Destroy ends the view's watches, and stops reading its source. It is safe twice.
+// Destroy ends the view's watches, and stops reading its source. It may be called more than once.
 func (v *View) Destroy() {
 	v.pipeline.cached.Server.Close()
 	v.running.Close()

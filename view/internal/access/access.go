@@ -49,8 +49,8 @@ type Policy struct {
 	Engine *join.Engine
 }
 
-// askAccess sets visible to what the request's user may see, or to nil for everything.
-// If that can change, it only returns the question for the engine to ask.
+// Ask sets *visible to what the request's user may see, and leaves it nil for everything. If access can change, Ask
+// returns a question instead, and *visible is set each time that the engine asks the question.
 func (p *Policy) Ask(ctx context.Context, visible *Visible) (*join.Question, error) {
 	if p.Engine != nil {
 		if err := p.Engine.Ready(); err != nil {
@@ -75,7 +75,8 @@ func (p *Policy) Ask(ctx context.Context, visible *Visible) (*join.Question, err
 	return &join.Question{Who: who, Decide: decide}, nil
 }
 
-// guarded is for a watch, which calls the function outside the request's goroutine. A panic there would end the server.
+// guarded turns a panic into "not visible". A watch calls the function outside the request's goroutine, where a panic
+// would end the server.
 func guarded(visible Visible) Visible {
 	return func(l labels.Labels, f fields.Fields) bool {
 		defer corrupt.Recover("an object that Visible was asked about", new(error)) // Reading its name would count as a question of Visible's.

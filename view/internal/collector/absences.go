@@ -64,7 +64,8 @@ func (a *Absences) Get(id types.NamespacedName, get func() (runtime.Object, erro
 	return obj, err
 }
 
-// doubtAbsence returns an error in place of a NotFound, until the view's state is from after the first such question.
+// doubt returns an error until the view's state is newer than the first get that missed the name. Until then, another
+// replica may be serving an object that this replica has not seen yet.
 func (a *Absences) doubt(id types.NamespacedName) error {
 	if a.store != nil && a.store.HasSkipped.Load() {
 		return apierrors.NewServiceUnavailable(fmt.Sprintf("%s may be an item of the poll that cannot be converted", id))

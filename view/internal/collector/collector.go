@@ -27,7 +27,8 @@ const (
 	OnlyAtView
 )
 
-// NeedsHold reports whether a deletion waits for the view's collector to remove a finalizer, which may be empty.
+// NeedsHold reports whether a deletion with this finalizer must wait for the view's collector. The finalizer may be
+// empty.
 func (p Placement) NeedsHold(finalizer string) bool {
 	switch finalizer {
 	case metav1.FinalizerOrphanDependents:
@@ -38,7 +39,8 @@ func (p Placement) NeedsHold(finalizer string) bool {
 	return false
 }
 
-// DropsAllFinalizers reports whether an object has only the collector's finalizers, and a deletion wants none.
+// DropsAllFinalizers reports whether a deletion removes all of an object's finalizers: the object has only the
+// collector's, and the deletion wants none of them.
 func DropsAllFinalizers(original metav1.Object, wanted string) bool {
 	other := func(name string) bool { return !api.IsCollectors(name) }
 	return wanted == "" && len(original.GetFinalizers()) > 0 && !slices.ContainsFunc(original.GetFinalizers(), other)

@@ -64,8 +64,8 @@ func (e *Edit) DropUnshownFinalizers(result metav1.Object) {
 	}
 }
 
-// carry applies a change of a served list, from had to wanted, to the source's list.
-// What Convert has made up stays out of that, and what it has hidden stays in.
+// carry applies a change of a served list, from had to wanted, to the source's list. An item that Convert made up is
+// not added to the source, and an item that Convert hides is not removed.
 func carry[T any, K comparable](atSource, had, wanted []T, key func(T) K) (carried []T) {
 	has := func(list []T, item T) bool {
 		return slices.ContainsFunc(list, func(other T) bool { return key(other) == key(item) })

@@ -28,15 +28,16 @@ const (
 	orphaningTime = 10 * time.Second
 	// Each further wait in a row takes half as long, down to leastOrphaningTime. Otherwise a bulk deletion would put the watch out of the history.
 	leastOrphaningTime = time.Second
-	// maxOrphanings bounds those that are remembered.
+	// maxOrphanings bounds how many orphan deletions are remembered.
 	maxOrphanings = 10_000
 )
 
+// IsOrphaning reports whether an object is being deleted with the policy Orphan.
 func IsOrphaning(obj metav1.Object) bool {
 	return obj.GetDeletionTimestamp() != nil && slices.Contains(obj.GetFinalizers(), metav1.FinalizerOrphanDependents)
 }
 
-// Orphanings has the last orphan deletion of each name. It is safe for concurrent use.
+// Orphanings remembers the last orphan deletion of each name. It is safe for concurrent use.
 type Orphanings struct {
 	collectors   Placement
 	controlPlane access.ControlPlane
@@ -45,7 +46,7 @@ type Orphanings struct {
 
 	mu     sync.Mutex
 	byName *lru.Cache
-	// changed is closed when one becomes safe.
+	// changed is closed and replaced whenever an orphaning becomes safe.
 	changed chan struct{}
 }
 
@@ -53,10 +54,11 @@ type orphaning struct {
 	uid types.UID
 	// seen is when the object last showed the policy. Another finalizer can keep the object for longer.
 	seen time.Time
-	// safe says that the object's end may be told at once: a collector is done with it, or has to be before its hold goes.
+	// safe says that the DELETED event need not wait: the collector is done, or a hold keeps the object until it is.
 	safe bool
 }
 
+// NewOrphanings takes what tells a collector's watch from other watches.
 func NewOrphanings(collectors Placement, controlPlane access.ControlPlane, namesCollector bool) *Orphanings {
 	return &Orphanings{
 		collectors: collectors, controlPlane: controlPlane, namesCollector: namesCollector,
@@ -71,6 +73,7 @@ func (o *Orphanings) find(id types.NamespacedName) *orphaning {
 	return known
 }
 
+// Observe records what a conversion has found out about an object's deletion.
 func (o *Orphanings) Observe(found api.Conversion) {
 	if !found.Deleting {
 		return
@@ -91,6 +94,7 @@ func (o *Orphanings) Observe(found api.Conversion) {
 	}
 }
 
+// MarkSafe records that a collector has finished orphaning an object's dependents.
 func (o *Orphanings) MarkSafe(id types.NamespacedName) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
@@ -101,7 +105,7 @@ func (o *Orphanings) MarkSafe(id types.NamespacedName) {
 	}
 }
 
-// isSafe reports whether a deleted object's end may be told. If not, the channel says when to ask again.
+// isSafe reports whether an object's DELETED event may be sent. If not, the channel says when to ask again.
 func (o *Orphanings) isSafe(obj metav1.Object) (bool, <-chan struct{}) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
@@ -112,7 +116,7 @@ func (o *Orphanings) isSafe(obj metav1.Object) (bool, <-chan struct{}) {
 	return known.safe || !IsOrphaning(obj) && time.Since(known.seen) > orphaningTime, o.changed
 }
 
-// await reports whether that has become so in time.
+// await reports whether an object's DELETED event became safe to send within patience.
 func (o *Orphanings) await(ctx context.Context, obj metav1.Object, patience time.Duration) bool {
 	deadline := time.Now().Add(patience)
 	for {
@@ -141,14 +145,16 @@ func (o *Orphanings) Delay(ctx context.Context, options *metainternal.ListOption
 	})
 }
 
-// mayBeCollectors holds for any watch of the whole view, unless the author has said who the collector is.
+// mayBeCollectors is true for the control plane. Unless the author has named the control plane, it is also true for
+// any watch of the whole view.
 func (o *Orphanings) mayBeCollectors(ctx context.Context, options *metainternal.ListOptions) bool {
 	narrowed := options != nil && (options.LabelSelector != nil && !options.LabelSelector.Empty() || options.FieldSelector != nil && !options.FieldSelector.Empty())
 	whole := !narrowed && apirequest.NamespaceValue(ctx) == ""
 	return o.collectors != NoneAtView && (o.controlPlane.Includes(ctx) || whole && !o.namesCollector)
 }
 
-// relay keeps the order. So a watch that ends during a wait has sent nothing later, and gets the event when it resumes.
+// relay keeps the events in order. So if a watch ends during a pause, it has sent no later event, and gets the delayed
+// event when it resumes.
 func (o *Orphanings) relay(ctx context.Context, in <-chan watch.Event, out chan<- watch.Event) {
 	patience, lastTimeout := orphaningTime, time.Time{}
 	for {

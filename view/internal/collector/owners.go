@@ -33,7 +33,7 @@ func (e *Edit) CarryOwners(served *source.Served) (before ownerrecord.Record) {
 func (e *Edit) RecordOwners(before ownerrecord.Record, result metav1.Object) {
 	atSource, had, wanted := e.Before.GetOwnerReferences(), e.Old.GetOwnerReferences(), e.Wanted.GetOwnerReferences()
 	converted := source.WithoutOwners(result.GetOwnerReferences(), metav1.OwnerReference{UID: e.Old.GetUID()})
-	// Those that Convert has made up come and go with the source's content, and an anchor with the other owners.
+	// Owners that Convert made up are not recorded: they follow the source's content. An anchor follows the other owners.
 	madeUp := source.WithoutOwners(had, slices.Concat(atSource, before.Apart)...)
 	record := &e.Private.Owners
 	record.Apart = source.WithoutOwners(wanted, slices.Concat(madeUp, converted)...)
@@ -45,7 +45,8 @@ func (e *Edit) RecordOwners(before ownerrecord.Record, result metav1.Object) {
 	if len(record.Apart) == 0 {
 		return
 	}
-	// No one could remove a new one from the source that Convert does not show.
+	// If Convert hides an owner that this write adds, keep it only in the record. In the source's metadata, no client
+	// could remove it.
 	e.setOwners(source.WithoutOwners(e.Next.GetOwnerReferences(), source.WithoutOwners(record.Apart, atSource...)...))
 	result.SetOwnerReferences(append(converted, record.Apart...))
 }

@@ -36,7 +36,8 @@ func (r *Repairs) Observe(found api.Conversion) {
 	}
 }
 
-// repairAll runs on each replica. Of two that make one repair, the later gets a conflict, and then finds nothing to do.
+// Run calls repair for each queued name until ctx ends. Every replica runs it. If two replicas make the same repair,
+// the later one gets a conflict, and then finds nothing to do.
 func (r *Repairs) Run(ctx context.Context, repair func(context.Context, types.NamespacedName) error) {
 	context.AfterFunc(ctx, r.Close)
 	for {

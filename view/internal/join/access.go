@@ -16,19 +16,20 @@ import (
 	"github.com/freshet-io/freshet/view/internal/memstore"
 )
 
-// An author names those whose access has changed by these.
+// These dependencies stand for the users and groups that an author names in view.AccessChanges.
 var everyone = dependency{namespace: "everyone"}
 
 func userNamed(name string) dependency  { return dependency{namespace: "user", name: name} }
 func groupNamed(name string) dependency { return dependency{namespace: "group", name: name} }
 
-// accessMemory is how long a change is remembered. That is longer than the history.
+// accessMemory is how long a change is remembered. It must be longer than the cache's history.
 const accessMemory = 5 * time.Minute
 
 // Tracker knows when each dependency of access last changed. It is safe for concurrent use.
 //
-// Each change has a revision, so the revision that a client has tells whether its objects are from before.
-// A dependency that a user's access does not read now needs no check: if all that it reads is unchanged, so is what it reads.
+// Each change has a revision, so a client's revision tells whether the client read its objects before the change. It
+// is enough to check the dependencies that a user's access reads now: if none has changed, the access read the same
+// ones before.
 //
 // Invariant: changedAt has every change after horizon.
 type Tracker struct {
@@ -37,7 +38,7 @@ type Tracker struct {
 	mu        sync.Mutex
 	changedAt map[dependency]int64
 	horizon   int64
-	// changes is in order. It ends the entries of changedAt.
+	// changes has the oldest change first. It tells when an entry of changedAt expires.
 	changes []change
 	watches map[dependency]sets.Set[*Grant]
 }
@@ -52,13 +53,13 @@ func newTracker(store *memstore.Store) *Tracker {
 	return &Tracker{store: store, changedAt: map[dependency]int64{}, watches: map[dependency]sets.Set[*Grant]{}}
 }
 
-// UsersChanged is for an author's word. So are GroupsChanged and AllChanged.
+// UsersChanged records that the access of these users has changed.
 func (t *Tracker) UsersChanged(names []string) { t.changed(each(names, userNamed)) }
 
-// GroupsChanged concerns the users who are in one of the groups.
+// GroupsChanged records that the access of every member of these groups has changed.
 func (t *Tracker) GroupsChanged(names []string) { t.changed(each(names, groupNamed)) }
 
-// AllChanged concerns every user whom the author's function is asked about.
+// AllChanged records that the access of every user outside the control plane has changed.
 func (t *Tracker) AllChanged() { t.changed([]dependency{everyone}) }
 
 func each(names []string, named func(string) dependency) (all []dependency) {
@@ -68,7 +69,8 @@ func each(names []string, named func(string) dependency) (all []dependency) {
 	return all
 }
 
-// changed is for a view with revisions of its own. The watches end before the change's revision exists, so none can pass it.
+// changed records a change in a view with its own revisions. It ends the watches before it issues the change's
+// revision, so that no watch gets past that revision.
 func (t *Tracker) changed(dependencies []dependency) {
 	if len(dependencies) == 0 {
 		return
@@ -79,7 +81,7 @@ func (t *Tracker) changed(dependencies []dependency) {
 	t.remember(dependencies, t.store.Advance())
 }
 
-// changedOnHost is called before the store has the revision.
+// changedOnHost records a change at a revision of the host. Call it before the store gets that revision.
 func (t *Tracker) changedOnHost(dependencies []dependency, revision int64) {
 	if len(dependencies) == 0 {
 		return
@@ -98,7 +100,8 @@ func (t *Tracker) restart(revision int64) {
 	t.changedAt, t.changes, t.horizon = map[dependency]int64{}, nil, revision
 }
 
-// revoke spares a watch that began ahead of the frontier, and has seen the change.
+// revoke ends the watches that depend on a change. It spares a watch that began past the frontier and has seen the
+// change.
 func (t *Tracker) revoke(dependencies []dependency, revision int64) {
 	for _, d := range dependencies {
 		for g := range t.watches[d] {
@@ -130,7 +133,7 @@ func (t *Tracker) remember(dependencies []dependency, revision int64) {
 type Grant struct {
 	tracker *Tracker
 	read    []dependency
-	// since is a revision whose changes of access it has seen.
+	// since is the revision up to which the decision has seen every change of access.
 	since   int64
 	revoked chan struct{}
 }
@@ -141,7 +144,7 @@ type Question struct {
 	Decide func(*Lookup) error
 }
 
-// Grant asks on the steps that have arrived. It is for a view with revisions of its own.
+// Grant decides a request's access from the steps that have arrived. It is for a view with its own revisions.
 func (e *Engine) Grant(ctx context.Context, q *Question) (*Grant, error) {
 	if q != nil {
 		e.awaitAccess(ctx)
@@ -155,7 +158,8 @@ func (e *Engine) Grant(ctx context.Context, q *Question) (*Grant, error) {
 	return g, err
 }
 
-// ask also returns what has been looked up. It fails if that has been away for too long. Without a question, there is no grant.
+// ask decides a request's access, and also returns the look-ups that were made. It fails if a source that was read has
+// been away for too long. A nil question gives a nil grant.
 func (e *Engine) ask(q *Question, in sources, since int64) (_ *Grant, read []dependency, _ error) {
 	if q == nil {
 		return nil, nil, nil

@@ -1,6 +1,7 @@
 package join
 
-// This file works out the served objects at a reading's revision, from those at the frontier and the steps in between.
+// This file works out the served objects at a reading's revision, from the objects at the frontier and the steps in
+// between.
 
 import (
 	"slices"
@@ -14,16 +15,17 @@ import (
 )
 
 const (
-	// A reading that needs more conversions, or more checks of single objects, waits for the frontier if that can move.
+	// A reading that needs more conversions or more checks of single objects waits for the frontier instead, unless that
+	// is stopped.
 	maxConversions  = 256
 	maxObjectChecks = 8
 )
 
 // preview is a range of the view at a reading's revision, provided that its checks hold.
 type preview struct {
-	// base is the revision of the cache's state that it builds on, or zero for none.
+	// base is the revision of the cached state that the preview builds on, or zero for none.
 	base int64
-	// changed has what differs from that, by served key.
+	// changed has the objects that differ from that state, by served key.
 	changed map[string]*memstore.Record
 	checks  []check
 }
@@ -31,7 +33,7 @@ type preview struct {
 // pending has the revisions at which each dependency has changed since the frontier, in order.
 type pending map[dependency][]int64
 
-// last returns the last revision, up to one, at which any of some dependencies has changed, or zero.
+// last returns the highest revision, not above upTo, at which any of the dependencies changed, or zero.
 func (p pending) last(read []dependency, upTo int64) (last int64) {
 	for _, d := range read {
 		for _, changed := range []dependency{d, {source: d.source}} {
@@ -57,13 +59,14 @@ func (r *Reading) pendingSince(base int64) pending {
 	return all
 }
 
-// survey is what the engine knows of some origins.
+// survey is what the engine knows of the origins in a scope.
 type survey struct {
 	base int64
-	// mayWait says that waiting for the frontier is an option. tooLarge says that it is the only one, so the rest is missing.
+	// mayWait says that the reading can wait for the frontier. tooLarge says that it must, and the fields below are then
+	// unset.
 	mayWait, tooLarge bool
 	pending           pending
-	// dirty has the origins that a pending step concerns. read has what the others have read.
+	// dirty has the origins that an unapplied step affects. read has the look-ups of the other origins.
 	dirty sets.Set[string]
 	read  []dependency
 }
@@ -103,7 +106,8 @@ func (r *Reading) survey(part scope, mayWait bool) (s survey, _ error) {
 	return s, nil
 }
 
-// preview takes a part of the first source. With firstOnly, it takes the joined sources as they were last known.
+// preview converts the origins in a scope of the first source. With firstOnly, it takes the joined sources as they
+// were last known.
 func (r *Reading) preview(part scope, firstOnly bool) (preview, error) {
 	e := r.engine
 	s, err := r.survey(part, !firstOnly)
@@ -149,7 +153,7 @@ func (r *Reading) preview(part scope, firstOnly bool) (preview, error) {
 	return p, nil
 }
 
-// afterFrontier is a preview whose checks hold only once there is no need for one.
+// afterFrontier returns a preview whose checks hold only once the frontier has reached the reading's revision.
 func (r *Reading) afterFrontier(s survey) (p preview, _ error) {
 	if s.base == 0 {
 		return p, errStarting()
@@ -160,7 +164,8 @@ func (r *Reading) afterFrontier(s survey) (p preview, _ error) {
 	return p, nil
 }
 
-// conversion is that of one origin at one revision. Its key is empty if the origin has no name in the view.
+// conversion is the result of converting one origin at one revision. Its key is empty if the origin has no name in the
+// view.
 type conversion struct {
 	*memstore.Record
 	read       []dependency
@@ -182,8 +187,9 @@ func (r *Reading) convert(key string, revision int64) conversion {
 	return conversion{new(memstore.Propose(nil, item).To), lookup.end(), lookup.sawAbsence}
 }
 
-// lastChange returns the revision that the engine will give an origin's object, or zero if that stays as it is at the frontier.
-// Past maxConversions it gives up, with a revision at which the object is the same.
+// lastChange returns the revision that the engine will give an origin's served object, or zero if the object has not
+// changed since the frontier. After maxConversions it gives up, and returns a later revision at which the object is
+// the same.
 func (r *Reading) lastChange(key string, now conversion, changes pending) (revision int64, conversions int) {
 	for upTo, read := r.revision, now.read; ; {
 		conversions++

@@ -1,7 +1,8 @@
 package join
 
-// A read at resourceVersion=0 may be stale, but clients count on its being only a moment behind: kubectl wait
-// takes an object that such a list lacks for deleted. So a read of one name has the first source's changes that have arrived.
+// A read at resourceVersion=0 may be stale, but clients expect it to be only a moment behind. For example, kubectl
+// wait takes an object that such a list lacks for deleted. So a read of one name includes the changes of its origin
+// that have arrived, even if they are past the frontier.
 
 import (
 	"context"
@@ -13,10 +14,10 @@ import (
 	"github.com/freshet-io/freshet/storage"
 )
 
-// arrivalWait bounds what that costs. The read then takes the frontier.
+// arrivalWait bounds the wait for such a change. After that, the read is answered at the frontier.
 const arrivalWait = 3 * time.Second
 
-// lastArrival returns the revision of the last step that concerns a single key and waits for the frontier, or zero.
+// lastArrival returns the revision of the last unapplied step that changes the origin of a single key, or zero.
 func (e *Engine) lastArrival(r storage.Range) (revision int64) {
 	id, inView := e.partOf(r)
 	if !e.firstWaits.Load() || r.Recursive || !inView {
@@ -41,7 +42,7 @@ func (s scope) lastWaiting() (revision int64) {
 	return revision
 }
 
-// HoldsEventsOf reports whether watches have yet to be told of a change to a served object's own source object.
+// HoldsEventsOf reports whether a served object's origin has a change that watches have not got yet.
 func (e *Engine) HoldsEventsOf(id types.NamespacedName) bool {
 	origin, inView := e.Served.Rename.ToSource(id)
 	if e.first == nil || e.Many || !inView {
@@ -52,7 +53,8 @@ func (e *Engine) HoldsEventsOf(id types.NamespacedName) bool {
 	return e.hasGap || e.order != byArrival && e.first.scope(origin).lastWaiting() > 0
 }
 
-// AwaitArrivals is for a view with revisions of its own, which cannot answer ahead of its frontier.
+// AwaitArrivals waits until the changes of a single key's origin that have arrived are applied. It is for a view with
+// its own revisions, which cannot answer past the frontier.
 func (e *Engine) AwaitArrivals(ctx context.Context, r storage.Range) {
 	if revision := e.lastArrival(r); revision > 0 {
 		e.waitFor(ctx, arrivalWait, func() bool { return e.first.appliedThrough() >= revision })
@@ -60,7 +62,7 @@ func (e *Engine) AwaitArrivals(ctx context.Context, r storage.Range) {
 	}
 }
 
-// awaitAccess has such a view apply the changes of access that have arrived.
+// awaitAccess waits until the changes of access that have arrived are applied. Only the order byRevision delays them.
 func (e *Engine) awaitAccess(ctx context.Context) {
 	if now := e.published.Load(); now == nil || now.order != byRevision {
 		return

@@ -12,14 +12,15 @@ import (
 	"github.com/freshet-io/freshet/internal/serve"
 )
 
-// barrier is what a scope held at some time after a read began. An engine that has passed it has every earlier write.
+// barrier is the content of a scope at some time after a read began. Once the engine has applied that much, it has
+// every write to the scope from before the read.
 type barrier struct {
 	scope
-	// held has no state if the cache has reached its revision, and no revision after a GET.
+	// held has no State if the source's cache has reached its Revision. It has no Revision if it comes from a GET.
 	held serve.Point
 }
 
-// readBarrier costs the source what a consistent read of the scope does.
+// readBarrier makes one consistent read of a scope.
 func readBarrier(ctx context.Context, s scope) (barrier, error) {
 	b, before := barrier{scope: s}, s.in.cache().Current()
 	snapshot, err := s.in.cache().Snapshot(ctx, cache.Freshness{Latest: true})
@@ -56,8 +57,8 @@ func (b barrier) contradicts(before *cache.Snapshot) bool {
 	return read != nil && read.Revision <= before.Revision && (cached == nil || cached.Revision != read.Revision)
 }
 
-// passedBy reports whether the cache's state at a revision is no older than the barrier, within its scope.
-// Without progress reports, a cache may never reach the barrier's revision, so its entries must tell.
+// passedBy reports whether a state at a revision is at least as new as the barrier, within the barrier's scope. A
+// cache without progress reports may never reach the barrier's revision, so the entries are compared too.
 func (b barrier) passedBy(state *index.State, revision int64) bool {
 	if b.held.Revision > 0 && revision >= b.held.Revision {
 		return true

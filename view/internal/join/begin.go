@@ -1,6 +1,6 @@
 package join
 
-// This file begins a history on the host's revisions: at the start, and after a gap.
+// This file fills a view that has the host's revisions: at the start, and after a gap.
 
 import (
 	"context"
@@ -15,8 +15,8 @@ import (
 	"github.com/freshet-io/freshet/storage"
 )
 
-// begin fills the store as of one revision before the newest that a source has.
-// The events of that newest are then in the history, for a watch that was cut among them.
+// begin fills the store as of one revision before the newest that any source has. The events of the newest revision
+// then enter the history, so a watch that broke between two of them can resume.
 func (e *Engine) begin(ctx context.Context) error {
 	start, gaps, err := e.rewind(ctx)
 	if err != nil {
@@ -25,7 +25,7 @@ func (e *Engine) begin(ctx context.Context) error {
 	if err := e.superviseUntil(ctx, func() bool { return e.complete() >= start || e.gaps != gaps }); err != nil {
 		return err
 	}
-	// unlessGap has the change made only if no step has been lost.
+	// unlessGap makes a change only if no step has been lost since the rewind.
 	unlessGap := func(change func()) error {
 		err := errGap
 		e.update(func() {
@@ -57,7 +57,7 @@ func (e *Engine) begin(ctx context.Context) error {
 	return unlessGap(func() { e.hasGap = false })
 }
 
-// rewind has each input go on from before the revision that it returns.
+// rewind returns the newest revision of any source, and moves each input to just before that revision.
 func (e *Engine) rewind(ctx context.Context) (start int64, gaps int, _ error) {
 	snapshots, before := make([]*cache.Snapshot, len(e.inputs)), make([]*index.State, len(e.inputs))
 	for i, in := range e.inputs {

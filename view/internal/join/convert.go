@@ -1,6 +1,6 @@
 package join
 
-// This file converts the objects of the first source, and keeps track of what each has read and given.
+// This file converts origins, and records what each conversion has read and produced.
 
 import (
 	"fmt"
@@ -15,16 +15,16 @@ import (
 	"github.com/freshet-io/freshet/view/internal/source"
 )
 
-// origin is what the last conversion of an object of the first source has read and given.
+// origin has the look-ups and the served keys of an origin's last conversion.
 type origin struct {
 	read []dependency
 	keys []string
-	// since is a revision since which all that it has read is unchanged.
+	// since is a revision after which nothing that the conversion read has changed.
 	since int64
 }
 
-// convert brings the store up to date with some origins. It takes all of them
-// together, so an object that one gives up and another takes over is never deleted.
+// convert converts some origins again, and commits the results together. So a served object that moves from one of
+// them to another is never deleted in between.
 func (e *Engine) convert(dirty sets.Set[string]) {
 	sources := e.applied()
 	results := map[string]map[string]storage.Item{}
@@ -68,7 +68,7 @@ func (e *Engine) reportTwins(key string, claims []string) {
 	}
 }
 
-// reconvert replaces an origin, and returns its objects by key.
+// reconvert converts one origin again, and returns its served objects by key.
 func (e *Engine) reconvert(sources sources, key string) map[string]storage.Item {
 	before := e.origins[key]
 	e.forget(key)

@@ -1,6 +1,6 @@
 package join
 
-// This file finds out whether the sources count on one counter, and has the quiet ones prove that they are complete.
+// This file finds out whether the sources share one counter, and gets proofs from the quiet sources.
 
 import (
 	"context"
@@ -20,7 +20,8 @@ import (
 const (
 	// stallTime is how long the frontier may stand still before the counters are compared again.
 	stallTime = 3 * time.Second
-	// storePause bounds the progress requests to a store. An API is asked every apiPause, and bounds its own calls.
+	// storePause is the least time between two progress requests to a store. An API is asked every apiPause, and limits
+	// its own calls.
 	storePause, apiPause = 10 * time.Millisecond, 50 * time.Millisecond
 )
 
@@ -40,7 +41,7 @@ func (e *Engine) mayShareCounter() bool {
 	return e.first != nil && !e.OwnRevisions && !nothingToOrder && !slices.ContainsFunc(e.inputs, differs)
 }
 
-// supervise keeps the counter's order for as long as the sources allow.
+// supervise applies steps in the counter's order for as long as the sources allow, and then falls back to byArrival.
 func (e *Engine) supervise(ctx context.Context) {
 	beginnings.Repeat(ctx, func() (done bool) {
 		err := e.keepOrder(ctx)
@@ -59,7 +60,7 @@ func (e *Engine) supervise(ctx context.Context) {
 	})
 }
 
-// keepOrder returns when the order has to be begun again, or given up.
+// keepOrder starts the counter's order. It returns after a gap, or with errNoOrder if the order must be given up.
 func (e *Engine) keepOrder(ctx context.Context) error {
 	allLive := func() bool { return !slices.ContainsFunc(e.inputs, func(in *input) bool { return !in.isLive() }) }
 	if !e.waitFor(ctx, time.Minute, allLive) {
@@ -145,7 +146,7 @@ func (e *Engine) readInTurn(ctx context.Context) error {
 	return nil
 }
 
-// lacking returns the revision that an input must prove, or zero. The caller has the lock.
+// lacking returns the revision for which an input needs a proof, or zero. The caller has the lock.
 func (e *Engine) lacking(in *input) int64 {
 	wanted := in.wanted
 	for _, other := range e.inputs {
@@ -159,7 +160,7 @@ func (e *Engine) lacking(in *input) int64 {
 	return wanted
 }
 
-// prove asks a source for its progress, and only while a step or a reader waits for that.
+// prove asks a source for proofs, but only while a step or a request waits for one.
 func (e *Engine) prove(ctx context.Context, in *input) {
 	var compared time.Time
 	for ctx.Err() == nil {
@@ -188,7 +189,8 @@ func (e *Engine) prove(ctx context.Context, in *input) {
 	}
 }
 
-// compare finds an API complete up to a revision at which it was silent, if the API then had the versions that have arrived.
+// compare is the proof for an API that sends no bookmark. The input is complete up to a revision if the API's stamps
+// at that revision match the steps that have arrived.
 func (e *Engine) compare(ctx context.Context, in *input, revision int64) {
 	listed, err := in.Metadata.Read(ctx, metadata.Query{Range: in.root()}, false)
 	if err != nil || listed.Revision != revision {
@@ -201,7 +203,7 @@ func (e *Engine) compare(ctx context.Context, in *input, revision int64) {
 	})
 }
 
-// noteVerified takes a snapshot that a comparison has found current, where the feed has stayed silent.
+// noteVerified accepts as a proof a snapshot that the source's cache has compared with its store.
 func (e *Engine) noteVerified(in *input, s *cache.Snapshot) {
 	if e.pull(in); in.isLive() && s.Epoch() == in.epoch && len(in.differences(s.State)) == 0 {
 		in.verified = s.Revision

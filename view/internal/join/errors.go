@@ -14,10 +14,10 @@ func errStarting() error {
 	return apierrors.NewTooManyRequests("the view is converting its objects", 1)
 }
 
-// joinAwayError is the failure of a source other than the first.
+// joinAwayError is the failure of a joined source.
 type joinAwayError struct{ *apierrors.StatusError }
 
-// IsJoinAway reports whether a request has failed only for a joined source.
+// IsJoinAway reports whether a request failed because of a joined source, and not because of the first source.
 func IsJoinAway(err error) bool {
 	_, is := errors.AsType[joinAwayError](err)
 	return is
@@ -25,7 +25,7 @@ func IsJoinAway(err error) bool {
 
 func (e *Engine) errBehind(in *input) error { return e.blame(in, cache.ErrLagging) }
 
-// blame puts an error of a source, which may be nil, in a client's terms.
+// blame turns an error of a source into an error for the client. It returns nil for nil.
 func (e *Engine) blame(in *input, err error) error {
 	status, isStatus := errors.AsType[*apierrors.StatusError](err)
 	switch {

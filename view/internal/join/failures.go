@@ -1,6 +1,6 @@
 package join
 
-// This file tells which reads are concerned when a conversion that gives many objects has failed.
+// This file decides which reads must fail when ConvertMany has failed for an origin.
 
 import (
 	"errors"
@@ -23,11 +23,13 @@ import (
 type failure struct {
 	err       error
 	namespace string
-	// labels are the best guide to who may see its objects: its own, and those that its last objects all had.
+	// labels are the best guess at who may see the objects: the origin's labels, and the labels that all its last objects
+	// shared.
 	labels labels.Set
 }
 
-// fail turns what an origin gave into bad items. Their absence would pass for a deletion. original may be nil.
+// fail returns a bad item for each key that an origin gave before. Leaving the keys out would look like a deletion.
+// original may be nil.
 func (e *Engine) fail(key string, original runtime.Object, gave []string, cause error) (bad []storage.Item) {
 	id := source.IDOfKey(e.first.Prefix, key)
 	f := failure{err: fmt.Errorf("unable to convert %q for %s: %w", id, e.Served.Resource, cause), namespace: id.Namespace, labels: labels.Set{}}
@@ -49,7 +51,7 @@ func (e *Engine) fail(key string, original runtime.Object, gave []string, cause 
 	return bad
 }
 
-// lastAttributes returns those with which a key was last served.
+// lastAttributes returns the labels and fields with which a key was last served.
 func (e *Engine) lastAttributes(key string) (labels.Set, fields.Set) {
 	record := e.Store.Get(key)
 	if !record.Exists() {
@@ -72,7 +74,8 @@ func (e *Engine) noteNamespaces(origin types.NamespacedName, served string) {
 	}
 }
 
-// Incomplete fails if the reader could see objects that the store lacks, in a namespace or, with "", in any.
+// Incomplete returns an error if a failed conversion may have left out objects that the reader could see. An empty
+// namespace stands for all.
 func (e *Engine) Incomplete(namespace string, access index.Access) error {
 	for _, f := range *e.failures.Load() {
 		where := f.namespace

@@ -18,8 +18,9 @@ import (
 // eventWait is how long a read waits for the changes that a source has shown it, before it asks again.
 const eventWait = time.Second
 
-// Sync returns the cache at a revision at which a range has every write to its sources from before the call.
-// A later revision may show an object that was deleted before the call, if both its events come late.
+// Sync returns a point at which a range of the view has every write that its sources took before the call. The caller
+// must answer from exactly that point. A later revision may show an object that was created and deleted before the
+// call, if both of its events come late.
 func (e *Engine) Sync(ctx context.Context, r storage.Range, firstOnly bool) (*serve.Point, error) {
 	if e.first == nil {
 		return e.pointAt(ctx, e.Store.Revision())
@@ -30,7 +31,7 @@ func (e *Engine) Sync(ctx context.Context, r storage.Range, firstOnly bool) (*se
 		})
 	}
 	revision, err := sync(firstOnly)
-	// After a late event of the first source, the one that is away may no longer be needed.
+	// Once the first source is current, the read may no longer need the source that is away.
 	if IsJoinAway(err) {
 		if _, err = sync(true); err == nil {
 			revision, err = sync(false)
@@ -48,14 +49,14 @@ func without[S interface{ covers(scope) bool }](scopes []scope, covered []S) []s
 	})
 }
 
-// await returns a revision at which the engine is current in some scopes. Their function is called under the lock.
+// await returns a revision of the store at which some scopes are current. It calls scopes under the lock.
 func (e *Engine) await(ctx context.Context, scopes func() []scope) (int64, error) {
 	deadline := time.Now().Add(readTimeout)
 	var barriers []barrier
 	askAgain := time.Now()
 	for {
 		now := e.observe(scopes)
-		// What is converted again may read more, so the scopes are worked out anew each time.
+		// A conversion that runs again may make new look-ups, so each round works the scopes out again.
 		missing := without(now.scopes, barriers)
 		behind := slices.IndexFunc(barriers, func(b barrier) bool { return !now.passes(b) })
 		switch {
@@ -97,7 +98,7 @@ func (e *Engine) readBarriers(ctx context.Context, scopes []scope) ([]barrier, e
 	return barriers, reads.Wait()
 }
 
-// prepare does for a source without revisions what its own view would: it has a name looked up, or checks the age.
+// prepare refreshes a poll or a list-watch as a view of that source would: it looks the name up, or checks the age.
 func (e *Engine) prepare(ctx context.Context, s scope) error {
 	store, isStore := s.in.Source.(*memstore.Store)
 	switch {
@@ -112,9 +113,9 @@ func (e *Engine) prepare(ctx context.Context, s scope) error {
 // observation is the engine at one revision of its store.
 type observation struct {
 	revision int64
-	// scopes are those on which a range of the view depends.
+	// scopes are the parts of the sources that the read depends on.
 	scopes []scope
-	// positions lacks an input that may have missed something.
+	// positions has only the inputs that are live, since any other may have missed a change.
 	positions map[*input]position
 	changed   <-chan struct{}
 }

@@ -32,7 +32,7 @@ func newIndexTree() *indexTree {
 
 func (t *indexTree) clone() *indexTree { return &indexTree{t.items.Clone()} }
 
-// itemsOf takes nil too.
+// itemsOf returns the index items of an entry, which may be nil.
 func itemsOf(ix *Index, entry *index.Entry) sets.Set[indexItem] {
 	if entry == nil {
 		return nil
@@ -52,7 +52,7 @@ func itemsOf(ix *Index, entry *index.Entry) sets.Set[indexItem] {
 	return items
 }
 
-// replace returns the look-ups whose answers change.
+// replace updates the tree for one changed object, and returns the look-ups whose answers change.
 func (t *indexTree) replace(ix *Index, namespace string, old, next *index.Entry) (changed []dependency, faultChanged bool) {
 	had, has := itemsOf(ix, old), itemsOf(ix, next)
 	for item := range had.Union(has) {
@@ -78,7 +78,7 @@ func (t *indexTree) replace(ix *Index, namespace string, old, next *index.Entry)
 	return changed, faultChanged
 }
 
-// keys returns, in order, those of the items that are like from and whose keys start with its key.
+// keys returns the sorted keys that have from's value and badness, and that start with from's key.
 func (t *indexTree) keys(from indexItem) (keys []string) {
 	t.items.AscendGreaterOrEqual(from, func(item indexItem) bool {
 		matches := item.bad == from.bad && item.value == from.value && strings.HasPrefix(item.key, from.key)

@@ -25,7 +25,8 @@ type step struct {
 	indexes  map[*Index]*indexTree
 
 	keys []string
-	// changed has the source itself if an object has become unreadable or readable. So may the answer to any look-up in an index.
+	// changed has the dependencies that the step changes. It has the whole source if an object has become readable or
+	// unreadable, since that can change the answer to any look-up in an index.
 	changed []dependency
 	// isJump says that the revisions in between are unknown, and wentBack that the source was restored.
 	isJump, wentBack bool
@@ -50,11 +51,13 @@ type input struct {
 	// subscription is nil until the source has been read.
 	subscription *cache.Subscription
 	epoch        int
-	// position is the subscription's. verified is a revision up to which a comparison has found no change.
+	// position is the revision that the subscription has reached. verified is a revision up to which a comparison has
+	// found no further change.
 	position, verified int64
-	// wanted is a revision that someone waits for.
+	// wanted is the highest revision for which a request waits for a proof.
 	wanted int64
-	// These say whether a conversion has ever read the source, and outside its own namespace.
+	// readByConvert says that a conversion has read the source. readAcrossNamespaces says that one has read outside its
+	// origin's namespace.
 	readByConvert, readAcrossNamespaces bool
 }
 
@@ -74,10 +77,10 @@ func (in *input) root() storage.Range { return in.cache().Root }
 
 func (in *input) age() time.Duration { return max(in.LastSync.Age(), in.cache().Lag()) }
 
-// through is the revision up to which the steps are complete.
+// through is the revision up to which the input is complete.
 func (in *input) through() int64 { return max(in.position, in.verified) }
 
-// appliedThrough is the same for the applied ones.
+// appliedThrough is the revision up to which the steps have been applied.
 func (in *input) appliedThrough() int64 {
 	if next := in.applied.next; next != nil {
 		if next.isJump {
@@ -120,7 +123,7 @@ func (e *Engine) follow(ctx context.Context, in *input) {
 	e.closed = true
 }
 
-// pull queues each revision that the source's cache has now. It reports false if it had to jump.
+// pull queues a step for each new revision in the source's cache. It reports false if it had to skip revisions.
 func (in *input) pull() (inStep bool) {
 	now := in.cache().Current()
 	if !now.Ready() {
@@ -136,7 +139,8 @@ func (in *input) pull() (inStep bool) {
 	return false
 }
 
-// queueRevisions reports false if the history no longer has them, or if one belies a comparison.
+// queueRevisions reports false if the history no longer has the new revisions, or if one of them contradicts a
+// comparison.
 func (in *input) queueRevisions(now *cache.Snapshot) bool {
 	for more := true; more && in.position < now.Revision; {
 		read := in.subscription.Read(nil)
@@ -164,7 +168,7 @@ func (in *input) queueRevisions(now *cache.Snapshot) bool {
 	return true
 }
 
-// jump queues all that differs in a state, and subscribes from a snapshot's revision.
+// jump queues one step that leads straight to a state, and subscribes again from a snapshot's revision.
 func (in *input) jump(from *cache.Snapshot, state *index.State, revision int64) {
 	next := &step{revision: revision, state: state, keys: in.differences(state), isJump: true, wentBack: from.Revision < in.position}
 	in.push(next)
@@ -192,7 +196,7 @@ func (in *input) differences(state *index.State) (keys []string) {
 	return keys
 }
 
-// push completes a step that has its state and its keys, and makes it the head.
+// push fills in a step's indexes and dependencies from its state and keys, and appends the step to the queue.
 func (in *input) push(next *step) {
 	next.indexes = make(map[*Index]*indexTree, len(in.head.indexes))
 	for ix, tree := range in.head.indexes {

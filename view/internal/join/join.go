@@ -1,15 +1,3 @@
-// Package join derives a view's objects from several sources, and follows what its users may see.
-//
-//	first source ──┐
-//	joined sources ┴─ subscriptions ─▶ queues of steps ─▶ Engine ─▶ memstore ─▶ the view's cache
-//
-// Each source is a cache of its own. A conversion reads the joined ones through a Lookup, which
-// records its dependencies, and it runs again when one of those changes. A request's access
-// is recorded in the same way, and its watch ends when one of those changes.
-//
-// Where all sources count on one counter, a step is applied only once every source is complete up to its
-// revision. That revision is the frontier. Each state of the view is then one that the host had, under the
-// host's revision, on every replica. A read that cannot wait for the frontier works its answer out by itself: see Reading.
 package join
 
 import (
@@ -39,30 +27,33 @@ import (
 type Config struct {
 	Served *source.Served
 	Store  *memstore.Store
-	// First has the objects to convert. It is nil if the store has another writer, and the engine only follows access.
+	// First has the objects to convert. It is nil if a poll or a list-watch writes to Store, and the engine only tracks
+	// access.
 	First *Source
-	// Convert returns what one of those is served as, under the store's keys. It returns
-	// an error only if Many is set. Otherwise the key is known, and a failure is a bad item.
+	// Convert returns the served objects of an origin, under Store's keys. It returns an error only if Many is set.
+	// Otherwise the served key is known, and a failure is returned as a bad item.
 	Convert func(*Lookup, types.NamespacedName, storage.Item) ([]storage.Item, error)
 	Many    bool
-	// ServedID returns the name that one of those has in the view, unless Many is set.
+	// ServedID returns an origin's name in the view. It is not used if Many is set.
 	ServedID func(types.NamespacedName) (types.NamespacedName, bool)
 	// AnyNamespace says that an object may be served in another namespace than its origin's.
 	AnyNamespace bool
-	// Sources and Indexes are those that a Lookup may read.
+	// Sources and Indexes are what a Lookup may read.
 	Sources []*Source
 	Indexes []*Index
-	// ConvertsJoined and DecidesJoined say that conversions, and access, may read those.
+	// ConvertsJoined says that conversions may make look-ups, and DecidesJoined that access may.
 	ConvertsJoined, DecidesJoined bool
 
 	Writable bool
-	// HostRevisions is the author's word that the sources count on one counter. OwnRevisions has steps applied as they arrive, even if they do.
+	// HostRevisions declares that the sources share one counter. OwnRevisions applies steps as they arrive, even if they
+	// do.
 	HostRevisions, OwnRevisions bool
-	// AccessChanges is for a view with changes that have no place in the host's order.
+	// AccessChanges says that the author reports changes of access. They have no revision at the host, so the view needs
+	// its own.
 	AccessChanges bool
 }
 
-// all returns each source once. The first comes first.
+// all returns each source once, beginning with First.
 func (c *Config) all() (all []*Source) {
 	named := append([]*Source{c.First}, c.Sources...)
 	for _, ix := range c.Indexes {
@@ -76,27 +67,30 @@ func (c *Config) all() (all []*Source) {
 	return all
 }
 
-// Engine is safe for concurrent use. Each source has a goroutine that applies its changes. A consistent read applies them too.
+// Engine keeps a store equal to the conversion of its sources. It is safe for concurrent use. Each source has a
+// goroutine that applies its changes, and a consistent read applies them too.
 //
-// Invariant: while mu is free, and the engine is ready and has no gap, the store has the conversion of the inputs' applied steps.
+// Invariant: while mu is free, and the engine is ready and has no gap, the store has the conversion of the inputs'
+// applied steps.
 type Engine struct {
 	Config
 	Access *Tracker
-	// cache is the view's.
+	// cache is the view's cache, which follows Store.
 	cache *cache.Cache
-	// first is nil, or the input of First. inputs has it too.
+	// first is the input of First, or nil. It is also among inputs.
 	first   *input
 	inputs  []*input
 	inputOf map[*Source]*input
-	// stampReads lets readings share their calls to the host, and stampReaders counts those who wait for one.
+	// stampReads lets readings share their calls to the host. stampReaders counts the readings that wait for such a call.
 	stampReads   coalesce.Keyed[stampQuery, metadata.Page]
 	stampReaders atomic.Int64
-	// agreedAt is the revision at which the counters were last found in order. movedTogether says that they were at another too.
+	// agreedAt is the revision at which the sources last seemed to share a counter. movedTogether says that they seemed so
+	// at two different revisions, which rules out chance.
 	agreedAt      atomic.Int64
 	movedTogether atomic.Bool
 
-	// These four spare a read that may be stale the wait for a long conversion.
-	// published is nil while the engine is not ready. failures has those of failed, and only grows in place.
+	// The next four fields need no lock, so a read that may be stale does not wait for a long conversion. published is nil
+	// while the engine is not ready. failures has the values of failed, and is only appended to or replaced.
 	published         atomic.Pointer[publication]
 	failures          atomic.Pointer[[]failure]
 	crossesNamespaces atomic.Bool
@@ -107,22 +101,22 @@ type Engine struct {
 	// closed says that the sources may be gone.
 	closed bool
 	order  order
-	// revision is the frontier, and oldest the first revision that this history serves. Both are for onHost.
+	// revision is the frontier, and oldest is the first revision that can be served. Both apply to the order onHost.
 	revision, oldest int64
-	// hasGap says that steps were lost, so the store stands still until the next begin. gaps counts such losses.
+	// hasGap says that steps were lost, so the store stands still until begin fills it again. gaps counts such losses.
 	hasGap bool
 	gaps   int
 	// doubted says that a reader has met a revision which does not fit one counter.
 	doubted bool
-	// origins is by the key in the first source.
+	// origins has each origin's last conversion, by its key in the first source.
 	origins map[string]origin
 	// readers has the origins that have read each dependency.
 	readers map[dependency]sets.Set[string]
-	// claims has the origins that give each served key. The first in key order is served.
+	// claims has the origins that give each served key. The origin with the lowest key wins.
 	claims map[string][]string
 	// failed has the origins whose objects are unknown.
 	failed map[string]failure
-	// changed is closed whenever an input has moved, or more is wanted of one.
+	// changed is closed and replaced at each update, to wake those who wait.
 	changed chan struct{}
 }
 
@@ -201,13 +195,13 @@ func (e *Engine) current() (*publication, error) {
 	return nil, errStarting()
 }
 
-// OnHost reports whether a ready view has its host's revisions. Once it has none, that stays so.
+// OnHost reports whether a ready view has its host's revisions. A view that has lost them never gets them back.
 func (e *Engine) OnHost() bool {
 	now := e.published.Load()
 	return now == nil || now.order == onHost
 }
 
-// Age is that of the oldest source.
+// Age returns the age of the source that is furthest behind.
 func (e *Engine) Age() (age time.Duration) {
 	for _, in := range e.inputs {
 		age = max(age, in.age())
@@ -225,7 +219,7 @@ func (e *Engine) update(change func()) {
 	e.changed = make(chan struct{})
 }
 
-// waitFor reports whether a condition has held in time. It is tested under the lock.
+// waitFor reports whether a condition became true before the timeout. It calls holds under the lock.
 func (e *Engine) waitFor(ctx context.Context, timeout time.Duration, holds func() bool) bool {
 	expired := time.After(timeout)
 	for {

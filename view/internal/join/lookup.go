@@ -33,14 +33,15 @@ type Lookup struct {
 	read      sets.Set[dependency]
 	err       error
 	ended     bool
-	// newest is the highest revision of an object that has been found. sawAbsence says that a deletion may have changed an answer since.
+	// newest is the highest revision of any object that was found. sawAbsence says that an answer may be the result of a
+	// deletion, which is possibly later than newest.
 	newest     int64
 	sawAbsence bool
 }
 
 func (e *Engine) newLookup(in sources) *Lookup { return &Lookup{engine: e, sources: in} }
 
-// Err is set once a look-up has had no sure answer. What the caller made of that is of no use.
+// Err returns an error if any look-up had no sure answer. The result of the author's function must then be discarded.
 func (l *Lookup) Err() error { return l.err }
 
 func (l *Lookup) end() []dependency {
@@ -54,7 +55,8 @@ func (in *input) objectAt(key string) dependency {
 	return dependency{source: in.source, namespace: id.Namespace, name: id.Name}
 }
 
-// with records a dependency, and calls read unless its source cannot be read.
+// with records a dependency and calls read. It sets the error instead if the source or index is not among the view's
+// joins.
 func (l *Lookup) with(d dependency, read func(*input, *step) error) {
 	if l.ended {
 		panic("a view.Lookup was used after the function that got it had returned")
@@ -107,7 +109,7 @@ func (l *Lookup) Find(ix *Index, namespace, value string) (objects []runtime.Obj
 	return objects
 }
 
-// Names is Find for their names.
+// Names returns the names of the objects that Find would return.
 func (l *Lookup) Names(ix *Index, namespace, value string) (names []types.NamespacedName) {
 	l.each(dependency{source: ix.Source, index: ix, namespace: namespace, name: value, namesOnly: true}, func(in *input, _ *step, key string) {
 		names = append(names, source.IDOfKey(in.Prefix, key))

@@ -13,7 +13,7 @@ import (
 	"github.com/freshet-io/freshet/view/internal/memstore"
 )
 
-// order is that in which the steps of different sources are applied.
+// order says in which order the steps of different sources are applied.
 type order int
 
 const (
@@ -21,9 +21,10 @@ const (
 	undecided order = iota
 	// byArrival is for sources without a common counter. The view has revisions of its own.
 	byArrival
-	// onHost is the order of the counter, whose revisions the view serves.
+	// onHost applies steps in the order of the common counter, and serves that counter's revisions.
 	onHost
-	// byRevision is that order too, but the view has revisions of its own. So it need not wait for a source that is away.
+	// byRevision has the order of onHost, but serves the view's own revisions. So it need not wait for a source that is
+	// away.
 	byRevision
 )
 
@@ -46,7 +47,8 @@ func (e *Engine) advance() {
 	}
 }
 
-// pull also deals with steps that cannot wait for their turn.
+// pull queues an input's new steps. If a step cannot wait for its turn, it is applied early or, on the host's
+// revisions, makes a gap.
 func (e *Engine) pull(in *input) {
 	jumped := !in.pull()
 	if e.order == byArrival {
@@ -85,7 +87,8 @@ func (e *Engine) applyByArrival() {
 	}
 }
 
-// complete returns the revision up to which every source that counts has been read.
+// complete returns the revision up to which every input is complete. With its own revisions, a view ignores an input
+// that is away.
 func (e *Engine) complete() int64 {
 	least := int64(math.MaxInt64)
 	for _, in := range e.inputs {
@@ -130,7 +133,7 @@ func (e *Engine) applyByRevision() {
 	}
 }
 
-// apply takes the next step of each of some inputs, as one change.
+// apply applies the next step of each given input, all as one change.
 func (e *Engine) apply(inputs ...*input) {
 	dirty := sets.New[string]()
 	var forAccess []dependency
@@ -163,21 +166,22 @@ func (e *Engine) apply(inputs ...*input) {
 	}
 }
 
-// changesOfAccess returns what to remember of an input's applied step.
+// changesOfAccess returns the dependencies of access that an input's last applied step has changed.
 func (e *Engine) changesOfAccess(in *input) []dependency {
 	switch {
 	case in.readByAccess.Load():
 		return in.applied.changed
 	case e.order != onHost || !e.DecidesJoined:
 		return nil
-	// On another replica, access may have read the source. But most changes are to those that only conversions read.
+	// Access may have read this source on another replica. But sources that conversions read change often, so record only
+	// that the source as a whole has changed.
 	case in.readByConvert || in == e.first:
 		return []dependency{{source: in.source}}
 	}
 	return in.applied.changed
 }
 
-// applied returns the steps that the store stands on.
+// applied returns the last applied step of each input.
 func (e *Engine) applied() sources {
 	all := make(sources, len(e.inputs))
 	for i, in := range e.inputs {
@@ -186,7 +190,7 @@ func (e *Engine) applied() sources {
 	return all
 }
 
-// position is the revision that the store's own are derived from.
+// position returns the source revision from which the store derives its revisions.
 func (e *Engine) position() int64 {
 	switch {
 	case e.order == onHost:
@@ -201,7 +205,7 @@ func (e *Engine) publish() {
 	e.published.Store(&publication{sources: e.applied(), order: e.order, revision: e.revision, oldest: e.oldest})
 }
 
-// startOwn begins a history of the view's own, once the last input has a state.
+// startOwn fills a view with its own revisions, once every source has been read.
 func (e *Engine) startOwn() {
 	if slices.ContainsFunc(e.inputs, func(in *input) bool { return in.subscription == nil }) {
 		return

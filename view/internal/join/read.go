@@ -17,7 +17,8 @@ import (
 )
 
 const (
-	// A list may have the host list the metadata of so many objects for each that it returns, up to largestScope.
+	// A list may have the host list stampsPerItem further stamps for each object that it returns, up to largestScope in
+	// all.
 	stampsPerItem = 8
 	largestScope  = 4096
 )
@@ -32,7 +33,7 @@ type Read struct {
 	IsWatch, Resumes bool
 	// FirstOnly has conversions take the joined sources as they were last known. Access never does.
 	FirstOnly bool
-	// Access is nil if that cannot change.
+	// Access is nil if the user's access cannot change.
 	Access *Question
 }
 
@@ -93,7 +94,8 @@ func (e *Engine) readCache(ctx context.Context, q Read, now *publication) (*serv
 	case revision < now.revision && !grant.HeldAt(revision):
 		return nil, nil, ErrAccessChanged()
 	case q.Resumes:
-		// The events of a revision that has changed the user's access may show what was not the user's.
+		// If the revision changed the user's access, its events may show objects that the user could not see. So they are not
+		// sent again.
 		at.State, at.MidRevision = nil, q.Revision > 0 && grant.HeldAt(revision-1)
 	}
 	return at, grant, nil
@@ -143,7 +145,7 @@ func (r *Reading) read(ctx context.Context, q Read) (*serve.Point, *Grant, error
 	return at, grant, err
 }
 
-// budgetFor has the host's work follow the size of the answer.
+// budgetFor returns how many stamps a read may list. It grows with the size of the answer.
 func (r *Reading) budgetFor(q Read, part *scope) int {
 	items := 0
 	if part != nil && q.Recursive {
@@ -167,14 +169,14 @@ func (r *Reading) goTo(ctx context.Context, age request.Age, part *scope) error 
 	return r.engine.blame(r.engine.first, r.engine.first.cache().Origin.AwaitRevision(ctx, r.revision))
 }
 
-// changesAccess reports whether the reading's very revision has changed what a grant has read.
+// changesAccess reports whether a step at exactly the reading's revision changes something that a grant has read.
 func (r *Reading) changesAccess(g *Grant) bool {
 	return g != nil && slices.ContainsFunc(r.sourcesAt(r.revision), func(s *step) bool {
 		return s.revision == r.revision && slices.ContainsFunc(s.changed, func(d dependency) bool { return slices.Contains(g.read, d) })
 	})
 }
 
-// pointOf lays a preview over the cache's state.
+// pointOf returns the cache's state with a preview's changes applied.
 func (r *Reading) pointOf(ctx context.Context, q Read, p preview) (*serve.Point, error) {
 	at, err := r.engine.pointAt(ctx, p.base)
 	if err != nil {

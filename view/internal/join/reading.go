@@ -1,6 +1,6 @@
 package join
 
-// This file tells one request what the sources had at a revision of the host that the frontier has not reached.
+// This file tells one request what the sources had at a revision past the frontier.
 
 import (
 	"context"
@@ -19,32 +19,32 @@ import (
 const (
 	// readTimeout leaves time for a proof, and for a second one.
 	readTimeout = 5 * time.Second
-	// smallScope is how many objects' metadata any reading may list in one call.
+	// smallScope is the most stamps that a reading lists in one call, unless its answer is large too.
 	smallScope = 1024
-	// Past maxStampReaders, readers wait for a proof. One proof serves them all.
+	// Once maxStampReaders readings wait for stamps, further readings wait for a proof, since one proof serves them all.
 	maxStampReaders = 32
 )
 
-// Reading takes each source as far as its steps have arrived, and makes sure of only those parts that it uses.
-// For a small part, the host lists the versions that it had at the revision. For a large one, the source must prove
-// that it is complete. One goroutine owns a reading.
+// Reading reads the sources at one revision of the host. It uses the steps that have arrived, and verifies only the
+// scopes that the request depends on. For a small scope, it has the host list the stamps at that revision. For a large
+// scope, it waits for a proof. One goroutine owns a Reading.
 type Reading struct {
 	engine   *Engine
 	revision int64
 	// from is the frontier when the reading began. seen is the highest revision that a source had shown by then.
 	from, seen int64
-	// budget is the size of a small part.
+	// budget is the most objects that a scope can have and still count as small.
 	budget    int
 	timelines []timeline
-	// stamps has what the host has listed. It has nil for a part that is not to be listed.
+	// stamps has what the host has listed for each check. The value is nil if the check must wait for a proof.
 	stamps map[check]*metadata.Page
-	// moved says that a step up to the revision has arrived.
+	// moved says that a step at or before revision has arrived since the last attempt, so the work must be done again.
 	moved bool
 }
 
-// timeline is an input since a reading began.
+// timeline has the steps of one input since a reading began.
 type timeline struct {
-	// steps starts with the one that was applied then.
+	// steps starts with the last step that the engine had applied by then.
 	steps   []*step
 	through int64
 	live    bool
@@ -56,15 +56,15 @@ func (t *timeline) at(revision int64) *step {
 	return t.steps[max(0, later-1)]
 }
 
-// check is a part of a source that must be as the host had it at a revision.
+// check is a scope that must be as the host had it at a revision.
 type check struct {
 	scope
 	revision int64
-	// byProof says that no list will do.
+	// byProof says that only a proof settles the check, and a list of stamps does not.
 	byProof bool
 }
 
-// checksOf covers the look-ups that were made at a revision.
+// checksOf returns the checks for look-ups that were made at a revision.
 func (r *Reading) checksOf(read []dependency, revision int64) (checks []check) {
 	for _, s := range r.engine.scopesRead(r.sourcesAt(revision), read) {
 		checks = append(checks, check{scope: s, revision: revision})
@@ -119,7 +119,8 @@ func (r *Reading) sourcesAt(revision int64) sources {
 	return all
 }
 
-// goToCurrent takes the host's revision. One call gives that and the versions in a small part of the first source, unless part is nil.
+// goToCurrent moves the reading to the host's current revision. part is nil, or a scope of the first source. If that
+// scope is small, one call returns both the revision and the scope's stamps.
 func (r *Reading) goToCurrent(ctx context.Context, part *scope) (err error) {
 	e, before := r.engine, r.engine.first.cache().Current()
 	if part != nil && r.mayList(check{scope: *part, revision: r.seen}) {
@@ -149,13 +150,14 @@ func (e *Engine) currentRevision(ctx context.Context) (int64, error) {
 	return revision, e.blame(e.first, err)
 }
 
-// doubt is for a revision that a restore, or a second counter, would explain.
+// doubt has the counters compared again. It is called for a revision that only a restore or a second counter explains.
 func (e *Engine) doubt() error {
 	e.update(func() { e.doubted = true })
 	return apierrors.NewTooManyRequests("the revisions of the view's sources are being compared", 1)
 }
 
-// settle calls work until all that it has used is known to be what the host had. Even an error of work's may be due to a late event.
+// settle repeats work until all the checks that it returns hold. An error of work counts only then, because a late
+// event may have caused the error.
 func (r *Reading) settle(ctx context.Context, work func() ([]check, error)) error {
 	deadline := time.Now().Add(readTimeout)
 	for {
@@ -172,7 +174,7 @@ func (r *Reading) settle(ctx context.Context, work func() ([]check, error)) erro
 		r.moved = false
 		switch err := r.await(ctx, open, deadline); {
 		case IsJoinAway(err) && len(ofFirst) > 0 && r.await(ctx, ofFirst, deadline) == nil && r.moved:
-			// After a late event of the first source, the one that is away may no longer be needed.
+			// A late event of the first source has arrived, so the work may no longer need the source that is away.
 		case err != nil:
 			return err
 		case !r.moved && !needsFrontier:
@@ -195,7 +197,7 @@ func (r *Reading) await(ctx context.Context, open []check, deadline time.Time) e
 	if e.waitFor(ctx, 0, passed) {
 		return err
 	}
-	// A proof also brings the events of a watch that hangs.
+	// Ask for proofs. They also deliver the events of a watch that hangs.
 	e.update(func() {
 		for _, c := range open {
 			c.in.wanted = max(c.in.wanted, c.revision)
@@ -210,7 +212,7 @@ func (r *Reading) await(ctx context.Context, open []check, deadline time.Time) e
 	return e.errBehind(open[0].in)
 }
 
-// holds reports whether the steps that have arrived have a part as the host had it.
+// holds reports whether the steps that have arrived show a scope as the host had it.
 func (r *Reading) holds(c check) bool {
 	t, listed := &r.timelines[c.in.number], r.stamps[c]
 	if !t.live || t.through >= c.revision || listed == nil {
@@ -223,7 +225,7 @@ func (r *Reading) mayList(c check) bool {
 	return !c.byProof && c.in.Metadata != nil && r.engine.stampReaders.Load() < maxStampReaders && !c.exceeds(r.timelines[c.in.number].at(c.revision), r.budget)
 }
 
-// listAll asks the host about each of the checks that it has not been asked about.
+// listAll lists the stamps for each small check that has none yet.
 func (r *Reading) listAll(ctx context.Context, checks []check, deadline time.Time) error {
 	ctx, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
@@ -258,7 +260,8 @@ func readStamps(ctx context.Context, q stampQuery) (metadata.Page, error) {
 	return q.in.Metadata.Read(ctx, q.Query, false)
 }
 
-// list takes zero for the current revision. It gives no part if that is large after all, or if the host no longer has the revision.
+// list returns the stamps of a check, and their revision. A check at revision zero gets the current stamps. The page
+// is nil if the scope turns out to be large, or if the host no longer has the revision.
 func (r *Reading) list(ctx context.Context, c check) (_ *metadata.Page, revision int64, _ error) {
 	e := r.engine
 	e.stampReaders.Add(1)

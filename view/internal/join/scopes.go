@@ -27,17 +27,18 @@ type scope struct {
 	value   string
 }
 
-// scope takes an empty name, or namespace too, for all.
+// scope returns the scope of one object. An empty name gives a whole namespace, and an empty id gives the whole
+// source.
 func (in *input) scope(id types.NamespacedName) scope {
 	return scope{in: in, Range: storage.Range{Key: source.Key(in.Prefix, id), Recursive: id.Name == ""}}
 }
 
-// covers ignores labels.
+// covers reports whether s includes the keys of another scope. It ignores labels.
 func (s scope) covers(other scope) bool {
 	return s.in == other.in && s.Contains(other.Key) && (s.Recursive || !other.Recursive)
 }
 
-// keys yields those that the scope has at a step.
+// keys yields the scope's keys at a step.
 func (s scope) keys(at *step) iter.Seq[string] {
 	if s.byLabel != nil {
 		return slices.Values(at.indexes[s.byLabel].keys(indexItem{value: s.value, key: s.Key}))
@@ -51,7 +52,7 @@ func (s scope) keys(at *step) iter.Seq[string] {
 	}
 }
 
-// exceeds reports whether the scope has more than so many keys at a step.
+// exceeds reports whether the scope has more than count keys at a step.
 func (s scope) exceeds(at *step, count int) bool {
 	for range s.keys(at) {
 		if count--; count < 0 {
@@ -61,7 +62,8 @@ func (s scope) exceeds(at *step, count int) bool {
 	return false
 }
 
-// matches reports whether a step has the versions that the host has listed for the scope. The source has been read through a revision.
+// matches reports whether a step agrees with the stamps that the host has listed for the scope. through is the
+// revision up to which the input is complete.
 func (s scope) matches(at *step, through int64, listed []storage.Item) bool {
 	found := 0
 	for _, stamp := range listed {
@@ -84,7 +86,8 @@ func (e *Engine) partOf(r storage.Range) (types.NamespacedName, bool) {
 	return e.Served.SourceScope(memstore.Prefix, r)
 }
 
-// scopesOf is for a range of a view with revisions of its own. The first source's comes first. The caller has the lock.
+// scopesOf returns the scopes that a range depends on, in a view with its own revisions. The scope of the first source
+// comes first. The caller has the lock.
 func (e *Engine) scopesOf(r storage.Range) []scope {
 	part, inView := e.partOf(r)
 	if !inView {
@@ -105,7 +108,7 @@ func (e *Engine) scopesOf(r storage.Range) []scope {
 	return scopes
 }
 
-// scopesRead covers some look-ups.
+// scopesRead returns scopes that cover the given look-ups.
 func (e *Engine) scopesRead(at sources, read []dependency) (scopes []scope) {
 	parts := map[*Source]sets.Set[dependency]{}
 	for _, d := range read {
@@ -139,7 +142,7 @@ func (e *Engine) scopesRead(at sources, read []dependency) (scopes []scope) {
 	return scopes
 }
 
-// enclosing returns the one namespace of some look-ups, or all.
+// enclosing returns the namespace that all the look-ups share or, if they differ, the whole source.
 func enclosing(all []dependency) dependency {
 	if slices.ContainsFunc(all, func(d dependency) bool { return d.namespace != all[0].namespace }) {
 		return dependency{}
@@ -147,8 +150,9 @@ func enclosing(all []dependency) dependency {
 	return dependency{namespace: all[0].namespace}
 }
 
-// joinedScope is scope for a part that a look-up has named. An API has no path for a namespace of a cluster-scoped
-// resource, or for a namespaced object without one, so those have no scope. Only an object tells which kind the resource is.
+// joinedScope returns the scope for a look-up, or none if no object can match. An API has no path for a cluster-scoped
+// resource in a namespace, or for a namespaced object without one. Only an existing object tells whether the resource
+// is namespaced, so for an empty source the scope is the whole source.
 func (in *input) joinedScope(at *step, id types.NamespacedName) []scope {
 	if in.Metadata == nil || id == (types.NamespacedName{}) {
 		return []scope{in.scope(id)}

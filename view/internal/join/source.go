@@ -8,7 +8,7 @@ import (
 	"github.com/freshet-io/freshet/view/internal/source"
 )
 
-// Source is open while any engine uses it. It is safe for concurrent use.
+// Source is a source that engines can share. It is open while any engine uses it, and is safe for concurrent use.
 type Source struct {
 	// Name is for errors.
 	Name string

@@ -14,24 +14,26 @@ import (
 	"github.com/freshet-io/freshet/view/internal/source"
 )
 
-// Write is one request's. One goroutine owns it.
+// Write is what one write request knows of the joined sources. One goroutine owns it.
 type Write struct {
 	engine *Engine
-	// reading is nil in a view with revisions of its own. There, current has what has been found to be so.
+	// reading is nil in a view with its own revisions. Such a view uses current: the scopes that are known to be up to
+	// date.
 	reading *Reading
 	current []scope
-	// Unsure has look-ups take the joined sources as they were last known, and ask no one.
+	// Unsure makes look-ups take the joined sources as they were last known, without a call to any source.
 	Unsure bool
 
-	// question was last asked at revision askedAt. Of the objects that the write has read, newest is the highest revision, and source is the source object's.
+	// question was last asked at revision askedAt. newest is the highest revision of any object that the write has read,
+	// and source is the revision of the source object.
 	question                *Question
 	askedAt, newest, source int64
-	// last is what the last look-up has read. awaited is a revision of the first source that has been waited for.
+	// last has the steps that the last conversion read. awaited is the highest revision that awaitFirst has waited for.
 	last    sources
 	awaited int64
 }
 
-// NewWrite returns one that is unsure until Sync.
+// NewWrite returns a Write that is Unsure until Sync is called.
 func (e *Engine) NewWrite() (*Write, error) {
 	now, err := e.current()
 	w := &Write{engine: e, Unsure: true}
@@ -44,7 +46,8 @@ func (e *Engine) NewWrite() (*Write, error) {
 	return w, err
 }
 
-// Sync has later look-ups see every write from before the call. Call it before the source object is read, or the two may never have gone together.
+// Sync makes later look-ups see every write from before the call. Call it before the source object is read. Otherwise
+// the source object and the joined objects may never have existed together.
 func (w *Write) Sync(ctx context.Context) error {
 	w.Unsure = false
 	if w.reading == nil || len(w.engine.Sources)+len(w.engine.Indexes) == 0 {
@@ -53,7 +56,7 @@ func (w *Write) Sync(ctx context.Context) error {
 	return w.reading.goToCurrent(ctx, nil)
 }
 
-// Read takes the revision of a source object that has been read. Later look-ups are no older.
+// Read records the revision of the source object that the request has read. Later look-ups are at least as new.
 func (w *Write) Read(revision int64) {
 	w.source, w.newest = revision, max(w.newest, revision)
 	if w.reading != nil {
@@ -61,7 +64,8 @@ func (w *Write) Read(revision int64) {
 	}
 }
 
-// Wrote is Read for the request's own write. A view with revisions of its own waits for the event, so that the result has that event's version.
+// Wrote records the revision of the request's own write. A view with its own revisions waits for the write's event, so
+// that the result has the event's version.
 func (w *Write) Wrote(ctx context.Context, revision int64) {
 	if w.reading == nil {
 		w.AwaitEvent(ctx, revision)
@@ -70,7 +74,7 @@ func (w *Write) Wrote(ctx context.Context, revision int64) {
 	w.reading.revision = max(w.reading.revision, revision)
 }
 
-// AwaitEvent gives the view a moment to apply a revision of its first source. It reports whether the view has.
+// AwaitEvent waits briefly for the engine to apply a revision of the first source, and reports whether it has.
 func (w *Write) AwaitEvent(ctx context.Context, revision int64) (applied bool) {
 	first := w.engine.first
 	w.engine.waitFor(ctx, readTimeout, func() bool {
@@ -90,7 +94,7 @@ func (w *Write) Look(ctx context.Context, convert func(*Lookup)) error {
 	})
 }
 
-// Earlier returns what makes look-ups as the last one was made.
+// Earlier returns a function that makes Lookups on the steps that the last conversion read.
 func (w *Write) Earlier() func() *Lookup {
 	at := w.last
 	return func() *Lookup { return w.engine.newLookup(at) }
@@ -112,7 +116,7 @@ func (w *Write) Ask(ctx context.Context, q *Question) error {
 	})
 }
 
-// AskAgain does so if the write has read something that is newer than its user's access.
+// AskAgain decides the user's access again, if the write has read an object that is newer than the last decision.
 func (w *Write) AskAgain(ctx context.Context) error {
 	now, err := w.engine.current()
 	switch {
@@ -165,7 +169,8 @@ func (e *Engine) lastKnown() sources {
 	return all
 }
 
-// Version returns the one that reads give to an item. The item has the revision of its source object, and is taken over.
+// Version returns the resource version that reads give to an item. The item must have the revision of its source
+// object, and the caller must not use it afterwards.
 func (w *Write) Version(ctx context.Context, origin types.NamespacedName, item storage.Item) int64 {
 	e, r := w.engine, w.reading
 	if r != nil && r.revision == item.Revision {
@@ -186,7 +191,7 @@ func (w *Write) Version(ctx context.Context, origin types.NamespacedName, item s
 	return memstore.Unissued(item.Revision)
 }
 
-// awaitFirst gives the event of a source object one chance to arrive.
+// awaitFirst waits briefly for a revision of the first source to arrive, at most once for each revision.
 func (w *Write) awaitFirst(ctx context.Context, revision int64) {
 	if e := w.engine; revision > w.awaited {
 		w.awaited = revision
@@ -194,8 +199,8 @@ func (w *Write) awaitFirst(ctx context.Context, revision int64) {
 	}
 }
 
-// Covers reports whether a version has seen a revision of a served object's source.
-// The version may be from any replica, whether that has the host's revisions or its own.
+// Covers reports whether a client that has a served object at version has seen its source object at revision. The
+// version may come from any replica, with the host's revisions or with its own.
 func (w *Write) Covers(ctx context.Context, id types.NamespacedName, version, revision int64) (bool, error) {
 	e := w.engine
 	position, hasPosition := memstore.PositionOf(version)

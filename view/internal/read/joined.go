@@ -14,7 +14,7 @@ import (
 	"github.com/freshet-io/freshet/view/internal/memstore"
 )
 
-// prepareJoined decides the user's access, and where to answer.
+// prepareJoined decides the user's access, and the revision at which to answer.
 func (r *Reader) prepareJoined(ctx context.Context, q *query, asked verb) error {
 	if _, err := strconv.ParseInt(q.ResourceVersion, 10, 64); errors.Is(err, strconv.ErrRange) {
 		return apierrors.NewResourceExpired("too old resource version: it has more than 64 bits")
@@ -54,7 +54,8 @@ func (r *Reader) prepareOnHost(ctx context.Context, q *query, asked verb) (err e
 	return nil
 }
 
-// prepareOwn refuses a revision from before a change of access, and has a consistent read wait for the sources.
+// prepareOwn is for a view with its own revisions. It refuses a revision from before a change of access, and makes a
+// consistent read wait for the sources.
 func (r *Reader) prepareOwn(ctx context.Context, q *query, asked verb) (err error) {
 	if q.grant, err = r.Engine.Grant(ctx, q.question); err != nil {
 		return err

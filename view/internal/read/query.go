@@ -28,7 +28,7 @@ const (
 	verbWatch
 )
 
-// read is a get, a list or a watch, in the cache's terms.
+// query is a get, a list or a watch, in the cache's terms.
 type query struct {
 	serve.Query
 	// at is nil unless the engine has chosen the point to answer from.

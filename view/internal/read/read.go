@@ -72,6 +72,7 @@ func (r *Reader) get(ctx context.Context, name string, options *metav1.GetOption
 	return obj, err
 }
 
+// WarnOfJoins tells the client that the answer uses a joined source as it was last known.
 func WarnOfJoins(ctx context.Context) {
 	warning.AddWarning(ctx, "", "a joined source is away, so what the object shows of it may be outdated")
 }
@@ -107,7 +108,7 @@ func (r *Reader) getFromSource(ctx context.Context, name string, pinned *metaint
 	return selected.Entries[0].Copy(), nil
 }
 
-// listTries bounds how often a list begins again, because its user's access has changed meanwhile.
+// listTries bounds how often a list starts again because its user's access has changed meanwhile.
 const listTries = 4
 
 // List implements rest.Lister.

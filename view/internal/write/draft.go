@@ -24,14 +24,14 @@ import (
 	"github.com/freshet-io/freshet/view/internal/source"
 )
 
-// draft is one write in the making. For a create, old and before are empty.
+// draft is a write that has been worked out, but not yet sent.
 type draft struct {
 	collector.Edit
 	// result is what Next will be served as.
 	result runtime.Object
 }
 
-// draft fails if the user would not see the result.
+// draft works out the source object for a served object. It fails if the user would not see the result.
 func (t target) draft(ctx context.Context, served runtime.Object, current *existing) (*draft, error) {
 	d := &draft{Edit: collector.Edit{Old: &metav1.ObjectMeta{}, Wanted: source.MetadataOf(served), Before: &unstructured.Unstructured{}}}
 	var given, selected *unstructured.Unstructured
@@ -58,7 +58,8 @@ func (t target) draft(ctx context.Context, served runtime.Object, current *exist
 	whole := t.sourceOf(d)
 	d.result, err = t.serve(ctx, whole)
 	if d.result == nil && err == nil && whole.GetDeletionTimestamp() != nil && current != nil {
-		// The object may be in the view only for the collector, and leave it with that one's finalizer.
+		// A deleted object may stay in the view only while it has the collector's finalizer. The write that removes that
+		// finalizer must be allowed.
 		whole.SetFinalizers(current.original.GetFinalizers())
 		d.result, err = t.serve(ctx, whole)
 	}
@@ -89,7 +90,7 @@ func (d *draft) changesOnlyLinks(current *existing) bool {
 	return sameContent(next, d.Before)
 }
 
-// carryGenerateName leaves one alone that Back has made up.
+// carryGenerateName copies generateName to the source object, unless Back has set one of its own.
 func (t target) carryGenerateName(d *draft) {
 	own, atSource, wanted := d.Next.GetGenerateName(), d.Before.GetGenerateName(), d.Wanted.GetGenerateName()
 	switch {
@@ -151,7 +152,7 @@ func (t target) changesNothing(ctx context.Context, d *draft, current *existing)
 	return err == nil && sameContent(next, before)
 }
 
-// sameContent leaves out the source's own managed fields.
+// sameContent compares two source objects, apart from their managed fields.
 func sameContent(a, b *unstructured.Unstructured) bool {
 	a, b = a.DeepCopy(), b.DeepCopy()
 	for _, obj := range []*unstructured.Unstructured{a, b} {
@@ -165,7 +166,8 @@ func sameContent(a, b *unstructured.Unstructured) bool {
 	return equality.Semantic.DeepEqual(a.Object, b.Object)
 }
 
-// recordManagedFields drops them if the annotations have no room, as a store does with an object that is too large.
+// recordManagedFields stores the served object's managed fields in the draft. If the annotations have no room, it
+// drops them, as a store does for an object that is too large.
 func (t target) recordManagedFields(ctx context.Context, d *draft) {
 	d.Private.ManagedFields = ""
 	entries := d.Wanted.GetManagedFields()

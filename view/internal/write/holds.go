@@ -36,8 +36,8 @@ func (t target) policyOf(asked metav1.DeleteOptions, current *existing) string {
 	return collector.FinalizerFor(asked, finalizers)
 }
 
-// prepare gives a live source object the hold for a policy, and takes all that stands for another away.
-// It fills in done before it writes, as a write that fails may have been made.
+// prepare gives a live source object the hold for a policy, and removes the holds and finalizers of any other policy.
+// It fills in done before it writes, because a write that returns an error may still have been made.
 func (t target) prepare(ctx context.Context, original *unstructured.Unstructured, policy string, done *preparation) (*unstructured.Unstructured, error) {
 	if original.GetDeletionTimestamp() != nil {
 		return original, nil
@@ -59,7 +59,8 @@ func (t target) prepare(ctx context.Context, original *unstructured.Unstructured
 	return t.put(ctx, next, nil)
 }
 
-// undo follows a failed deletion, also if its client has gone. Otherwise a later one could get the wrong policy.
+// undo reverts prepare after a failed deletion, even if the client has gone. Otherwise a later deletion could get the
+// wrong policy.
 func (t target) undo(ctx context.Context, done preparation) {
 	ctx = context.WithoutCancel(ctx)
 	_, err := t.editFinalizers(ctx, done.uid, func(original *unstructured.Unstructured) {
@@ -70,7 +71,8 @@ func (t target) undo(ctx context.Context, done preparation) {
 	_ = t.Served.Report(ctx, err)
 }
 
-// dropOtherHolds takes a DELETE's answer, and returns what is then left of the object.
+// dropOtherHolds removes the holds of other policies after a DELETE. It takes the DELETE's answer, and returns what is
+// left of the object.
 func (t target) dropOtherHolds(ctx context.Context, left *unstructured.Unstructured, policy string, dryRun []string) (*unstructured.Unstructured, error) {
 	had := len(left.GetFinalizers())
 	t.API.DropOtherHolds(left, policy)

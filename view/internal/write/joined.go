@@ -25,11 +25,12 @@ import (
 // writeJoins is what one write knows of the joined sources. It is nil for a view without an engine.
 type writeJoins struct {
 	*join.Write
-	// away is nil, or why the write has had to take them as they were last known.
+	// away is nil, or the error for which the write had to take the joined sources as they were last known.
 	away error
 }
 
-// beginJoins decides the access, which never rests on what was last known. current says whether the joined objects must be up to date.
+// beginJoins decides the user's access, always on current data. current says whether conversions need current joined
+// objects too.
 func (w *Writer) beginJoins(ctx context.Context, question *join.Question, current bool) (*writeJoins, error) {
 	if w.Engine == nil {
 		return nil, nil
@@ -122,7 +123,7 @@ func (t target) awaitNewOwners(ctx context.Context, old, served metav1.Object, w
 	}
 }
 
-// stamp gives the conversion of a source object the resource version that reads give it.
+// stamp gives a converted object the resource version that reads would give it.
 func (t target) stamp(ctx context.Context, original *unstructured.Unstructured, item storage.Item) {
 	obj := source.Shown(item)
 	if t.joins == nil || obj == nil || item.Revision == 0 {
@@ -134,8 +135,8 @@ func (t target) stamp(ctx context.Context, original *unstructured.Unstructured, 
 	source.MetadataOf(obj).SetResourceVersion(strconv.FormatInt(t.joins.Version(ctx, source.IDOf(original), item), 10))
 }
 
-// adopt gives the current object a client's resource version, if that has seen the source object as it is.
-// A change of a joined object is no conflict, as no write can undo one.
+// adopt gives the current object the client's resource version, if the client has seen the current source object. So a
+// change of a joined object causes no conflict. That is safe, because a write cannot undo such a change.
 func (t target) adopt(ctx context.Context, resourceVersion string, current *existing) error {
 	version, err := strconv.ParseInt(resourceVersion, 10, 64)
 	if t.joins == nil || err != nil || version == revisionOf(source.MetadataOf(current.served)) {

@@ -28,7 +28,8 @@ import (
 	"github.com/freshet-io/freshet/view/internal/source"
 )
 
-// maxRefusals bounds the tries on an object that has not changed. A conflict on a quota passes within a few.
+// maxRefusals bounds the retries of a conflict on an object that has not changed. A conflict on a quota passes within
+// a few.
 const maxRefusals = 8
 
 // writeRetries spaces out the tries. Its large jitter keeps concurrent writers apart.
@@ -38,11 +39,11 @@ var writeRetries = wait.Backoff{Duration: 100 * time.Microsecond, Factor: 2, Cap
 type target struct {
 	*Writer
 	id types.NamespacedName
-	// visible leads to what askAccess has set.
+	// visible points to the user's access, which the engine may decide again during the write.
 	visible *access.Visible
 	// takesStubs lets the request go on with the metadata of an object that cannot be converted.
 	takesStubs bool
-	// stubbed says that a write has begun so, and changes only owners and finalizers.
+	// stubbed says that this write works on a stub, and so changes only owners and finalizers.
 	stubbed bool
 	// joins is nil for a view without an engine.
 	joins *writeJoins
@@ -56,7 +57,7 @@ type existing struct {
 	isStub bool
 }
 
-// target takes whether the request shows joined objects. A deletion need not ask their sources.
+// target begins a write. showsJoins says whether the request needs current joined objects, which a deletion does not.
 func (w *Writer) target(ctx context.Context, name string, showsJoins bool) (target, error) {
 	t := target{Writer: w, id: types.NamespacedName{Name: name}, visible: new(access.Visible)}
 	if w.Served.Namespaced {
@@ -72,7 +73,7 @@ func (w *Writer) target(ctx context.Context, name string, showsJoins bool) (targ
 	return t, err
 }
 
-// result returns what the source has answered to a write, as the user sees that. current is nil for a create.
+// result converts the source's answer to a write into the object that the user sees. current is nil for a create.
 func (t target) result(ctx context.Context, written *unstructured.Unstructured, current *existing, dryRun []string) (runtime.Object, error) {
 	served, err := t.serveWritten(ctx, written, dryRun)
 	if served != nil && current != nil && len(dryRun) > 0 {
@@ -85,7 +86,8 @@ func (t target) notFound() error { return apierrors.NewNotFound(t.Served.Resourc
 
 func (w *Writer) kind() schema.GroupKind { return w.API.Writer.Kind.GroupKind() }
 
-// retry gives attempt the current object, or nil, until the source has held still for it.
+// retry calls attempt with the current object, or nil if there is none. It starts again whenever the source object
+// changes meanwhile.
 func (t target) retry(ctx context.Context, attempt func(*existing) error) error {
 	refusals, pauses := 0, writeRetries
 	current, err := t.read(ctx)
@@ -143,7 +145,8 @@ func (t target) show(ctx context.Context, original *unstructured.Unstructured) (
 	return &existing{original: original, served: served}, nil
 }
 
-// readBad gives a bad object's metadata to a request that can do with that, if its user surely may see the object.
+// readBad handles an object that cannot be converted. It returns a stub if the request takes stubs and the user is
+// certainly allowed to see the object.
 func (t target) readBad(ctx context.Context, original *unstructured.Unstructured, fault error) (*existing, error) {
 	visible, sure := true, true
 	if *t.visible != nil {
@@ -169,7 +172,7 @@ func (t target) unconvertible(ctx context.Context, fault error) error {
 	return apierrors.NewInternalError(errors.New("the object cannot be converted; the server's log has the cause"))
 }
 
-// serve returns nil if the user would not see a source object.
+// serve converts a source object. It returns nil if the user would not see the result.
 func (t target) serve(ctx context.Context, original *unstructured.Unstructured) (runtime.Object, error) {
 	var item storage.Item
 	var ok bool
@@ -177,7 +180,8 @@ func (t target) serve(ctx context.Context, original *unstructured.Unstructured) 
 	return t.shown(ctx, original, item, ok)
 }
 
-// shown takes the conversion of a source object, and whether that has a name in the view.
+// shown returns the object of a converted item, or nil if the user would not see it. ok says whether the source object
+// has a name in the view.
 func (t target) shown(ctx context.Context, original *unstructured.Unstructured, item storage.Item, ok bool) (runtime.Object, error) {
 	t.stamp(ctx, original, item)
 	if t.stubbed {
@@ -207,7 +211,8 @@ func (t target) check(wanted *metav1.Preconditions, served runtime.Object) error
 	return nil
 }
 
-// write creates the source object for a served one or, if current is not nil, replaces that.
+// write stores a served object at the source. It creates the source object if current is nil, and otherwise replaces
+// it.
 func (t target) write(ctx context.Context, served runtime.Object, current *existing, dryRun []string) (runtime.Object, error) {
 	t.stubbed = current != nil && current.isStub
 	d, err := t.draft(ctx, served, current)

@@ -70,7 +70,7 @@ func (w *Writer) Get(ctx context.Context, name string, options *metav1.GetOption
 	return obj, err
 }
 
-// generatedNames is how many are tried before a create gives up.
+// generatedNames is how many generated names a create tries before it gives up.
 const generatedNames = 8
 
 // Create implements rest.Creater.
@@ -209,7 +209,8 @@ func (w *Writer) update(ctx context.Context, t target, current *existing, change
 	return result, err
 }
 
-// beforeUpdate keeps a stub from the strategy, which would miss its content.
+// beforeUpdate runs the strategy. For a stub it validates only the metadata, since the strategy would refuse the
+// missing content.
 func (w *Writer) beforeUpdate(ctx context.Context, obj runtime.Object, current *existing) error {
 	if !current.isStub {
 		return rest.BeforeUpdate(w.Strategy, ctx, obj, current.served)
