@@ -1,4 +1,4 @@
-# The server as an APIService. docs/views.md has the steps around this file.
+# The server as an APIService. docs/views-cluster.md has the steps around this file.
 apiVersion: v1
 kind: Namespace
 metadata: {name: applications}

@@ -23,8 +23,8 @@ type Edit struct {
 	Rebuilt bool
 }
 
-// CarryFinalizers makes the served object's change of finalizers in the source too.
-// If Back has made a change of its own, that counts, but for the collector's finalizers.
+// CarryFinalizers applies the served object's change of finalizers to the source object. If Back has changed the
+// finalizers in its own way, Back's change wins, except for the collector's finalizers.
 func (e *Edit) CarryFinalizers(ctx context.Context, collectors Placement) {
 	atSource, had, wanted := e.Before.GetFinalizers(), e.Old.GetFinalizers(), e.Wanted.GetFinalizers()
 	carried := CarryNames(atSource, had, wanted)
@@ -55,7 +55,7 @@ func (e *Edit) CarryFinalizers(ctx context.Context, collectors Placement) {
 	}
 }
 
-// DropUnshownFinalizers takes back those that have just been carried, and that Convert does not show. No one could remove them.
+// DropUnshownFinalizers removes a finalizer that this write adds, if Convert hides it. No client could ever remove it.
 func (e *Edit) DropUnshownFinalizers(result metav1.Object) {
 	for _, name := range e.Wanted.GetFinalizers() {
 		if !slices.Contains(result.GetFinalizers(), name) && !slices.Contains(e.Before.GetFinalizers(), name) {

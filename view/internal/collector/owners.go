@@ -13,8 +13,8 @@ import (
 	"github.com/freshet-io/freshet/view/internal/source"
 )
 
-// CarryOwners makes the served object's change of owners in the source too, unless Back has made one of its own.
-// It returns the record of owners so far, and leaves the draft without one.
+// CarryOwners applies the served object's change of owners to the source object, unless Back has changed the owners in
+// its own way. It removes the owner record from Private and returns it, for RecordOwners.
 func (e *Edit) CarryOwners(served *source.Served) (before ownerrecord.Record) {
 	atSource, wanted := e.Before.GetOwnerReferences(), e.Wanted.GetOwnerReferences()
 	own := e.Next.GetOwnerReferences()
@@ -29,7 +29,8 @@ func (e *Edit) CarryOwners(served *source.Served) (before ownerrecord.Record) {
 	return before
 }
 
-// RecordOwners notes how the wanted owners differ from those of a result without a record.
+// RecordOwners builds the new owner record. result is the served object as it would be without a record, so the record
+// has the difference between result's owners and the wanted owners.
 func (e *Edit) RecordOwners(before ownerrecord.Record, result metav1.Object) {
 	atSource, had, wanted := e.Before.GetOwnerReferences(), e.Old.GetOwnerReferences(), e.Wanted.GetOwnerReferences()
 	converted := source.WithoutOwners(result.GetOwnerReferences(), metav1.OwnerReference{UID: e.Old.GetUID()})
