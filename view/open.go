@@ -57,7 +57,7 @@ func (s Source[S]) verbatim(name schema.GroupResource, filter func(S) bool, hist
 	}}
 }
 
-// pipeline is the way of a view's objects from their source to the view's cache.
+// pipeline takes a view's objects from their source to the view's cache.
 type pipeline struct {
 	cached source.Cached
 	// remote and apiMapper are nil unless the objects come from an API.

@@ -15,6 +15,7 @@ import (
 	"k8s.io/client-go/metadata/fake"
 	clienttesting "k8s.io/client-go/testing"
 
+	"github.com/freshet-io/freshet/internal/base/ownerrecord"
 	"github.com/freshet-io/freshet/view"
 )
 
@@ -114,8 +115,8 @@ func TestAViewsRecordsFollow(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			d := ownedBy(c.owners...)
 			d.object.Annotations = map[string]string{
-				apart:   string(encode(ownerRecord{Apart: []metav1.OwnerReference{widget, gadget(stored), gadget("i-1")}})),
-				carried: string(encode(ownerRecord{Carried: []types.UID{stored}})),
+				apart:   string(encode(ownerrecord.Record{Apart: []metav1.OwnerReference{widget, gadget(stored), gadget("i-1")}})),
+				carried: string(encode(ownerrecord.Record{Carried: []types.UID{stored}})),
 				damaged: "{",
 			}
 			server := serverWith(t, d)
@@ -124,8 +125,8 @@ func TestAViewsRecordsFollow(t *testing.T) {
 			require.Contains(t, output, "2 moved, 0 already moved, 1 left")
 			d.object = current(t, server)
 			require.Equal(t, map[string]string{
-				apart:   string(encode(ownerRecord{Apart: []metav1.OwnerReference{widget, gadget(derived), gadget("i-1")}, Moved: []types.UID{derived}})),
-				carried: string(encode(ownerRecord{Carried: c.wantCarried})),
+				apart:   string(encode(ownerrecord.Record{Apart: []metav1.OwnerReference{widget, gadget(derived), gadget("i-1")}, Moved: []types.UID{derived}})),
+				carried: string(encode(ownerrecord.Record{Carried: c.wantCarried})),
 				damaged: "{",
 			}, d.object.Annotations)
 			require.Contains(t, moveOn(t, server, d, nil), "0 moved, 2 already moved, 1 left")
