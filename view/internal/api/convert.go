@@ -26,29 +26,31 @@ type Mapper = source.Mapper[*unstructured.Unstructured]
 
 // Writer is what conversions need of a writable view, whose objects a collector can delete.
 type Writer struct {
-	// Kind is the served one.
+	// Kind is the kind of the served objects.
 	Kind schema.GroupVersionKind
 	// Observe is told of each conversion for a read or a cache, on any goroutine. It must not wait.
 	Observe func(Conversion)
-	// HoldsEarly says that each side has a collector. EndsSource says that the view's stands in for the source's.
+	// HoldsEarly says that each side has a collector. EndsSource says that only the view has one, which then finishes the
+	// source's deletion too.
 	HoldsEarly, EndsSource bool
 }
 
-// Conversion is what one has found, as far as garbage collection goes.
+// Conversion is what converting one object has found out about its garbage collection.
 type Conversion struct {
-	// ID is the served one.
+	// ID is the object's name in the view.
 	ID       types.NamespacedName
 	Deleting bool
 	// Served is the object or its stub, and nil if that is not in the view. It must not be kept.
 	Served metav1.Object
-	// Holds has those that a collector can still remove.
+	// Holds has the holds that a collector can still remove.
 	Holds []string
-	// NeedsRepair says that the source has another hold too, lacks a hold or its anchor, or has an anchor that it no longer needs.
+	// NeedsRepair says that the source object has a hold that no collector will remove, lacks its early hold, or has a
+	// missing or needless anchor.
 	NeedsRepair bool
 }
 
-// item returns what a source object is in the view, which may be an absence. It
-// reports false for one that has no key there. It takes the object over.
+// item converts a source object. The item is an absence if the view excludes the object, and the result is false if
+// the object has no name in the view. The caller must not use the object afterwards.
 func (s *Source) item(original *unstructured.Unstructured) (storage.Item, bool) {
 	if original.GetNamespace() != "" {
 		s.hasNamespaces.Store(true)
@@ -59,7 +61,8 @@ func (s *Source) item(original *unstructured.Unstructured) (storage.Item, bool) 
 	return s.mapper.Admit(item), ok
 }
 
-// ConvertWith takes a mapper that differs from the source's own only in its Convert.
+// ConvertWith converts a source object for a read or a cache, and tells the Writer. m may differ from the source's own
+// mapper only in its Convert.
 func (s *Source) ConvertWith(m *Mapper, original *unstructured.Unstructured) (storage.Item, bool) {
 	item, found := s.convert(m, original)
 	if s.Writer != nil {
@@ -68,7 +71,7 @@ func (s *Source) ConvertWith(m *Mapper, original *unstructured.Unstructured) (st
 	return item, item.Key != ""
 }
 
-// Convert is ConvertWith for an object that is not for the cache, and may not be stored.
+// Convert is ConvertWith without telling the Writer. It is for a write, whose object may never be stored.
 func (s *Source) Convert(m *Mapper, original *unstructured.Unstructured) (storage.Item, bool) {
 	item, _ := s.convert(m, original)
 	return item, item.Key != ""
@@ -113,7 +116,8 @@ func (s *Source) convertAt(m *Mapper, id types.NamespacedName, original *unstruc
 	return item, found
 }
 
-// serve keeps an object that its deletion would take out of the view, while a collector must see that deletion's policy.
+// serve converts a source object. If only the object's deletion would take it out of the view, it stays while a
+// collector must see the deletion's policy.
 func (s *Source) serve(m *Mapper, id types.NamespacedName, original *unstructured.Unstructured, holds []string) storage.Item {
 	item := m.ServeAt(Prefix, id, original)
 	hasPolicy := len(holds) > 0 || slices.ContainsFunc(original.GetFinalizers(), IsCollectors)

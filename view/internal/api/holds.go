@@ -16,18 +16,18 @@ import (
 	"github.com/freshet-io/freshet/view/internal/source"
 )
 
-// CollectorFinalizers are those that the garbage collector removes.
+// CollectorFinalizers are the finalizers that the garbage collector removes.
 var CollectorFinalizers = []string{metav1.FinalizerOrphanDependents, metav1.FinalizerDeleteDependents}
 
-// IsCollectors reports whether a finalizer is one of those.
+// IsCollectors reports whether a finalizer is one of CollectorFinalizers.
 func IsCollectors(finalizer string) bool { return slices.Contains(CollectorFinalizers, finalizer) }
 
-// holdFor names the view's finalizer for one of the collector's.
+// holdFor names the hold for one of the collector's finalizers.
 func (s *Source) holdFor(finalizer string) string {
 	return s.privateKey(strings.ToLower(finalizer))
 }
 
-// Holds returns the collector's finalizers for which a source object has one of the view's.
+// Holds returns the collector's finalizers for which a source object has a hold.
 func (s *Source) Holds(original metav1.Object) (holds []string) {
 	finalizers := original.GetFinalizers()
 	for _, name := range CollectorFinalizers {
@@ -38,8 +38,8 @@ func (s *Source) Holds(original metav1.Object) (holds []string) {
 	return holds
 }
 
-// lacksEarlyHold is for a live object that asks for an orphan deletion by its finalizer.
-// The source's collector follows that when the object's owners go, and it is then too late for a hold.
+// lacksEarlyHold reports whether a live object has the finalizer "orphan", but no hold for it. The source's collector
+// follows that finalizer when the object's owners go, and by then it is too late to add a hold.
 func (s *Source) lacksEarlyHold(original metav1.Object, holds []string) bool {
 	asks := original.GetDeletionTimestamp() == nil && slices.Contains(original.GetFinalizers(), metav1.FinalizerOrphanDependents)
 	return asks && s.Writer != nil && s.Writer.HoldsEarly && !slices.Contains(holds, metav1.FinalizerOrphanDependents)
@@ -52,7 +52,7 @@ func (s *Source) DropOtherHolds(original metav1.Object, finalizer string) {
 	}
 }
 
-// showFinalizers adds the collector's to a served object, whatever Convert has made of them.
+// showFinalizers adds the collector's finalizers to a served object, even if Convert has dropped them.
 func (s *Source) showFinalizers(served, original metav1.Object, holds []string, isStub bool) {
 	for _, name := range CollectorFinalizers {
 		held := original.GetDeletionTimestamp() != nil && slices.Contains(holds, name)
@@ -71,13 +71,13 @@ func (s *Source) showFinalizers(served, original metav1.Object, holds []string, 
 	}
 }
 
-// removableHolds leaves out those of a deleted object that no collector will see.
+// removableHolds returns the holds of a deleted object that a collector will see.
 func (s *Source) removableHolds(item storage.Item, holds []string) []string {
 	switch {
 	case !source.Present(item):
 		return nil
 	case item.Err != nil && !s.mapper.KnowsUIDs:
-		// The other one waits for the object to be mended, as its end would lose the dependents.
+		// The orphan hold stays until the object is mended, because removing it would have the dependents deleted.
 		return Without(holds, metav1.FinalizerDeleteDependents)
 	}
 	return holds

@@ -21,7 +21,7 @@ import (
 	"github.com/freshet-io/freshet/view/internal/source"
 )
 
-// decodeOwners finds none in a damaged annotation.
+// decodeOwners reads an owner record, and merges Carried into Apart. A damaged record has no owners.
 func decodeOwners(text string, original *unstructured.Unstructured) ownerrecord.Record {
 	var record ownerrecord.Record
 	if text == "" || json.Unmarshal([]byte(text), &record) != nil {
@@ -57,13 +57,14 @@ func withoutAnchor(obj metav1.Object) []metav1.OwnerReference {
 	return source.WithoutOwners(obj.GetOwnerReferences(), metav1.OwnerReference{UID: obj.GetUID()})
 }
 
-// hasAnchor does not count a reference to itself that no view has had a reason to add.
+// hasAnchor reports whether a source object has an anchor. Without an owner record, a reference to itself is not a
+// view's anchor.
 func hasAnchor(original metav1.Object, apart []metav1.OwnerReference) bool {
 	return len(apart) > 0 && source.HasOwner(original.GetOwnerReferences(), original.GetUID())
 }
 
-// needsAnchor reports whether the source's collector could otherwise delete an object that still has an owner elsewhere.
-// No other object has one, because a restored copy has another UID, and would be deleted for that reference.
+// needsAnchor reports whether the source's collector could delete an object that still has an owner elsewhere. Other
+// objects get no anchor, because a restored copy has another UID, and would be deleted for that reference.
 func needsAnchor(original metav1.Object, apart []metav1.OwnerReference) bool {
 	own := withoutAnchor(original)
 	return len(own) > 0 && original.GetUID() != "" && len(source.WithoutOwners(apart, own...)) > 0
@@ -76,7 +77,7 @@ func addAnchor(original *unstructured.Unstructured) {
 	}
 }
 
-// shownOwners returns a served object's, without an anchor.
+// shownOwners returns the owners of a served object, without an anchor.
 func shownOwners(converted []metav1.OwnerReference, original metav1.Object, kept ownerrecord.Record) (shown []metav1.OwnerReference) {
 	isController := func(owner metav1.OwnerReference) bool { return ptr.Deref(owner.Controller, false) }
 	for _, owner := range source.WithoutOwners(converted, kept.Apart...) {
@@ -84,7 +85,7 @@ func shownOwners(converted []metav1.OwnerReference, original metav1.Object, kept
 		if slices.Contains(kept.Dropped, owner.UID) || isController(owner) && slices.ContainsFunc(kept.Apart, isController) {
 			continue
 		}
-		// The two go together, so a source that waited for its served object would wait for ever.
+		// A served object is deleted with its source, so a source that waited for its served object would wait for ever.
 		if owner.UID == original.GetUID() && original.GetDeletionTimestamp() != nil {
 			owner.BlockOwnerDeletion = nil
 		}
@@ -93,10 +94,12 @@ func shownOwners(converted []metav1.OwnerReference, original metav1.Object, kept
 	return append(shown, kept.Apart...)
 }
 
-// showOwners sets a served object's. own has the source's, and apart those of all its views.
+// showOwners sets a served object's owners, and adds an anchor if some owners are hidden. own has the source object's
+// owners, and apart has the owners in the records of all its views.
 func (s *Source) showOwners(served metav1.Object, shown, own, apart []metav1.OwnerReference) {
 	hides := len(source.WithoutOwners(slices.Concat(own, apart), shown...)) > 0
-	// One that shows none needs no anchor, unless a view of this view keeps owners apart, and must learn of the hidden ones.
+	// An object that shows no owners needs no anchor, unless a view of this view has recorded owners and must learn of the
+	// hidden ones.
 	if s.Writer != nil && hides && len(shown)+len(apart) > 0 && !source.HasOwner(shown, served.GetUID()) {
 		shown = append(shown, anchorOf(served, s.Writer.Kind))
 	}

@@ -16,11 +16,11 @@ import (
 type Private struct {
 	ManagedFields string
 	Owners        ownerrecord.Record
-	// Holds has the collector's finalizers for which the view has one of its own.
+	// Holds has the collector's finalizers for which the source object has a hold.
 	Holds []string
 }
 
-// ManagedFieldsKey names the annotation that has those.
+// ManagedFieldsKey names the annotation that has the served object's managed fields.
 func (s *Source) ManagedFieldsKey() string { return s.privateKey(managedFieldsKey) }
 
 const (
@@ -34,7 +34,7 @@ func (s *Source) privateKey(name string) string {
 	return strings.TrimPrefix(s.mapper.Resource.Group+".", ".") + name + privateDomain + s.mapper.Resource.Resource
 }
 
-// TakePrivate removes it from a source object.
+// TakePrivate removes the view's private data from a source object, and returns the data.
 func (s *Source) TakePrivate(original *unstructured.Unstructured) Private {
 	return s.takePrivate(original, allApart(original))
 }
@@ -68,7 +68,8 @@ func (s *Source) PutPrivate(original *unstructured.Unstructured, p Private) {
 	}
 }
 
-// KeepOtherViews gives next the annotations of other views that a write has lost without its client's knowing.
+// KeepOtherViews copies the annotations of other views from before to next, unless the served object shows them. A
+// client that never saw such an annotation cannot have meant to remove it.
 func KeepOtherViews(next, before, served metav1.Object) {
 	for key, value := range before.GetAnnotations() {
 		_, shown := served.GetAnnotations()[key]
@@ -83,7 +84,7 @@ func isManagedFieldsKey(key string) bool {
 	return strings.Contains("."+key, "."+managedFieldsKey+privateDomain)
 }
 
-// setAnnotation returns the value that it replaces. An empty value is none.
+// setAnnotation returns the value that it replaces. An empty value removes the annotation.
 func setAnnotation(obj metav1.Object, key, value string) (old string) {
 	annotations := obj.GetAnnotations()
 	old, found := annotations[key]
