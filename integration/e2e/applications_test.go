@@ -175,7 +175,7 @@ func (p *platform) keepTenantsApart() {
 	p.next().run("delete", "applications", "--all", "-A", "--context=admin")
 }
 
-// followJoins has the commands of docs/views.md.
+// followJoins has the commands of docs/views-api.md, views-access.md and views-joins.md.
 func (p *platform) followJoins() {
 	t := p.t
 	example := func(file string) string { return rig.Path("examples", "applications", file) }
