@@ -54,7 +54,7 @@ func unwrap(opts []Option) []wrap.Option {
 }
 
 // WithHistoryBytes bounds the memory of each resource's history. The
-// default is 128 MiB, which is about 40,000 updates of 1 KB objects.
+// default is 128 MiB.
 //
 // The history also ends after the storage config's EventsHistoryWindow. The later pages of an older
 // list are then read from etcd. So are the events for an older watch, within [WithCatchUpRevisions].

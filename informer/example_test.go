@@ -3,7 +3,6 @@ package informer_test
 import (
 	"context"
 	"fmt"
-	"log"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -26,7 +25,7 @@ func ExampleRegister() {
 	factory := informers.NewSharedInformerFactory(client, 0)
 	pods := factory.Core().V1().Pods()
 	if err := informer.Register(factory, pods); err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	ctx, stop := context.WithCancel(context.Background())
 	defer stop()
@@ -35,7 +34,7 @@ func ExampleRegister() {
 
 	matches, err := informer.List[*corev1.Pod](pods.Informer(), "shop", labels.SelectorFromSet(web))
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	fmt.Println("found", matches[0].Name, "among", informer.StatsOf(pods.Informer()).Packed, "packed pods")
 	// Output: found web-0 among 2 packed pods

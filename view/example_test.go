@@ -5,8 +5,10 @@ import (
 	"fmt"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	clientrest "k8s.io/client-go/rest"
 
 	"github.com/freshet-io/freshet/view"
 )
@@ -42,4 +44,30 @@ func ExampleFromPoll() {
 		fmt.Println(item.Name)
 	}
 	// Output: lobby
+}
+
+func printersOf(cluster *clientrest.Config) (*view.View, error) {
+	nodes := schema.GroupVersionResource{Version: "v1", Resource: "nodes"}
+	return view.New(view.Config[*unstructured.Unstructured]{
+		Source:   view.FromAPI(view.API{Config: cluster, Resource: nodes}),
+		Resource: schema.GroupResource{Group: "example.com", Resource: "printers"},
+		New:      func() runtime.Object { return &metav1.PartialObjectMetadata{} },
+		NewList:  func() runtime.Object { return &metav1.PartialObjectMetadataList{} },
+		Convert: func(node *unstructured.Unstructured) (runtime.Object, error) {
+			return &metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{Name: node.GetName(), Labels: node.GetLabels()}}, nil
+		},
+	})
+}
+
+func ExampleFromAPI() {
+	cluster, err := clientrest.InClusterConfig()
+	if err != nil {
+		panic(err)
+	}
+	printers, err := printersOf(cluster)
+	if err != nil {
+		panic(err)
+	}
+	// In a server, printers goes into APIGroupInfo.VersionedResourcesStorageMap instead.
+	defer printers.Destroy()
 }

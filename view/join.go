@@ -26,8 +26,8 @@ const (
 	// HostRevisions declares that all sources are APIs or stores on one etcd, though they are reached in different ways.
 	//
 	// The view applies their changes in the host's order. So it shows only states that the host had, under versions that
-	// hold on every replica. An event waits until each source has proved that it has no earlier one: for an API that takes
-	// a second or two, and at most two small calls a second. On a host without any other write, it can take
+	// hold on every replica. An event waits until each source has proved that it has no earlier one: an API gets
+	// at most two small calls a second for that. On a host without any other write, the proof can take
 	// 3 s and a list of metadata. A store gets up to 100 progress requests a second.
 	//
 	// While a source is away, watches get no events, and consistent reads that have looked into it fail. A get of

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apiserver/pkg/authentication/user"
 	apirequest "k8s.io/apiserver/pkg/endpoints/request"
 
 	"github.com/freshet-io/freshet/internal/testkit/fixture"
@@ -111,4 +112,18 @@ func TestAFailedConversionReachesEachNamespaceIfObjectsMayCrossThem(t *testing.T
 		_, err := c.get("green/missing")
 		require.True(t, apierrors.IsInternalError(err), "%v", err)
 	}
+}
+
+func TestTheCollectorIsNotToldThatAnObjectOfAFailedConversionIsGone(t *testing.T) {
+	t.Parallel()
+	pods := storedPods(t)
+	pods.put("red/a", "to=blue,in=poison")
+	c := openAdjusted(t, pods.source, perTenant).await()
+	collector := c.visitor(user.KubeControllerManager).in("blue")
+	_, err := c.Get(collector.ctx, "a", &metav1.GetOptions{})
+	require.True(t, apierrors.IsInternalError(err), "%v", err)
+
+	pods.put("red/a", "")
+	_, err = c.Get(collector.ctx, "a", &metav1.GetOptions{})
+	require.True(t, apierrors.IsNotFound(err), "%v", err)
 }

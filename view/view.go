@@ -94,7 +94,8 @@ type Config[S any] struct {
 	ConvertMany func(*Lookup, S) ([]runtime.Object, error)
 	// AnyNamespace says that ConvertMany may give objects outside their source's namespace. A failed conversion then fails
 	// the reads of every namespace. That also happens without AnyNamespace, once the view has met such an object or if the
-	// source has no namespace.
+	// source has no namespace. The control plane's get of a missing name fails in every namespace anyway, so that
+	// the garbage collector deletes nothing.
 	AnyNamespace bool
 	// UID returns a served object's UID without converting the object, and overrides any UID that Convert sets. If it
 	// returns an empty UID or the source's UID, the view derives one with function UID. It must depend on its argument

@@ -39,8 +39,8 @@ func NewGuarded(panicked func(cause any)) *Group {
 	return g
 }
 
-// Recover, when deferred, handles a panic as NewGuarded describes. It does nothing in a group from New. Go defers it
-// for its own goroutines.
+// Recover handles a panic as NewGuarded describes, and must be deferred. It does nothing in a group from New.
+// Go defers it for its own goroutines.
 func (g *Group) Recover() {
 	if g.panicked == nil {
 		return

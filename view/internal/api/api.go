@@ -145,7 +145,7 @@ func (s *Source) readError(ctx context.Context, err error) error {
 	case apierrors.HasStatusCause(err, metav1.CauseTypeResourceVersionTooLarge):
 		return storage.ErrFutureRevision
 	}
-	_ = s.mapper.Report(ctx, err)
+	_ = s.mapper.Report(ctx, fmt.Errorf("reading %s: %w", s.client.resource.GroupResource(), err))
 	if apierrors.IsTooManyRequests(err) {
 		pause, _ := apierrors.SuggestsClientDelay(err)
 		return apierrors.NewTooManyRequests(fmt.Sprintf("the source of %s is busy", s.mapper.Resource), max(pause, 1))

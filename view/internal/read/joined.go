@@ -26,10 +26,14 @@ func (r *Reader) prepareJoined(ctx context.Context, q *query, asked verb) error 
 	if err := prepare(ctx, q, asked); err != nil {
 		return err
 	}
-	if q.Recursive || !r.Engine.Store.Get(q.Key).Exists() {
-		return r.Engine.Incomplete(q.namespace, q.Access)
+	switch {
+	case !q.Recursive && r.Engine.Store.Get(q.Key).Exists():
+		return nil
+	case asked == verbGet && r.Access.ControlPlane.Includes(ctx):
+		// The collector deletes the dependents of a missing owner, and a failed conversion may have had that owner in any namespace.
+		return r.Engine.Incomplete("", q.Access)
 	}
-	return nil
+	return r.Engine.Incomplete(q.namespace, q.Access)
 }
 
 func (r *Reader) prepareOnHost(ctx context.Context, q *query, asked verb) (err error) {
