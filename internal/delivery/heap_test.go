@@ -3,6 +3,7 @@ package delivery_test
 import (
 	"context"
 	"net/http/httptest"
+	goruntime "runtime"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -65,6 +66,7 @@ func heapOfWatchers(t *testing.T, filtered, stalls bool, encoding string) (each 
 			synctest.Wait()
 		}
 		each = (fixture.LiveHeap() - before) / watchers
+		goruntime.KeepAlive(list) // It is part of the heap before.
 		require.EqualValues(t, watchers, settled.Load())
 		cancel()
 		time.Sleep(2 * delivery.SharedLifetime) // The shared events are global, and their timer ends with the bubble.
@@ -73,6 +75,7 @@ func heapOfWatchers(t *testing.T, filtered, stalls bool, encoding string) (each 
 }
 
 func TestAnIdleWatcherHoldsNoBufferAndAStalledOneABoundedOne(t *testing.T) {
+	delivery.ForgetSharedEvents() // Those of earlier tests would otherwise be freed during a measurement.
 	for _, encoding := range []string{"identity", "gzip"} {
 		idle := heapOfWatchers(t, true, false, encoding) - heapOfWatchers(t, false, false, encoding)
 		stalled := heapOfWatchers(t, true, true, encoding) - heapOfWatchers(t, false, true, encoding)
