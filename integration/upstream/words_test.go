@@ -104,8 +104,8 @@ func spansOf(t *testing.T, requests func(context.Context)) map[string]span {
 	return spans
 }
 
+// This test runs before the parallel ones. One of those has an old etcd, after which upstream refuses every watch-list of the process.
 func TestSpansHaveUpstreamsEventsAndAttributes(t *testing.T) {
-	t.Parallel()
 	config := fixture.Config(rig.Etcd(t, rig.New).URL)
 	theirCache, _ := kube137.Decorate(t, registry.StorageWithCacher(), config)
 	ourCache, _ := kube137.Decorate(t, freshet.Decorator(), config)
