@@ -114,6 +114,6 @@ func WithPrivateObjects(resources ...schema.GroupResource) Option {
 // On that mux, it is behind the server's own, as the non-resource URL /debug/freshet.
 //
 // The report covers no uncached resource. It has up to 256 bytes of each text and ten rows in each list.
-// Past the 500 largest caches, a list has one row. Its bytes are estimates, within about a fifth of the measured heap.
+// Past the 500 largest caches, a list has one row. Its bytes are estimates.
 // Making a report looks at every object, without holding up the cache, so requests share one report a second and may wait for it.
 func DebugHandler() http.Handler { return &monitor.Handler{} }
