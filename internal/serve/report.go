@@ -24,7 +24,7 @@ func (s *Server) Describe(detailed bool) report.Resource {
 	r := s.cache.Describe(detailed)
 	status := s.source.Capability()
 	r.Capability, r.Reason = status.State.String(), status.Reason
-	r.Version = s.config.New().GetObjectKind().GroupVersionKind().Version // Only a custom resource's empty object has one.
+	r.Version = s.version
 	if detailed {
 		r.Scans, r.Behind = s.scans.worst(), s.slowest()
 	}

@@ -91,6 +91,8 @@ type Server struct {
 	running *group.Group
 	// objectType is the Go type of the served objects.
 	objectType reflect.Type
+	// version is their API version. Only a custom resource's empty object has one.
+	version string
 
 	fallbacks *rate.Limiter
 	// gets counts the consistent gets that are under way.
@@ -112,10 +114,12 @@ func New(config Config) *Server {
 	if config.NewSourceReader == nil {
 		config.NewSourceReader = newRangeReader
 	}
+	empty := config.New()
 	s := &Server{
 		config:     config,
 		running:    config.Running,
-		objectType: reflect.TypeOf(config.New()),
+		objectType: reflect.TypeOf(empty),
+		version:    empty.GetObjectKind().GroupVersionKind().Version,
 		fallbacks:  rate.NewLimiter(fallbacksPerSecond, fallbackBurst),
 		remaining:  lru.New(maxRemembered),
 		scans:      scans{bySelector: utilcache.NewLRUExpireCache(maxScans)},

@@ -111,8 +111,11 @@ func (s *Server) waitUntilWatchCacheFreshAndForceAllEvents(ctx context.Context, 
 // checkCapability refuses a watch-list that the source cannot serve. It answers 500, on which clients
 // fall back to LIST. They would keep retrying a 410, a 429 or a "too large resource version".
 func (s *Server) checkCapability(req *watchRequest) error {
+	if !req.List {
+		return nil
+	}
 	status := s.source.Capability()
-	if !req.List || status.State == feature.Supported {
+	if status.State == feature.Supported {
 		return nil
 	}
 	s.cache.Metrics.Refused.Inc()

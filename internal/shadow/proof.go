@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/freshet-io/freshet/internal/base/group"
 	"github.com/freshet-io/freshet/internal/cache"
 )
 
@@ -65,10 +66,7 @@ func newProof() *proof {
 
 func (p *proof) noteGap() {
 	p.gaps.Add(1)
-	select {
-	case p.gapped <- struct{}{}:
-	default:
-	}
+	group.Notify(p.gapped)
 }
 
 // awaitGap waits for a gap that no pass has covered. The time before the events are followed is the first gap, and each rebuild is another.
